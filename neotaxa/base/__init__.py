@@ -1,0 +1,1 @@
+"""Errors, settings and saved folders, without torch. Private: import from `neotaxa`."""

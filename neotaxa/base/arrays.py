@@ -1,0 +1,44 @@
+"""What every array of embeddings must be, whether it comes from a caller or from a file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neotaxa.base.errors import InputError
+
+
+def real_array(values: Any, name: str) -> NDArray[Any]:
+    """`values` as a NumPy array of real numbers, without a copy where it is one already."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError):
+        raise InputError(f"{name} must be an array with rows of equal length") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be a dense array of real numbers, not of {array.dtype}")
+    return array
+
+
+def check_features_shape(shape: Sequence[int], name: str) -> None:
+    """Refuse anything but N x d with at least one row and one column."""
+    if shape and shape[0] == 0:
+        raise InputError(f"{name} is empty: it has no rows")
+    if len(shape) != 2 or shape[1] == 0:
+        raise InputError(f"{name} must be rows x dimensions, not shape {tuple(shape)}")
+
+
+def check_views_shape(shape: Sequence[int], rows: int, width: int) -> None:
+    """Refuse anything but N x V x d with at least one view."""
+    if len(shape) != 3 or shape[1] == 0 or (shape[0], shape[2]) != (rows, width):
+        raise InputError(f"views must have shape ({rows}, V, {width}), not {tuple(shape)}")
+
+
+def check_directions(peaks: NDArray[Any], name: str) -> None:
+    """Refuse the first vector with no direction. peaks: (N,) or (N, V), each one's largest size."""
+    faults = np.argwhere(~np.isfinite(peaks) | (peaks == 0))
+    if len(faults):
+        peak = peaks[tuple(faults[0])]
+        cause = "is all zeros" if peak == 0 else "has NaN" if np.isnan(peak) else "is infinite"
+        others = f" ({len(faults) - 1} more have no direction either)" if len(faults) > 1 else ""
+        raise InputError(f"row {faults[0][0]} of {name} {cause}{others}")

@@ -1,0 +1,46 @@
+"""Class labels as callers pass them: whole numbers or strings."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neotaxa.base.errors import InputError
+
+
+def one_per_row(values: Any, rows: int, name: str) -> list[int | str]:
+    """A whole number or a non-blank string for each of `rows` rows, as Python values."""
+    column = np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        raise InputError(f"{name} must be a list with one entry per row, not shape {column.shape}")
+    if len(column) != rows:
+        raise InputError(f"there are {len(column)} {name} for {rows} rows")
+    return [_plain(value, row, name) for row, value in enumerate(column)]
+
+
+def encode_labels(labels: Any, rows: int) -> tuple[list[int | str], NDArray[np.int64]]:
+    """The distinct labels, sorted with numbers first, and each row's position among them.
+
+    Labels that print alike, such as 7 and "7", are one class.
+    """
+    values = one_per_row(labels, rows, "labels")
+    by_text = {str(value): value for value in values}
+    distinct = sorted(by_text.values(), key=lambda value: (isinstance(value, str), value))
+    position = {str(value): index for index, value in enumerate(distinct)}
+    return distinct, np.array([position[str(value)] for value in values], dtype=np.int64)
+
+
+def _plain(value: Any, row: int, name: str) -> int | str:
+    if hasattr(value, "item") and np.ndim(value) == 0:
+        value = value.item()
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, bool):
+        return str(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, int) or (isinstance(value, str) and value.strip()):
+        return value
+    raise InputError(f"{name} must be whole numbers or text, but row {row} has {value!r}")

@@ -1,0 +1,89 @@
+"""The schema of `summary.json`. Accuracies are in percent; None marks a group with no rows."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Accuracy(_Record):
+    all: float | None
+    old: float | None
+    new: float | None
+
+
+class Bias(_Record):
+    """Happy's diagnostics. The first three compare the heads born in this stage with the rest."""
+
+    probability_gap: float | None
+    new_as_old: float | None
+    old_as_new: float | None
+    initial_variance: float | None
+    hardest_initial: float | None
+
+
+class Cost(_Record):
+    seconds: float
+    peak_memory_mb: float
+    peak_gpu_memory_mb: float | None
+
+
+class Scores(Accuracy):
+    """Accuracy under a fresh match with the soft split, and the other ways to measure it."""
+
+    hard: Accuracy
+    frozen_ids: Accuracy
+    floor: Accuracy
+    ceiling: Accuracy
+
+
+class StageScores(Scores, Cost):
+    stage: int
+    rows: int
+    stream: float | None
+    classes_found: int
+    classes_true: int
+    new_found: int
+    new_true: int
+    bias: Bias
+    per_class: dict[str, float | None]
+    per_class_frozen_ids: dict[str, float | None]
+
+
+class ForgettingVariants(_Record):
+    initial_max_drop: float | None
+    initial_minus_final_old: float | None
+    mean_class_drop: float | None
+
+
+class Forgetting(ForgettingVariants):
+    frozen_ids: ForgettingVariants
+
+
+class Discovery(_Record):
+    mean_new: float | None
+    final_discovered: float | None
+
+
+class ClassMatrix(_Record):
+    """A row per class in order of arrival, a column per stage; None before the class arrives."""
+
+    classes: list[str]
+    matched: list[list[float | None]]
+    frozen_ids: list[list[float | None]]
+
+
+class Summary(_Record):
+    scenario: str
+    strategy: str
+    seed: int
+    eval: str
+    privileged: list[str]
+    final: Scores
+    mean: Scores
+    forgetting: Forgetting
+    discovery: Discovery
+    count_error: float | None
+    stages: list[StageScores]
+    class_matrix: ClassMatrix

@@ -1,0 +1,34 @@
+"""Statistics of rows grouped by class."""
+
+import torch
+from torch import Tensor
+
+
+def unit(rows: Tensor) -> Tensor:
+    """Rows scaled to length 1 along the last axis; a zero row stays zero."""
+    return torch.nn.functional.normalize(rows, dim=-1)
+
+
+def group_sums(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
+    """Sum of the rows in each group. values: (N, ...); groups: (N,). Returns (n_groups, ...)."""
+    sums = values.new_zeros((n_groups, *values.shape[1:]))
+    # Each device gets the kernel that adds in a fixed order there, so that runs repeat exactly.
+    if values.is_cuda:
+        return sums.index_put_((groups,), values, accumulate=True)
+    return sums.index_add_(0, groups, values)
+
+
+def group_sizes(groups: Tensor, n_groups: int) -> Tensor:
+    """Rows in each group. groups: (N,). Returns (n_groups,) integers."""
+    return group_sums(torch.ones_like(groups), groups, n_groups)
+
+
+def group_means(rows: Tensor, groups: Tensor, n_groups: int) -> Tensor:
+    """Mean row of each group, zero for an empty one. rows: (N, d). Returns (n_groups, d)."""
+    return group_sums(rows, groups, n_groups) / group_sizes(groups, n_groups).clamp(min=1)[:, None]
+
+
+def hardness(prototypes: Tensor) -> Tensor:
+    """Each class's mean cosine to the others. prototypes: (K, d) unit rows. Returns (K,)."""
+    to_others = prototypes @ prototypes.sum(0) - prototypes.square().sum(1)
+    return to_others / max(len(prototypes) - 1, 1)

@@ -1,0 +1,27 @@
+"""The Hungarian match between predicted ids and true classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+
+def best_match(
+    predicted: NDArray[np.int64], truth: NDArray[np.int64], prefer: Sequence[NDArray[np.bool_]] = ()
+) -> dict[int, int]:
+    """The one-to-one map from ids to classes under which most rows are right.
+
+    Ties go to the map that gets most rows right in the first mask of `prefer`, then the second.
+    Id -1 matches nothing, and no id matches a class with which it shares no row.
+    """
+    worth = np.ones(len(truth))
+    for mask in prefer:
+        worth = worth * (len(truth) + 1) + mask
+    placed = predicted >= 0
+    ids, id_index = np.unique(predicted[placed], return_inverse=True)
+    classes, class_index = np.unique(truth[placed], return_inverse=True)
+    table = np.zeros((len(ids), len(classes)))
+    np.add.at(table, (id_index, class_index), worth[placed])
+    pairs = zip(*linear_sum_assignment(table, maximize=True), strict=True)
+    return {int(ids[row]): int(classes[column]) for row, column in pairs if table[row, column]}

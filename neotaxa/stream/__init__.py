@@ -1,0 +1,1 @@
+"""The engine, its memory and its events. Private: import from `neotaxa`."""

@@ -1,0 +1,88 @@
+"""A caller's arrays, checked and turned into unit rows on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neotaxa.base.arrays import (
+    check_directions,
+    check_features_shape,
+    check_views_shape,
+    real_array,
+)
+from neotaxa.base.errors import InputError
+
+MAX_WIDTH = 16_384
+"""The pooled scatter is d x d: a gigabyte at this width."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Unit rows that the engine owns, with their views and the caller's ids for them."""
+
+    features: Tensor
+    views: Tensor | None
+    items: tuple[int | str, ...]
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @property
+    def n_views(self) -> int:
+        return 0 if self.views is None else self.views.shape[1]
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """One batch with the rows of all, which must agree in their number of views."""
+    if len(batches) == 1:
+        return batches[0]
+    views = [batch.views for batch in batches if batch.views is not None]
+    return Batch(
+        torch.cat([batch.features for batch in batches]),
+        torch.cat(views) if views else None,
+        tuple(chain.from_iterable(batch.items for batch in batches)),
+    )
+
+
+def unit_inputs(
+    x: Any, views: Any, width: int | None, device: torch.device
+) -> tuple[Tensor, Tensor | None]:
+    """New float32 unit rows for `x` and `views`. `width` is None before the first stage."""
+    rows = _as_tensor(x, "x")
+    check_features_shape(rows.shape, "x")
+    n_rows, found = rows.shape
+    if width is not None and found != width:
+        raise InputError(f"x has width {found}, but this engine learned on rows of width {width}")
+    if found > MAX_WIDTH:
+        raise InputError(f"x has width {found}; the limit is {MAX_WIDTH}")
+    if views is not None:
+        views = _as_tensor(views, "views")
+        check_views_shape(views.shape, n_rows, found)
+        views = _unit_rows(views, "views", device)
+    return _unit_rows(rows, "x", device), views
+
+
+def _as_tensor(values: Any, name: str) -> Tensor:
+    if isinstance(values, Tensor):
+        if values.is_complex() or values.layout != torch.strided:
+            raise InputError(f"{name} must be a dense tensor of real numbers")
+        return values.detach()
+    array = real_array(values, name)
+    precision = np.float64 if array.dtype.itemsize > 4 else np.float32
+    return torch.from_numpy(np.require(array, precision, ["C", "W"]))
+
+
+def _unit_rows(rows: Tensor, name: str, device: torch.device) -> Tensor:
+    precision = torch.float64 if rows.dtype == torch.float64 else torch.float32
+    rows = rows.to(device, precision).contiguous()
+    peaks = torch.maximum(rows.amax(-1), -rows.amin(-1))
+    if not (peaks.isfinite() & (peaks > 0)).all():
+        check_directions(peaks.cpu().numpy(), name)
+    # Scaling by the largest entry first keeps the squares of huge or tiny values in range.
+    scaled = (rows / peaks[..., None]).float()
+    return scaled.div_(scaled.norm(dim=-1, keepdim=True))

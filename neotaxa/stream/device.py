@@ -1,0 +1,42 @@
+"""The engine's one device, and its randomness there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from neotaxa.base.errors import InputError, unknown
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """`auto` is CUDA if there is one, else the CPU."""
+    name = str(device).lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, index = name.partition(":")
+    if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
+        raise unknown("device", str(device), ["auto", "cpu", "cuda"])
+    if kind == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError(f"device {name!r} needs CUDA, which is not available here; use 'cpu'")
+    if index and int(index) >= torch.cuda.device_count():
+        raise InputError(f"there is no {name}; CUDA has {torch.cuda.device_count()} device(s)")
+    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+@contextmanager
+def stage_randomness(seed: int, stage: int, device: torch.device) -> Iterator[torch.Generator]:
+    """A generator that depends on the seed and the stage alone, so there is no state to save.
+
+    Torch's global generator, which `nn.Linear` and dropout draw from, is seeded likewise for the
+    length of the block and then put back.
+    """
+    own, shared = np.random.SeedSequence([seed, stage]).generate_state(2).tolist()
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(shared)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(shared)
+        yield torch.Generator(device).manual_seed(own)

@@ -1,0 +1,71 @@
+"""Drift of a stage against the memory, measured from assignments alone."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from neotaxa.ops.groups import group_means, group_sizes, unit
+from neotaxa.stream.events import DriftMeasured
+from neotaxa.stream.memory import PrototypeMemory
+
+# A class's own spread is blended with the pooled one, which counts as this many rows.
+_POOLED_ROWS = 5
+
+
+def class_shares(positions: Tensor, classes: int) -> Tensor:
+    """(1 + classes,) share of the rows that are unknown, then the share in each class."""
+    return group_sizes(positions + 1, classes + 1).float() / len(positions)
+
+
+def class_shift(memory: PrototypeMemory, rows: Tensor, positions: Tensor) -> Tensor:
+    """(K,) distance between each class's stored and incoming means, over its expected value.
+
+    Two means of n and m rows from one class of spread s lie s (1/n + 1/m) apart in squared
+    distance, on average. NaN where either side has no rows or no spread has been seen.
+    """
+    classes, support = len(memory), memory.support
+    groups = positions.where((positions >= 0) & (positions < classes), classes)
+    arrived = group_sizes(groups, classes + 1)[:classes]
+    distance = (group_means(rows, groups, classes + 1)[:classes] - memory.means).norm(dim=1)
+
+    deviation, freedom = memory.spread * support, (support - 1).clamp(min=0)
+    pooled = deviation.sum() / freedom.sum()
+    spread = (deviation + _POOLED_ROWS * pooled) / (freedom + _POOLED_ROWS)
+    noise = (spread * (1 / arrived + 1 / support)).sqrt()
+    return torch.where(noise.isfinite() & (spread > 1e-10), distance / noise, math.nan)
+
+
+def adapter_shift(before: Tensor, after: Tensor) -> Tensor:
+    """(K,) one minus the cosine between the adapted prototypes before and after a stage."""
+    if before.shape != after.shape:
+        return before.new_full((len(before),), math.nan)
+    # This form of 1 - cos is exactly 0 for an adapter that did not change.
+    return (unit(before) - unit(after)).square().sum(1) / 2
+
+
+def measure_drift(
+    stage: int,
+    memory: PrototypeMemory,
+    rows: Tensor,
+    positions: Tensor,
+    shares: tuple[Tensor, Tensor],
+    adapted: tuple[Tensor, Tensor],
+) -> DriftMeasured:
+    """`memory` is from before the stage; `shares` and `adapted` are (before, after) pairs."""
+    earlier, now = shares
+    change = now - torch.nn.functional.pad(earlier, (0, len(now) - len(earlier)))
+    return DriftMeasured(
+        stage=stage,
+        class_ids=memory.ids,
+        shift=_optional(class_shift(memory, rows, positions)),
+        share_change=tuple(change[1 : len(earlier)].tolist()),
+        total_share_change=float(change.abs().sum() / 2),
+        new_share=float(now[len(earlier) :].sum()),
+        unknown_share=float(now[0]),
+        adapter_shift=_optional(adapter_shift(*adapted)),
+    )
+
+
+def _optional(values: Tensor) -> tuple[float | None, ...]:
+    return tuple(None if math.isnan(value) else value for value in values.tolist())

@@ -1,0 +1,29 @@
+"""What the engine returns to its caller."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassRecord:
+    """A class: its permanent id, its name, the rows assigned to it so far, its stage of birth."""
+
+    id: int
+    name: str
+    count: int
+    born: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StageResult:
+    """A committed stage."""
+
+    stage: int
+    assignments: NDArray[np.int64]
+    """One class id per row, in the order fed; -1 is unknown."""
+    new_classes: tuple[int, ...]
+    """The ids born in this stage."""
+    items: tuple[int | str, ...] = field(repr=False)
+    """The caller's id for each row."""

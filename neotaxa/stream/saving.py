@@ -1,0 +1,109 @@
+"""An engine as the two files of a snapshot: JSON and safetensors."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from neotaxa.base import snapshots
+from neotaxa.base.errors import InputError
+from neotaxa.base.settings import as_json
+from neotaxa.stream import registry
+from neotaxa.stream.batch import Batch
+from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.state import State
+from neotaxa.stream.strategy import Strategy
+
+_DESCRIPTION = "engine.json"
+_TENSORS = "tensors.safetensors"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a snapshot holds."""
+
+    strategy: Strategy
+    seed: int
+    state: State
+    open_stage: Batch | None
+
+
+def write(folder: Path, saved: Saved, keep: int) -> None:
+    """Publish `saved` as the folder's current snapshot."""
+    state, strategy, open_stage = saved.state, saved.strategy, saved.open_stage
+    description = {
+        "strategy": {
+            "name": registry.installed_name(strategy),
+            "class": type(strategy).__name__,
+            "settings": as_json(strategy.settings),
+        },
+        "seed": saved.seed,
+        "stage": state.stage,
+        "next_id": state.next_id,
+        "rows_seen": state.rows_seen,
+        "labels": state.labels,
+        "classes": state.memory._records(),
+        "open_items": open_stage.items if open_stage else None,
+    }
+    groups: dict[str, Mapping[str, Tensor | None]] = {
+        "memory": state.memory._tensors,
+        "drift": {"shares": state.shares},
+        "strategy": strategy.state_dict(),
+        "open": {"features": open_stage.features, "views": open_stage.views} if open_stage else {},
+    }
+    tensors = {
+        # Safetensors refuses strided tensors and ones that share storage, so each is copied.
+        f"{group}.{key}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for group, members in groups.items()
+        for key, tensor in members.items()
+        if tensor is not None
+    }
+    files = {
+        _DESCRIPTION: json.dumps(description, indent=1).encode(),
+        _TENSORS: safetensors.torch.save(tensors),
+    }
+    snapshots.publish(folder, files, keep)
+
+
+def read(folder: Path, device: torch.device, strategy: str | Strategy | None) -> Saved:
+    """The folder's current snapshot, on `device`."""
+    files = snapshots.read_current(folder)
+    description = json.loads(files[_DESCRIPTION])
+    groups: dict[str, dict[str, Tensor]] = {"strategy": {}}
+    for name, tensor in safetensors.torch.load(files[_TENSORS]).items():
+        group, _, key = name.partition(".")
+        groups.setdefault(group, {})[key] = tensor.to(device, copy=True)
+
+    strategy = _rebuild_strategy(description["strategy"], strategy, folder)
+    strategy.load_state_dict(groups["strategy"])
+    state = State(
+        memory=PrototypeMemory._from_records(description["classes"], groups["memory"]),
+        shares=groups["drift"]["shares"],
+        **{key: description[key] for key in ("stage", "next_id", "rows_seen", "labels")},
+    )
+    open_stage = None
+    if rows := groups.get("open"):
+        open_stage = Batch(rows["features"], rows.get("views"), tuple(description["open_items"]))
+    return Saved(strategy, description["seed"], state, open_stage)
+
+
+def _rebuild_strategy(
+    saved: Mapping[str, Any], given: str | Strategy | None, folder: Path
+) -> Strategy:
+    if given is None:
+        # A folder may come from anyone, so it never decides which file or module is imported.
+        if saved["name"] not in registry.installed():
+            raise InputError(
+                f"{folder} was saved with the strategy {saved['name'] or saved['class']}, which is "
+                "not installed; pass it as strategy="
+            )
+        given = saved["name"]
+    kind = registry.find(given) if isinstance(given, str) else type(given)
+    if kind.__name__ != saved["class"] and saved["name"] is not None and given != saved["name"]:
+        raise InputError(f"{folder} was saved with {saved['name']}, not with {kind.__name__}")
+    return registry.build(given, saved["settings"] if isinstance(given, str) else None)

@@ -1,0 +1,77 @@
+"""All that the engine knows between stages, as one value that a commit replaces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from neotaxa.base.errors import InputError, unknown
+from neotaxa.base.numbers import whole_number
+from neotaxa.stream.batch import Batch
+from neotaxa.stream.drift import class_shares
+from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.proposal import CheckedProposal
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class State:
+    memory: PrototypeMemory
+    stage: int
+    """The number of committed stages, which is the index of the next."""
+    next_id: int
+    rows_seen: int
+    """Rows received so far, those of an open stage included: the default id of the next item."""
+    labels: Mapping[str, int]
+    """The class id that each label stands for."""
+    shares: Tensor
+    """The last stage's `class_shares`."""
+
+    @classmethod
+    def initial(cls, width: int, device: torch.device) -> Self:
+        memory = PrototypeMemory._empty(width, device)
+        shares = torch.zeros(1, dtype=torch.float32, device=device)
+        return cls(memory=memory, stage=0, next_id=0, rows_seen=0, labels={}, shares=shares)
+
+    def with_labels(self, labels: Sequence[str], same_as: Mapping[int | str, int]) -> Self:
+        """With a class for each label: the one it had, the one in `same_as`, or a new one."""
+        known, renamed = dict(self.labels), {}
+        for key, value in same_as.items():
+            label, class_id = str(key), whole_number(value, "an id in same_as")
+            if label not in labels:
+                raise unknown("label in same_as:", label, labels)
+            if class_id not in self.memory.ids:
+                raise InputError(f"same_as names class {class_id}, which does not exist")
+            if known.get(label, class_id) != class_id:
+                raise InputError(f"the label {label!r} belongs to class {known[label]} already")
+            if class_id not in known.values():
+                renamed[class_id] = label
+            known[label] = class_id
+        fresh = [label for label in labels if label not in known]
+        known.update((label, self.next_id + offset) for offset, label in enumerate(fresh))
+        state = replace(self, memory=self.memory._with_names(renamed), labels=known)
+        return state._with_classes(fresh)
+
+    def after_learning(self, batch: Batch, positions: Tensor) -> Self:
+        """After a labelled stage, whose classes `with_labels` has added."""
+        return self._after(batch, positions, batch.features.new_ones(len(batch)))
+
+    def after_discovery(self, batch: Batch, proposal: CheckedProposal) -> Self:
+        """After an unlabelled stage, in which every proposed class is born."""
+        names = [f"new-{self.next_id + offset}" for offset in range(proposal.n_new)]
+        state = self._with_classes(names)._after(batch, proposal.assignments, proposal.weights)
+        if proposal.prototypes is None:
+            return state
+        return replace(state, memory=state.memory._with_directions(proposal.prototypes))
+
+    def _with_classes(self, names: Sequence[str]) -> Self:
+        ids = range(self.next_id, self.next_id + len(names))
+        memory = self.memory._with_classes(ids, names, self.stage)
+        return replace(self, memory=memory, next_id=ids.stop)
+
+    def _after(self, batch: Batch, positions: Tensor, weights: Tensor) -> Self:
+        placed = positions >= 0
+        memory = self.memory._with_rows(batch.features[placed], positions[placed], weights[placed])
+        shares = class_shares(positions, len(memory))
+        return replace(self, memory=memory, stage=self.stage + 1, shares=shares)

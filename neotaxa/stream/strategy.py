@@ -1,0 +1,81 @@
+"""The base class of every strategy, and the stage that the engine hands it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from torch import Generator, Tensor
+
+from neotaxa.base.settings import validated
+from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.proposal import Proposal
+
+REQUIREMENTS = ("labels", "n_new", "views")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Stage:
+    """All that a strategy is told of a stage. Its tensors are on the engine's device."""
+
+    index: int
+    features: Tensor
+    """(N, d) float32 unit rows."""
+    views: Tensor | None
+    """(N, V, d) unit rows of augmented views, if the caller gave any."""
+    n_new: int | None
+    """The number of new classes, if it is known."""
+    generator: Generator
+    """Seeded from the engine's seed and the stage's index."""
+    log: Callable[..., None]
+    """`log(**values)` announces numbers or text as a `ValuesLogged` event."""
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    """The settings of a strategy that has none."""
+
+
+class Strategy(ABC):
+    """A way of finding new classes. Only `discover` must be written.
+
+    Strategies speak in positions of the memory; the engine turns positions into ids.
+    """
+
+    Settings: ClassVar[type[Any]] = NoSettings
+    """A dataclass with a default for every field. `self.settings` is an instance of it."""
+
+    requires: frozenset[str] = frozenset()
+    """Inputs without which the strategy cannot work: "n_new", "views" or "labels"."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = validated(self.Settings, settings, "setting")
+        super().__init__()
+
+    @cached_property
+    def settings(self) -> Any:
+        """The settings in force; the defaults if a subclass does not call `__init__`."""
+        return self.Settings()
+
+    @abstractmethod
+    def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
+        """Assign the rows of an unlabelled stage. `memory` holds the classes known before it."""
+
+    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:  # noqa: B027
+        """Study a labelled stage. labels: (N,) positions in `memory`, which includes the stage."""
+
+    def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
+        """(N, K): how well each unit row fits each class. Default: cosine to the prototypes."""
+        return x @ memory.prototypes.T
+
+    def embed(self, x: Tensor) -> Tensor:
+        """Unit rows of the encoder in the strategy's own space. Default: unchanged."""
+        return x
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that the strategy has learned, for saving and for undoing a failed stage."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:  # noqa: B027
+        """Go back to any earlier `state_dict`, the one from before the first stage included."""

@@ -1,0 +1,59 @@
+"""The training loop that strategies share."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neotaxa.base.errors import StrategyError
+from neotaxa.stream.strategy import Stage
+
+
+def train(
+    stage: Stage,
+    parameters: Iterable[Tensor],
+    losses: Callable[[Tensor, int], Mapping[str, Tensor]],
+    *,
+    epochs: int,
+    lr: float,
+    batch_size: int = 128,
+    momentum: float = 0.9,
+    weight_decay: float = 5e-5,
+) -> None:
+    """Minimise the sum of the named terms that `losses(rows, epoch)` returns for each batch.
+
+    `rows` indexes the stage, shuffled anew each epoch. The incomplete last batch is dropped,
+    unless it is the only one. The optimiser is a fresh SGD whose rate falls along a cosine to
+    lr / 1000; vectors such as biases have no weight decay. Each epoch logs every term's mean.
+    """
+    trained = list(parameters)
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": weight_decay},
+        {"params": [p for p in trained if p.ndim <= 1]},
+    ]
+    optimiser = torch.optim.SGD(groups, lr=lr, momentum=momentum)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs, eta_min=lr / 1000)
+    n_rows, device = len(stage.features), stage.features.device
+    size = min(batch_size, n_rows)
+
+    for epoch in range(epochs):
+        order = torch.randperm(n_rows, generator=stage.generator, device=device)
+        batches = order[: n_rows - n_rows % size].split(size)
+        totals: dict[str, Tensor] = {}
+        for rows in batches:
+            terms = losses(rows, epoch)
+            if not terms:
+                return
+            optimiser.zero_grad()
+            torch.stack(list(terms.values())).sum().backward()
+            optimiser.step()
+            for name, term in terms.items():
+                totals[name] = totals.get(name, 0) + term.detach()
+        schedule.step()
+
+        means = (torch.stack(list(totals.values())) / len(batches)).tolist()
+        if not math.isfinite(sum(means)):
+            raise StrategyError(f"training diverged in epoch {epoch + 1}; try a lower rate")
+        stage.log(epoch=epoch + 1, epochs=epochs, **dict(zip(totals, means, strict=True)))
