@@ -1,0 +1,1 @@
+"""One method per module. Private: import from `neotaxa`."""

@@ -1,0 +1,63 @@
+"""Happy's loss terms. A batch of B rows is 2B views: all the first ones, then all the second."""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import cross_entropy
+
+from neotaxa.ops.groups import hardness, unit
+
+
+def imbalance(mass: Tensor) -> Tensor:
+    """Divergence from uniform of `mass` (K,), once it is scaled to sum to 1."""
+    mass = mass.clamp(min=1e-12)
+    shares = mass / mass.sum()
+    return math.log(len(mass)) + (shares * shares.log()).sum()
+
+
+def group_entropy(marginal: Tensor, n_old: int) -> Tensor:
+    """0 exactly when old and new heads hold half of `marginal` (K,) each, spread evenly."""
+    old, new = marginal[:n_old], marginal[n_old:]
+    return imbalance(torch.stack([old.sum(), new.sum()])) + imbalance(old) + imbalance(new)
+
+
+def self_distillation(cosines: Tensor, temperature: float, teacher_temperature: float) -> Tensor:
+    """Cross-entropy of each view against the other's sharper prediction. cosines: (2B, K)."""
+    targets = (cosines.detach() / teacher_temperature).softmax(1)
+    return cross_entropy(cosines / temperature, targets.roll(len(cosines) // 2, 0))
+
+
+def contrastive(projections: Tensor, groups: Tensor, temperature: float) -> Tensor:
+    """InfoNCE, averaged over the other views of a group. projections: (2B, p); groups: (B,)."""
+    groups = groups.repeat(2)
+    itself = torch.eye(len(groups), dtype=torch.bool, device=groups.device)
+    positive = (groups[:, None] == groups) & ~itself
+    logits = (projections @ projections.T / temperature).masked_fill(itself, -math.inf)
+    return -(logits.log_softmax(1).where(positive, 0).sum(1) / positive.sum(1)).mean()
+
+
+def feature_distillation(features: Tensor, previous: Tensor) -> Tensor:
+    """Mean squared distance between unit rows: 0 when unchanged, 2 when orthogonal."""
+    return (features - previous).square().sum(1).mean()
+
+
+def logit_distillation(cosines: Tensor, previous: Tensor, temperature: float) -> Tensor:
+    """Cross-entropy of the old heads against their earlier selves. previous: (2B, old heads)."""
+    targets = (previous / temperature).softmax(1)
+    return cross_entropy(cosines[:, : previous.shape[1]] / temperature, targets)
+
+
+def replay_odds(prototypes: Tensor, temperature: float = 0.1) -> Tensor:
+    """(K,) replay probabilities: classes that resemble the others are drawn more often."""
+    return (hardness(prototypes) / temperature).softmax(0)
+
+
+def replay_rows(
+    prototypes: Tensor, radius: Tensor, odds: Tensor, n: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """`n` noisy prototypes drawn by `odds`, and their classes. The radius is per coordinate."""
+    classes = torch.multinomial(odds, n, replacement=True, generator=generator)
+    centres = prototypes[classes]
+    noise = torch.empty_like(centres).normal_(generator=generator)
+    return unit(centres + radius * noise), classes

@@ -1,0 +1,140 @@
+"""A copy of the model while it trains on one stage, and the objectives that it minimises."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from neotaxa.ops.groups import unit
+from neotaxa.strategies.happy import losses
+from neotaxa.strategies.happy.model import Adapter, Model, projector
+from neotaxa.strategies.happy.settings import HappySettings
+from neotaxa.stream.strategy import Stage
+from neotaxa.stream.training import train
+
+Terms = dict[str, Tensor]
+
+# A cosine head learns at a rate that depends on its length; this is a fresh nn.Linear row's.
+_HEAD_LENGTH = 3**-0.5
+_SUPERVISED_SHARE = 0.35
+
+
+class Student:
+    """The previous model with `new_heads` added. The previous model itself stays as it is."""
+
+    def __init__(
+        self, previous: Model, new_heads: Tensor, stage: Stage, settings: HappySettings
+    ) -> None:
+        self.previous, self.stage, self.settings = previous, stage, settings
+        self.n_old, self.n_new = len(previous.heads), len(new_heads)
+        width, device = new_heads.shape[1], new_heads.device
+        heads = torch.cat([previous.heads, _HEAD_LENGTH * unit(new_heads)]).requires_grad_()
+        self.parameters = [heads]
+
+        # Perturbed features say nothing about what to ignore, so only real views move the adapter.
+        self.adapts = settings.adapter and stage.views is not None
+        adapter = previous.adapter
+        if self.adapts:
+            adapter = deepcopy(adapter) or Adapter(width, settings.hidden_width, device)
+            self.projector = projector(width, settings.hidden_width, device)
+            self.parameters += [*adapter.parameters(), *self.projector.parameters()]
+        self.model = replace(previous, heads=heads, adapter=adapter)
+
+        self.views = stage.views
+        if self.views is not None and self.views.shape[1] == 1:
+            self.views = torch.cat([self.views, stage.features[:, None]], dim=1)
+        odds = losses.replay_odds(previous.prototypes)
+        self.odds = odds if settings.hardness else torch.ones_like(odds)
+
+    def study_labelled(self, labels: Tensor) -> Model:
+        """SimGCD's objective on labelled rows, and what keeps any earlier classes."""
+        s, present = self.settings, labels.unique()
+
+        def terms(rows: Tensor, epoch: int) -> Terms:
+            views, embedded, cosines = self._forward(rows)
+            logits = cosines / s.temperature
+            teacher = 0.07 - 0.03 * min(epoch / 29, 1)
+            supervised = {"cross_entropy": cross_entropy(logits, labels[rows].repeat(2))}
+            unsupervised = {"entropy": losses.imbalance(logits.softmax(1).mean(0)[present])}
+            if s.self_distillation:
+                distilled = losses.self_distillation(cosines, s.temperature, teacher)
+                unsupervised["self_distillation"] = s.self_distillation * distilled
+            if self.adapts and s.contrastive:
+                projected = unit(self.projector(embedded))
+                by_label = losses.contrastive(projected, labels[rows], 0.07)
+                supervised["supervised_contrastive"] = s.contrastive * by_label
+                unsupervised["contrastive"] = s.contrastive * losses.contrastive(projected, rows, 1)
+            return (
+                {name: _SUPERVISED_SHARE * term for name, term in supervised.items()}
+                | {name: (1 - _SUPERVISED_SHARE) * term for name, term in unsupervised.items()}
+                | self._against_forgetting(views, embedded, cosines)
+            )
+
+        return self._trained(terms, s.labelled_epochs, s.labelled_lr)
+
+    def study_unlabelled(self) -> Model:
+        """Happy's objective: the terms that learn new classes, and those that keep old ones."""
+        s = self.settings
+
+        def terms(rows: Tensor, epoch: int) -> Terms:
+            views, embedded, cosines = self._forward(rows)
+            marginal = (cosines / s.temperature).softmax(1).mean(0)
+            found = self._against_forgetting(views, embedded, cosines)
+            if s.self_distillation:
+                distilled = losses.self_distillation(cosines, s.temperature, s.teacher_temperature)
+                found["self_distillation"] = s.self_distillation * distilled
+            if s.group_entropy and self.n_new:
+                found["group_entropy"] = s.group_entropy * losses.group_entropy(
+                    marginal, self.n_old
+                )
+            if s.plain_entropy:
+                found["plain_entropy"] = s.plain_entropy * losses.imbalance(marginal)
+            if self.adapts and s.contrastive:
+                projected = unit(self.projector(embedded))
+                found["contrastive"] = s.contrastive * losses.contrastive(projected, rows, 1)
+            return found
+
+        return self._trained(terms, s.epochs, s.lr)
+
+    def _against_forgetting(self, views: Tensor, embedded: Tensor, cosines: Tensor) -> Terms:
+        s, previous, found = self.settings, self.previous, {}
+        if not self.n_old:
+            return {}
+        if s.replay:
+            replayed, classes = losses.replay_rows(
+                previous.prototypes, previous.radius, self.odds, len(views), self.stage.generator
+            )
+            logits = self.model.cosines(replayed) / s.temperature
+            found["replay"] = s.replay * cross_entropy(logits, classes)
+        with torch.no_grad():
+            before = previous.embed(views) if self.adapts else embedded
+        if self.adapts and s.feature_distillation:
+            moved = losses.feature_distillation(embedded, before)
+            found["feature_distillation"] = s.feature_distillation * moved
+        if s.logit_distillation:
+            changed = losses.logit_distillation(cosines, previous.cosines(before), s.temperature)
+            found["logit_distillation"] = s.logit_distillation * changed
+        return found
+
+    def _forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        views = self._two_views(rows)
+        with torch.set_grad_enabled(self.adapts):
+            embedded = self.model.embed(views)
+        return views, embedded, self.model.cosines(embedded)
+
+    def _two_views(self, rows: Tensor) -> Tensor:
+        generator = self.stage.generator
+        if self.views is None:
+            doubled = self.stage.features[rows.repeat(2)]
+            kept = torch.empty_like(doubled).uniform_(generator=generator) >= self.settings.dropout
+            return unit(doubled * kept)
+        draws = self.views.new_empty(len(rows), self.views.shape[1]).uniform_(generator=generator)
+        return self.views[rows, draws.topk(2).indices.T].flatten(0, 1)
+
+    def _trained(self, terms: Callable[[Tensor, int], Terms], epochs: int, lr: float) -> Model:
+        size = self.settings.batch_size
+        train(self.stage, self.parameters, terms, epochs=epochs, lr=lr, batch_size=size)
+        return replace(self.model, heads=self.model.heads.detach())
