@@ -1,0 +1,3 @@
+from neotaxa.cli import main
+
+main()

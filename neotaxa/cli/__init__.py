@@ -1,0 +1,28 @@
+"""The command line. Commands import torch when they run, so that `--help` answers at once."""
+
+import sys
+
+import typer
+
+from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.cli.listing import list_command
+from neotaxa.cli.run import run_command
+
+app = typer.Typer(
+    help="Find new classes in unlabelled data, stage by stage, and keep the old ones.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("run")(run_command)
+app.command("list")(list_command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 2 and one line for a user's mistake, 1 for a strategy's."""
+    try:
+        app(arguments, prog_name="neotaxa")
+    except (InputError, StrategyError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,75 @@
+"""`neotaxa run`."""
+
+import re
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from typer import Argument, Option
+
+from neotaxa.base.settings import parse_pairs, read_yaml
+
+
+def run_command(
+    scenario: Annotated[str, Argument(help="A preset's name or a YAML file.")],
+    data: Annotated[Path | None, Option(help="The dataset, an .npz file.")] = None,
+    strategy: Annotated[
+        str, Option(help="A name from `neotaxa list`, module:Class or file.py:Class.")
+    ] = "happy",
+    pairs: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting of the strategy; may be repeated."),
+    ] = None,
+    settings: Annotated[
+        Path | None, Option(help="A YAML file of the strategy's settings; --set overrides it.")
+    ] = None,
+    seed: Annotated[int, Option(help="Seeds the class order, the draws and the strategy.")] = 0,
+    class_order: Annotated[
+        str, Option(metavar="seeded|published", help="'published' keeps the order of seed 0.")
+    ] = "seeded",
+    eval_: Annotated[
+        str, Option("--eval", metavar="test|validation", help="The rows that are scored.")
+    ] = "test",
+    out: Annotated[
+        Path | None, Option(help="The run folder. Default: a new one under runs/.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    true_count: Annotated[
+        bool, Option("--true-count", help="Privileged: tell each stage's number of new classes.")
+    ] = False,
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Run a strategy through a scenario, and show what it found and what it forgot."""
+    values = (read_yaml(settings) if settings else {}) | parse_pairs(pairs or [])
+
+    from neotaxa.cli.progress import progress_bar
+    from neotaxa.experiment.runner import run
+    from neotaxa.report.tables import run_table
+    from neotaxa.scenarios.scenario import Scenario
+
+    loaded = Scenario.load(scenario, data)
+    if out is None and not resume:
+        out = _unused_folder(f"{loaded.name}-{strategy.rpartition(':')[2]}-seed{seed}")
+    with progress_bar(len(loaded._spec.new_classes) + 1) as progress:
+        outcome = run(
+            loaded,
+            strategy,
+            seed,
+            out,
+            [progress],
+            settings=values,
+            class_order=class_order,
+            eval=eval_,
+            true_count=true_count,
+            resume=resume,
+            device=device,
+        )
+    Console().print(run_table(outcome.summary))
+    print(f"{'Saved in':<12} {out}")
+
+
+def _unused_folder(name: str) -> Path:
+    name = re.sub(r"[^\w-]+", "_", name)
+    candidates = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(path for path in candidates if not path.exists())

@@ -1,0 +1,1 @@
+"""Files to embeddings. Private: import from `neotaxa`."""

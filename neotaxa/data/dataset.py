@@ -1,0 +1,142 @@
+"""A labelled set of embeddings, from arrays, an `.npz` file or scikit-learn's digits."""
+
+import hashlib
+import zipfile
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neotaxa.base.arrays import (
+    check_directions,
+    check_features_shape,
+    check_views_shape,
+    real_array,
+)
+from neotaxa.base.errors import InputError
+from neotaxa.base.labels import encode_labels, one_per_row
+
+_REQUIRED = ("features", "labels")
+_OPTIONAL = ("class_names", "split", "views")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    features: NDArray[Any]
+    """(N, d), in the type they came in: the engine converts one stage at a time."""
+    views: NDArray[Any] | None
+    classes: NDArray[np.int64]
+    """(N,) each row's position in `labels` and `names`."""
+    labels: tuple[int | str, ...]
+    """The distinct labels, sorted."""
+    names: tuple[str, ...]
+    is_test: NDArray[np.bool_] | None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        features: Any,
+        labels: Any,
+        class_names: Any = None,
+        split: Any = None,
+        views: Any = None,
+    ) -> Self:
+        features = _numbers(features, "features")
+        check_features_shape(features.shape, "features")
+        check_directions(_peaks(features), "features")
+        if views is not None:
+            views = _numbers(views, "views")
+            check_views_shape(views.shape, *features.shape)
+            check_directions(_peaks(views), "views")
+        distinct, classes = encode_labels(labels, len(features))
+        return cls(
+            features=features,
+            views=views,
+            classes=classes,
+            labels=tuple(distinct),
+            names=_names(distinct, class_names),
+            is_test=None if split is None else _is_test(split, len(features)),
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """The dataset in an `.npz` file. Nothing is ever unpickled."""
+        if not path.exists():
+            raise InputError(f"there is no data file {path}")
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"{path} is not an .npz file, or is cut short")
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                keys = {key.lower(): key for key in file}
+                arrays = {key: file[keys[key]] for key in _REQUIRED + _OPTIONAL if key in keys}
+        except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+            advice = "; store text with dtype=str" if "pickle" in str(error) else ""
+            raise InputError(f"cannot read {path}: {error}{advice}") from None
+        for key in _REQUIRED:
+            if key not in arrays:
+                raise InputError(f"{path} has no {key!r} array; it has {sorted(keys.values())}")
+        try:
+            return cls.from_arrays(**arrays)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    @classmethod
+    def digits(cls) -> Self:
+        """The 1,797 8 x 8 images that scikit-learn bundles. Their pixels are the embedding."""
+        from sklearn.datasets import load_digits
+
+        pixels, labels = load_digits(return_X_y=True)
+        # Raw pixels are all positive, which would leave any two images at a high cosine.
+        return cls.from_arrays(pixels - pixels.mean(1, keepdims=True), labels)
+
+    def names_of(self, rows: NDArray[np.int64]) -> list[str]:
+        """The class name of each of `rows`."""
+        return [self.names[class_] for class_ in self.classes[rows].tolist()]
+
+    def views_of(self, rows: NDArray[np.int64]) -> NDArray[Any] | None:
+        return None if self.views is None else self.views[rows]
+
+    def fingerprint(self) -> str:
+        """A hash of the content, by which a resumed run knows its data."""
+        digest = hashlib.sha256(repr((self.names, self.features.shape)).encode())
+        for array in (self.features, self.views, self.classes, self.is_test):
+            digest.update(b"-" if array is None else np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def _numbers(values: Any, name: str) -> NDArray[Any]:
+    if hasattr(values, "detach"):  # A tensor, on any device; NumPy has no bfloat16.
+        values = values.detach().cpu()
+        values = values.float() if values.element_size() == 2 else values
+    return real_array(values, name)
+
+
+def _peaks(array: NDArray[Any]) -> NDArray[np.float64]:
+    peaks: NDArray[np.float64] = np.maximum(array.max(-1), -array.min(-1).astype(np.float64))
+    return peaks
+
+
+def _names(labels: list[int | str], class_names: Any) -> tuple[str, ...]:
+    if class_names is None or all(isinstance(label, str) for label in labels):
+        return tuple(map(str, labels))
+    given = one_per_row(class_names, np.size(class_names), "class_names")
+    names = []
+    for label in labels:
+        if isinstance(label, str) or not 0 <= label < len(given):
+            raise InputError(f"label {label!r} is no position in the {len(given)} class_names")
+        names.append(str(given[label]))
+    uses = Counter(names)
+    pairs = zip(names, labels, strict=True)
+    return tuple(name if uses[name] == 1 else f"{name} ({label})" for name, label in pairs)
+
+
+def _is_test(split: Any, rows: int) -> NDArray[np.bool_]:
+    words = [str(word).strip().lower() for word in one_per_row(split, rows, "split entries")]
+    for row, word in enumerate(words):
+        if word not in ("train", "test"):
+            raise InputError(f"split must say 'train' or 'test', but row {row} has {word!r}")
+    return np.array([word == "test" for word in words])

@@ -1,0 +1,1 @@
+"""Scenario, engine and evaluator joined in a run. Private: import from `neotaxa`."""

@@ -1,0 +1,110 @@
+"""A run's folder. Its checkpoint says how far the run got; whatever is later gets rewritten."""
+
+import dataclasses
+import io
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from neotaxa.base.atomic import PARTIAL, write_atomically
+from neotaxa.base.errors import InputError
+from neotaxa.base.snapshots import check_format
+from neotaxa.base.summary import Cost, Summary
+from neotaxa.metrics.scoring import Predictions
+from neotaxa.stream.events import Event
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / "checkpoint"
+        self._config = path / "config.json"
+        self._events = path / "events.jsonl"
+
+    def check(self, run: Mapping[str, Any], resume: bool) -> None:
+        """Refuse a folder that holds anything but this very run, to be resumed."""
+        if not self._config.is_file():
+            if self.path.is_file():
+                raise InputError(f"{self.path} is a file; --out names a folder")
+            if any(not found.name.endswith(PARTIAL) for found in self.path.glob("[!.]*")):
+                raise InputError(f"{self.path} holds other files; choose an empty or new --out")
+            return
+        try:
+            saved = json.loads(self._config.read_bytes())
+            version, before = int(saved["format"]), dict(_flat(saved["run"]))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"{self._config} is not a run's; choose another --out") from None
+        check_format(version, FORMAT, self.path)
+        now = dict(_flat(run))
+        # A key that this release has added cannot contradict the saved run.
+        if key := next((key for key in before if before[key] != now.get(key)), None):
+            raise InputError(
+                f"{self.path} holds another run: its {key} is {before[key]!r}, not "
+                f"{now.get(key)!r}; choose another --out"
+            )
+        if not resume:
+            raise InputError(f"{self.path} holds this run already; pass --resume or another --out")
+
+    def begin(self, config: Mapping[str, Any], stage: int) -> None:
+        """Get ready to run from `stage`, dropping the events of any stage that never finished."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not self._config.exists():
+                content = json.dumps({"format": FORMAT, **config}, indent=1)
+                write_atomically(self._config, content.encode())
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+        lines = self._events.read_bytes().split(b"\n")[:-1] if self._events.exists() else []
+        kept = [line + b"\n" for line in lines if json.loads(line)["stage"] < stage]
+        write_atomically(self._events, b"".join(kept))
+
+    def log(self, event: Event) -> None:
+        """Append an event, without the bulky fields that have files of their own."""
+        values = {f.name: getattr(event, f.name) for f in dataclasses.fields(event) if f.repr}
+        line = json.dumps(_plain({"event": type(event).__name__, **values}))
+        with self._events.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+    def write_stage(self, index: int, predictions: Predictions, cost: Cost) -> None:
+        content = io.BytesIO()
+        np.savez_compressed(content, **vars(predictions), cost=cost.model_dump_json())
+        self._stage_file(index).parent.mkdir(exist_ok=True)
+        write_atomically(self._stage_file(index), content.getvalue())
+
+    def read_stage(self, index: int) -> tuple[Predictions, Cost]:
+        path = self._stage_file(index)
+        try:
+            with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as file:
+                arrays = dict(file)
+        except (OSError, ValueError, EOFError, BadZipFile):
+            raise InputError(f"cannot resume: {path} is missing or damaged") from None
+        cost = Cost.model_validate_json(str(arrays.pop("cost")))
+        return Predictions(old_mass=float(arrays.pop("old_mass")), **arrays), cost
+
+    def write_summary(self, summary: Summary) -> None:
+        write_atomically(self.path / "summary.json", summary.model_dump_json(indent=1).encode())
+
+    def _stage_file(self, index: int) -> Path:
+        return self.path / "predictions" / f"stage-{index}.npz"
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _plain(value: Any) -> Any:
+    """JSON has neither NaN nor read-only mappings."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

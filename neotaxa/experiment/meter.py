@@ -1,0 +1,49 @@
+"""Time and peak memory of a stage."""
+
+import threading
+import time
+
+import psutil
+import torch
+
+from neotaxa.base.summary import Cost
+
+_MB = 2**20
+_INTERVAL = 0.02
+
+
+class Meter:
+    """Measures from entry to `read`. A process's own peak cannot be reset, so memory is sampled."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._gpu = device if device.type == "cuda" else None
+        self._process = psutil.Process()
+
+    def __enter__(self) -> None:
+        if self._gpu:
+            torch.cuda.synchronize(self._gpu)
+            torch.cuda.reset_peak_memory_stats(self._gpu)
+        self._peak = 0
+        self._done = threading.Event()
+        self._sampler = threading.Thread(target=self._watch, daemon=True)
+        self._sampler.start()
+        self._started = time.perf_counter()
+
+    def __exit__(self, *error: object) -> None:
+        self._done.set()
+        self._sampler.join()
+
+    def read(self) -> Cost:
+        on_gpu = None
+        if self._gpu:
+            torch.cuda.synchronize(self._gpu)
+            on_gpu = torch.cuda.max_memory_allocated(self._gpu) / _MB
+        return Cost(
+            seconds=time.perf_counter() - self._started,
+            peak_memory_mb=max(self._peak, self._process.memory_info().rss) / _MB,
+            peak_gpu_memory_mb=on_gpu,
+        )
+
+    def _watch(self) -> None:
+        while not self._done.wait(_INTERVAL):
+            self._peak = max(self._peak, self._process.memory_info().rss)

@@ -1,0 +1,1 @@
+"""Scores that need the hidden labels. Private: import from `neotaxa`."""

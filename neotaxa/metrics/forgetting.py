@@ -1,0 +1,32 @@
+"""How much was lost over a run, in points. Papers differ, so each variant has its own name."""
+
+from collections.abc import Sequence
+
+from neotaxa.base.summary import ForgettingVariants
+from neotaxa.metrics.accuracy import mean_of
+
+Series = Sequence[float | None]
+
+
+def forgetting(
+    initial: Series, final_old: float | None, matrix: Sequence[Series]
+) -> ForgettingVariants:
+    """initial: accuracy on the classes of stage 0, by stage. matrix: the same for each class.
+
+    final_old: the last stage's accuracy on all classes that came before it.
+    """
+    first, *later = initial
+    lowest = min((value for value in later if value is not None), default=None)
+    return ForgettingVariants(
+        initial_max_drop=_drop(first, lowest),
+        initial_minus_final_old=_drop(first, final_old),
+        mean_class_drop=mean_of(_drop(_best(row[:-1]), row[-1]) for row in matrix),
+    )
+
+
+def _best(values: Series) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _drop(before: float | None, after: float | None) -> float | None:
+    return None if before is None or after is None else before - after

@@ -1,0 +1,59 @@
+"""A run's summary as a table for the terminal."""
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from neotaxa.base.summary import Scores, Summary
+
+_COLUMNS = (
+    "Stage",
+    "Found/\ntrue",
+    "All",
+    "Old",
+    "New",
+    "Frozen\nids",
+    "Stream",
+    "Floor",
+    "Ceiling",
+)
+
+
+def run_table(summary: Summary) -> Group:
+    """Accuracy by stage between the floor and the ceiling, then forgetting and discovery."""
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    for column in (*_COLUMNS, "Time"):
+        table.add_column(column, justify="right", style="bold" if column == "All" else None)
+    for stage in summary.stages:
+        classes = f"{stage.classes_found}/{stage.classes_true}"
+        cells = _cells(stage, stage.stream)
+        table.add_row(str(stage.stage), classes, *cells, f"{stage.seconds:.1f} s")
+    table.add_row("mean", "", *_cells(summary.mean, None), "")
+
+    lost, found = summary.forgetting, summary.discovery
+    peak = max(stage.peak_memory_mb for stage in summary.stages)
+    notes = {
+        "Forgetting": f"{_number(lost.initial_max_drop)} initial_max_drop, "
+        f"{_number(lost.mean_class_drop)} mean_class_drop",
+        "Discovery": f"{_number(found.mean_new)} mean_new, "
+        f"{_number(found.final_discovered)} final_discovered",
+        "Count error": _number(summary.count_error, decimals=2),
+        "Peak memory": f"{peak:.0f} MB",
+        "Privileged": ", ".join(summary.privileged) or "nothing",
+    }
+    title = f"{summary.strategy} on {summary.scenario}, seed {summary.seed}"
+    return Group(
+        Text(f"{title}: {summary.eval} accuracy in percent", style="bold"),
+        table,
+        *(Text(f"{name:<12} {note}") for name, note in notes.items()),
+    )
+
+
+def _cells(scores: Scores, stream: float | None) -> list[str]:
+    own = (scores.all, scores.old, scores.new, scores.frozen_ids.all, stream)
+    return [_number(value) for value in (*own, scores.floor.all, scores.ceiling.all)]
+
+
+def _number(value: float | None, decimals: int = 1) -> str:
+    return "-" if value is None else f"{value:.{decimals}f}"

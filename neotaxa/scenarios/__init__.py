@@ -1,0 +1,1 @@
+"""A labelled dataset cut into stages. Private: import from `neotaxa`."""

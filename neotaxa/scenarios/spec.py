@@ -1,0 +1,34 @@
+"""The keys of a scenario file."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt
+
+Amount = Annotated[StrictInt, Field(ge=0)] | Annotated[float, Field(ge=0, le=1)]
+"""A whole number is a count of rows; a fraction is a share of the class's training rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str = "custom"
+    initial_classes: PositiveInt
+    new_classes: tuple[NonNegativeInt, ...]
+    labelled_rows: Amount = 0.8
+    new_rows: Amount = 0.8
+    old_rows: Amount = 0.05
+    returning_rows: Literal["unseen", "any"] = "unseen"
+    imbalance: Annotated[float, Field(ge=1)] = 1.0
+    class_order: tuple[int | str, ...] | Literal["sorted", "shuffled"] = "sorted"
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+
+    def __post_init__(self) -> None:
+        if not self.new_classes:
+            raise ValueError("new_classes must list at least one stage, such as [2, 0, 3]")
+        for key in ("labelled_rows", "new_rows"):
+            if not getattr(self, key):
+                raise ValueError(f"{key} must be above 0")
+
+    @property
+    def n_classes(self) -> int:
+        return self.initial_classes + sum(self.new_classes)
