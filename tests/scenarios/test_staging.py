@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from neotaxa import InputError, Scenario
+
+from worlds import blobs, small_scenario
+
+
+def sizes(scenario, index):
+    stage = scenario._stages()[index]
+    return np.bincount(scenario._dataset.classes[stage.rows]).tolist()
+
+
+def test_stages_may_be_uneven_or_bring_nothing_new():
+    scenario = small_scenario(new_classes=[3, 0, 1], new_rows=20, old_rows=2)
+    assert sizes(scenario, 1) == [2] * 4 + [20] * 3
+    assert sizes(scenario, 2) == [2] * 7
+    assert sizes(scenario, 3) == [2] * 7 + [20]
+
+
+def test_imbalance_is_the_ratio_of_the_largest_new_class_to_the_smallest():
+    assert sizes(small_scenario(new_classes=[3], new_rows=40, imbalance=4), 1)[4:] == [40, 20, 10]
+
+
+def test_the_order_of_rows_tells_nothing_about_their_class():
+    x, labels = blobs(range(8), 60)
+    scenario = Scenario.from_arrays(x, np.sort(labels), initial_classes=4, new_classes=[4])
+    for stage in scenario._stages():
+        for rows in (stage.rows, stage.test_rows):
+            assert (np.diff(scenario._dataset.classes[rows]) == 0).mean() < 0.4
+
+
+def test_held_out_rows_are_the_same_for_every_seed():
+    first, second = (small_scenario()._stages(seed)[-1].test_rows for seed in (0, 1))
+    assert sorted(first) == sorted(second)
+    assert len(first) == 8 * 12
+
+
+def test_a_yaml_file_finds_its_data_beside_it_and_orders_classes_by_name(tmp_path):
+    x, labels = blobs(range(4))
+    np.savez(tmp_path / "pets.npz", features=x, labels=labels, class_names=list("abcd"))
+    text = "data: pets.npz\ninitial_classes: 2\nnew_classes: [1]\nclass_order: [d, 0, b]\n"
+    (tmp_path / "pets.yaml").write_text(text)
+    scenario = Scenario.load(tmp_path / "pets.yaml")
+    assert scenario.name == "pets"
+    assert [stage.introduced for stage in scenario._stages()] == [(3, 0), (1,)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"new_classes": [3, 3]}, "needs 10 classes, but the data has 8"),
+        ({"new_rows": 49}, "needs 49 rows of class '4' for new_rows, but only 48"),
+        ({"old_rows": 11}, "needs 11 rows of class '0' for old_rows, but only 10"),
+        ({"old_rows": 0}, "stage 2 .* has no rows"),
+        ({"new_clases": [1]}, "did you mean 'new_classes'"),
+        ({"new_classes": []}, "at least one stage"),
+        ({"new_classes": [-1]}, "'new_classes' cannot be"),
+        ({"new_rows": 1.5}, "'new_rows' cannot be 1.5"),
+        ({"labelled_rows": 0}, "above 0"),
+        ({"class_order": [0, 1]}, "class_order lists 2"),
+        ({"class_order": [0, 0]}, "'0' twice"),
+        ({"class_order": ["x"]}, "unknown class"),
+        ({"split": ["train"] * 480}, "no held-out rows"),
+    ],
+)
+def test_a_scenario_that_cannot_be_staged_says_why(keys, message):
+    with pytest.raises(InputError, match=message):
+        small_scenario(**keys)._stages()
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("cifar10O", "did you mean 'cifar100'"), ("cifar100", "--data"), ("no.yaml", "cannot read")],
+)
+def test_a_scenario_that_cannot_be_loaded_says_why(source, message):
+    with pytest.raises(InputError, match=message):
+        Scenario.load(source)

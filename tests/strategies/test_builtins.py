@@ -1,0 +1,58 @@
+"""What every installed strategy must do."""
+
+import numpy as np
+import pytest
+import torch
+
+from neotaxa import Engine
+from neotaxa.stream.registry import installed
+
+from worlds import blobs, contents, same_partition, settings_for, trained, views_of
+
+X, LABELS = blobs(range(5), seed=1)
+every_strategy = pytest.mark.parametrize("strategy", installed())
+
+
+@pytest.mark.parametrize("strategy", ["happy", "kmeans"])
+def test_clear_classes_are_found(strategy):
+    engine = trained(strategy)
+    engine.discover(X, 2)
+    x, labels = blobs(range(5), seed=2)
+    assert same_partition(engine.predict(x), labels)
+
+
+def test_the_floor_discovers_nothing_even_when_told_to():
+    assert trained("frozen").discover(X, 2).new_classes == ()
+
+
+@every_strategy
+def test_a_later_labelled_stage_adds_classes_and_keeps_the_old(strategy):
+    engine = trained(strategy)
+    engine.learn(*blobs([3, 4]))
+    assert (engine.predict(X) == LABELS).all()
+
+
+@every_strategy
+@pytest.mark.parametrize(("rows", "n_new"), [(1, 0), (1, 1), (3, 3)])
+def test_tiny_stages_and_one_row_classes_give_finite_answers(strategy, rows, n_new):
+    engine = Engine(strategy, settings=settings_for(strategy))
+    engine.learn(np.eye(24)[:1], ["only"])
+    assert len(engine.discover(X[:rows], n_new).assignments) == rows
+    assert np.isfinite(engine.predict_proba(X)).all()
+
+
+@every_strategy
+def test_no_tensor_follows_torchs_default_device_or_type(strategy):
+    def story():
+        engine = trained(strategy, views=True)
+        engine.discover(X, 2, views=views_of(X))
+        engine.discover(blobs(range(6))[0], 1)
+        return contents(engine), engine.predict_proba(X).tolist()
+
+    expected = story()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            assert story() == expected
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -1,0 +1,36 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+from neotaxa import Scenario, StageStarted, run
+
+from worlds import contents, without_costs
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+PRINTS = {
+    "custom_strategy.py": "Outliers on digits: final All",
+    "scenario_from_arrays.py": "stage 3: 12 classes",
+    "track_forgetting.py": "points below its best",
+    "trained_module.py": "Adapted on digits: final All",
+}
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+def test_an_example_runs(path, capsys):
+    runpy.run_path(str(path), run_name="__main__")
+    assert PRINTS[path.name] in capsys.readouterr().out
+
+
+def test_a_trained_module_survives_resuming(tmp_path):
+    def interrupt(event):
+        if event == StageStarted(stage=2, labelled=False):
+            raise KeyboardInterrupt
+
+    arguments = Scenario.load("digits"), f"{EXAMPLES}/trained_module.py:Adapted"
+    with pytest.raises(KeyboardInterrupt):
+        run(*arguments, out=tmp_path, true_count=True, listeners=[interrupt])
+    resumed = run(*arguments, out=tmp_path, true_count=True, resume=True)
+    unbroken = run(*arguments, true_count=True)
+    assert contents(resumed.engine) == contents(unbroken.engine)
+    assert without_costs(resumed.summary) == without_costs(unbroken.summary)

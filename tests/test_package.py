@@ -1,0 +1,34 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import neotaxa
+
+BARE = """
+import sys
+sys.modules.update(dict.fromkeys(["sklearn", "typer", "rich", "psutil", "pandas"]))
+import numpy as np
+from neotaxa import Engine
+from neotaxa.stream.registry import installed
+
+for name in installed():
+    engine = Engine(name)
+    engine.learn(np.eye(4)[:2], ["a", "b"])
+    engine.discover(np.eye(4), n_new=1)
+    engine.save(sys.argv[1])
+    print(name, Engine.load(sys.argv[1]).stage)
+"""
+
+
+def test_type_checkers_and_programs_see_the_same_names():
+    nodes = ast.walk(ast.parse(Path(neotaxa.__file__).read_text()))
+    declared = {node.asname for node in nodes if isinstance(node, ast.alias) and node.asname}
+    assert declared == set(neotaxa.__all__)
+    assert all(getattr(neotaxa, name).__name__ == name for name in neotaxa.__all__)
+
+
+def test_the_engine_runs_without_the_libraries_of_the_command_line(tmp_path):
+    done = subprocess.run([sys.executable, "-c", BARE, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "happy 2" in done.stdout

@@ -1,0 +1,73 @@
+"""Small synthetic data, and strategies that do as a test says."""
+
+import numpy as np
+import torch
+
+from neotaxa import Engine, Proposal, Scenario, Strategy
+
+QUICK_HAPPY = {"epochs": 3, "labelled_epochs": 3, "hidden_width": 8, "max_new": 5}
+
+
+def blobs(classes, rows=30, *, width=24, noise=0.08, seed=0):
+    """Shuffled rows around the axes numbered in `classes`, and each row's axis."""
+    random = np.random.default_rng([seed, *classes])
+    labels = random.permutation(np.repeat(list(classes), rows))
+    return np.eye(width)[labels] + noise * random.normal(size=(len(labels), width)), labels
+
+
+def views_of(x, n=2):
+    return x[:, None] + 0.05 * np.random.default_rng(1).normal(size=(len(x), n, x.shape[1]))
+
+
+def settings_for(strategy):
+    return QUICK_HAPPY if strategy in ("happy", "simgcd", "simgcd-lwf") else {}
+
+
+def trained(strategy="kmeans", classes=range(3), *, views=False, device="cpu", seed=0, **settings):
+    """An engine that has learned `classes`, whose ids are then their axes."""
+    engine = Engine(strategy, seed, device, settings=settings_for(strategy) | settings)
+    x, labels = blobs(classes)
+    engine.learn(x, labels, views=views_of(x) if views else None)
+    return engine
+
+
+def small_scenario(*, views=False, **keys):
+    x, labels = blobs(range(8), 60, noise=0.15)
+    keys = {"initial_classes": 4, "new_classes": [2, 0, 2], "old_rows": 8} | keys
+    return Scenario.from_arrays(x, labels, views=views_of(x) if views else None, **keys)
+
+
+def contents(engine):
+    """All that an engine holds, in a form that compares with ==."""
+    memory = engine.memory
+    tensors = {"means": memory.means, "scatter": memory.scatter, "spread": memory.spread}
+    tensors |= engine.strategy.state_dict()
+    return engine.stage, engine.classes, {key: value.tolist() for key, value in tensors.items()}
+
+
+def without_costs(summary):
+    costs = {"seconds", "peak_memory_mb", "peak_gpu_memory_mb"}
+    return summary.model_dump(exclude={"stages": {"__all__": costs}})
+
+
+def same_partition(a, b):
+    return len(set(zip(a, b, strict=True))) == len(set(a)) == len(set(b))
+
+
+class Scripted(Strategy):
+    """Proposes whatever `script(stage, memory)` returns."""
+
+    def __init__(self, script):
+        self.script = script
+
+    def discover(self, stage, memory):
+        return self.script(stage, memory)
+
+
+def by_axis(stage, memory):
+    """The right answer for `blobs` whose classes arrive in order."""
+    return Proposal(stage.features.argmax(1))
+
+
+def proposing(assignments, **fields):
+    return Scripted(lambda stage, memory: Proposal(torch.tensor(assignments), **fields))
