@@ -23,13 +23,22 @@ def kmeans(
     Returns the centres (k, d), and assignments (N,) that count the fixed centres first.
     """
     fixed = rows[:0] if fixed is None else fixed
-    floor = rows.new_full((len(rows),), -2.0)
-    if len(fixed):
-        floor = (rows @ fixed.T).amax(1)
+    unclaimed = rows.new_full((len(rows),), -2.0)
+    floor = (rows @ fixed.T).amax(1) if len(fixed) else unclaimed
+
+    def attempt(restart: int) -> tuple[Tensor, Tensor]:
+        if not len(fixed) or restart % 3 == 1:
+            return _lloyd(rows, seed_centres(rows, k, floor, generator), floor, iterations)
+        # A seed is one noisy row, and loses most of its own cluster to a fixed centre, which is a
+        # mean. So most attempts let their centres settle before the fixed ones compete.
+        settled, _ = _lloyd(
+            rows, seed_centres(rows, k, unclaimed, generator), unclaimed, iterations
+        )
+        return _lloyd(rows, settled, floor, iterations)
+
     centres = rows[:0]
     if k:
-        starts = (seed_centres(rows, k, floor, generator) for _ in range(restarts))
-        solutions, fits = zip(*(_lloyd(rows, s, floor, iterations) for s in starts), strict=True)
+        solutions, fits = zip(*map(attempt, range(restarts)), strict=True)
         centres = solutions[int(torch.stack(fits).argmax())]
     return centres, (rows @ torch.cat([fixed, centres]).T).argmax(1)
 

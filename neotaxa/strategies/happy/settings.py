@@ -13,7 +13,7 @@ Weight = NonNegativeFloat
 @dataclass(frozen=True)
 class HappySettings:
     cluster_init: bool = setting(True, "Start new heads at the stage's least familiar centroids.")
-    group_entropy: Weight = setting(1.0, "Balances old against new, and the classes within each.")
+    group_entropy: Weight = setting(2.0, "Balances old against new, and the classes within each.")
     plain_entropy: Weight = setting(0.0, "Balances all classes alike, as SimGCD does.")
     self_distillation: Weight = setting(1.0, "Each view learns the other's sharpened prediction.")
     contrastive: Weight = setting(1.0, "Pulls two views of a row together. Needs views.")
@@ -25,13 +25,13 @@ class HappySettings:
 
     epochs: NonNegativeInt = setting(30, "Passes over an unlabelled stage.")
     lr: PositiveFloat = setting(0.01, "Starting learning rate in an unlabelled stage.")
-    labelled_epochs: PositiveInt = setting(100, "Passes over a labelled stage.")
+    labelled_epochs: PositiveInt = setting(30, "Passes over a labelled stage.")
     labelled_lr: PositiveFloat = setting(0.1, "Starting learning rate in a labelled stage.")
     batch_size: PositiveInt = setting(128, "Rows per step, each seen in two views.")
     temperature: PositiveFloat = setting(0.1, "Divides the cosine logits.")
     teacher_temperature: PositiveFloat = setting(0.05, "The same, for self-distillation's targets.")
     dropout: Annotated[float, Field(ge=0, lt=1)] = setting(
-        0.2, "Share of coordinates zeroed to make a view when the stage has none."
+        0.1, "Share of coordinates zeroed to make a view when the stage has none."
     )
     hidden_width: PositiveInt = setting(256, "Hidden width of the adapter and the projector.")
     max_new: PositiveInt = setting(40, "Most new classes that the silhouette estimate considers.")

@@ -1,0 +1,84 @@
+"""What the benchmark scripts share: their arguments, their runs, and their table in the docs."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from neotaxa import Scenario, run
+from neotaxa.base.summary import Summary
+
+SEEDS = (0, 1, 2)
+FILES = {"cifar100": "cifar100-dinov2s.npz", "banking77": "banking77-minilm.npz"}
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+class Harness:
+    """Reads the command line. `--help` lists the options."""
+
+    def __init__(self, description: str | None) -> None:
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("data", type=Path, help=f"the folder of {' and '.join(FILES.values())}")
+        parser.add_argument("--eval", default="test", choices=["test", "validation"])
+        parser.add_argument("--device", default="auto")
+        parser.add_argument("--threads", type=int, default=1, help="the docs' figures use 1")
+        parser.add_argument("--runs", type=Path, help="keep run folders here, and reuse them")
+        parser.add_argument("--write", action="store_true", help="replace the table in docs/")
+        self.options = parser.parse_args()
+        torch.set_num_threads(self.options.threads)
+
+    def scenario(self, name: str, **keys: Any) -> Scenario:
+        return Scenario.load(
+            name, self.options.data / FILES[name] if name in FILES else None, **keys
+        )
+
+    def summaries(
+        self, scenario: Scenario, strategy: str, told: bool, **settings: Any
+    ) -> list[Summary]:
+        """One run per seed."""
+        pairs = (f"{key}={value}" for key, value in settings.items())
+        name = "-".join([scenario.name, strategy, "told" if told else "untold", *pairs])
+        print(name, file=sys.stderr, flush=True)
+        runs = self.options.runs
+        return [
+            run(
+                scenario,
+                strategy,
+                seed,
+                out=runs and runs / f"{name}-{self.options.eval}-{seed}",
+                resume=bool(runs),
+                settings=settings,
+                true_count=told,
+                eval=self.options.eval,
+                device=self.options.device,
+            ).summary
+            for seed in SEEDS
+        ]
+
+    def publish(
+        self, page: str, name: str, header: Sequence[str], rows: Iterable[Sequence[str]]
+    ) -> None:
+        """Print a Markdown table; with --write, also put it between its two markers in `page`."""
+        lines = [header, ["---"] * len(header), *rows]
+        table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+        print(table, flush=True)
+        if self.options.write:
+            start, end = f"<!-- {name} -->\n", f"<!-- /{name} -->"
+            text = (DOCS / page).read_text(encoding="utf-8")
+            text = re.sub(f"{start}.*{end}", lambda _: start + table + end, text, flags=re.DOTALL)
+            (DOCS / page).write_text(text, encoding="utf-8")
+
+
+def mean(values: Iterable[float | None], decimals: int = 1) -> str:
+    return f"{np.mean(np.array(list(values), float)):.{decimals}f}"
+
+
+def spread(values: Iterable[float | None]) -> str:
+    """Mean and standard deviation over seeds."""
+    array = np.array(list(values), float)
+    return f"{array.mean():.1f} ± {array.std(ddof=1):.1f}"
