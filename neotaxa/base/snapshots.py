@@ -24,7 +24,10 @@ def publish(folder: Path, files: Mapping[str, bytes], keep: int) -> None:
     """Add a snapshot made of `files`, point to it, and drop all but the last `keep`."""
     if has_snapshot(folder):
         _current(folder)  # A later release's folder must not be pointed back to this format.
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(f"cannot make the folder {folder}: a file is in the way") from None
     earlier = _snapshots(folder)
     snapshot = folder / f"{_PREFIX}{max(earlier, default=0) + 1:06d}"
     manifest = {"format": FORMAT, "sha256": {name: _digest(data) for name, data in files.items()}}

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from neotaxa.metrics.scoring import Predictions
 from neotaxa.stream.events import Event
 
 FORMAT = 1
+_EVENT_LINE = re.compile(rb'^\{"event": "\w+", "stage": (\d+).*\n', re.MULTILINE)
 
 
 class RunFolder:
@@ -61,8 +63,8 @@ class RunFolder:
                 write_atomically(self._config, content.encode())
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
-        lines = self._events.read_bytes().split(b"\n")[:-1] if self._events.exists() else []
-        kept = [line + b"\n" for line in lines if json.loads(line)["stage"] < stage]
+        log = self._events.read_bytes() if self._events.exists() else b""
+        kept = [line[0] for line in _EVENT_LINE.finditer(log) if int(line[1]) < stage]
         write_atomically(self._events, b"".join(kept))
 
     def log(self, event: Event) -> None:

@@ -57,12 +57,12 @@ def run(
 ) -> Outcome:
     """Run every stage and score it. The options are those of `neotaxa run`.
 
-    Each listener is called with every event, `StageEvaluated` included. An instance given as
-    `strategy` is copied, so it can be used for another run. Without `out`, nothing is written.
+    Each listener is called with every event, `StageEvaluated` included. Without `out`, nothing
+    is written.
     """
     if not isinstance(scenario, Scenario):
         raise InputError(f"run takes a Scenario, such as Scenario.load('digits'), not {scenario!r}")
-    engine = Engine(registry.fresh(strategy, settings), seed, device)
+    engine = Engine(strategy, seed, device, settings=settings)
     dataset, stages = scenario._dataset, scenario._stages(seed, class_order, eval)
     header = {
         "scenario": scenario.name,
@@ -71,6 +71,7 @@ def run(
         "eval": eval,
         "privileged": _privileges(engine.strategy, dataset, true_count),
     }
+    engine._refuse_used_strategy()
     events, scorer = Dispatcher(), Scorer(dataset.names)
     for listener in listeners:
         events.subscribe(Event, listener)
@@ -152,6 +153,7 @@ def _config(
             "settings": as_json(engine.strategy.settings),
             "stages": as_json(scenario._spec),
             "order": class_order,
+            "device": engine.device.type,
             "data_sha256": dataset.fingerprint(),
         },
         "class_names": dataset.names,

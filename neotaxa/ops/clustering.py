@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.ops.groups import group_sizes, group_sums, unit
+from neotaxa.ops.groups import draw, group_sizes, group_sums, unit
 
 
 def kmeans(
@@ -52,7 +52,7 @@ def seed_centres(rows: Tensor, k: int, floor: Tensor, generator: Generator) -> T
     chosen = []
     for _ in range(k):
         distance = (1 - floor).clamp(min=1e-12)
-        drawn = torch.multinomial(distance, trials, replacement=True, generator=generator)
+        drawn = draw(distance, trials, generator)
         reach = torch.maximum(rows[drawn] @ rows.T, floor)
         best = reach.sum(1).argmax(0, keepdim=True)
         chosen.append(drawn[best])

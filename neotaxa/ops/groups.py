@@ -1,7 +1,7 @@
 """Statistics of rows grouped by class."""
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 
 def unit(rows: Tensor) -> Tensor:
@@ -26,6 +26,13 @@ def group_sizes(groups: Tensor, n_groups: int) -> Tensor:
 def group_means(rows: Tensor, groups: Tensor, n_groups: int) -> Tensor:
     """Mean row of each group, zero for an empty one. rows: (N, d). Returns (n_groups, d)."""
     return group_sums(rows, groups, n_groups) / group_sizes(groups, n_groups).clamp(min=1)[:, None]
+
+
+def draw(odds: Tensor, n: int, generator: Generator) -> Tensor:
+    """`n` positions drawn with replacement in proportion to `odds` (K,)."""
+    if odds.is_cuda:  # There, multinomial's running sum is not added in a fixed order.
+        return (odds / odds.new_empty(n, len(odds)).exponential_(generator=generator)).argmax(1)
+    return torch.multinomial(odds, n, replacement=True, generator=generator)
 
 
 def hardness(prototypes: Tensor) -> Tensor:

@@ -72,6 +72,8 @@ def cut_stages(
             if isinstance(spec.old_rows, float):  # A share takes what a tiny class has left.
                 n = min(n, len(pool))
             parts.append(draw(random.permutation(pool), n, class_, "old_rows"))
+        if index and spec.old_rows and not sum(map(len, parts)):
+            raise InputError(f"scenario {spec.name!r} leaves no old_rows: lower labelled_rows")
         for rank, class_ in enumerate(order[start:stop]):
             if index == 0:
                 # The published protocol restarts one generator for each class's labelled part.
@@ -88,8 +90,8 @@ def cut_stages(
         test_rows = random.permutation(np.concatenate([test[class_] for class_ in order[:stop]]))
         if not len(rows):
             raise InputError(f"stage {index} of scenario {spec.name!r} has no rows")
-        if not len(test_rows):
-            raise InputError(f"scenario {spec.name!r} has no held-out rows to score stage {index}")
+        if stop > start and not any(len(test[class_]) for class_ in order[start:stop]):
+            raise InputError(f"the classes that arrive in stage {index} have no held-out rows")
         introduced = tuple(order[start:stop])
         stages.append(StageRows(index=index, introduced=introduced, rows=rows, test_rows=test_rows))
     return stages

@@ -74,7 +74,8 @@ def _as_tensor(values: Any, name: str) -> Tensor:
         return values.detach()
     array = real_array(values, name)
     precision = np.float64 if array.dtype.itemsize > 4 else np.float32
-    return torch.from_numpy(np.require(array, precision, ["C", "W"]))
+    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array.astype(precision, order="C", copy=not shareable))
 
 
 def _unit_rows(rows: Tensor, name: str, device: torch.device) -> Tensor:

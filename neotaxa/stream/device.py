@@ -1,7 +1,8 @@
 """The engine's one device, and its randomness there."""
 
+import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -30,12 +31,16 @@ def resolve_device(device: str | torch.device) -> torch.device:
 def stage_randomness(seed: int, stage: int, device: torch.device) -> Iterator[torch.Generator]:
     """A generator that depends on the seed and the stage alone, so there is no state to save.
 
-    Torch's global generator, which `nn.Linear` and dropout draw from, is seeded likewise for the
-    length of the block and then put back.
+    The global generators, which `nn.Linear`, dropout and scikit-learn draw from, are seeded
+    likewise for the length of the block and then put back.
     """
     own, shared = np.random.SeedSequence([seed, stage]).generate_state(2).tolist()
     gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
+    with torch.random.fork_rng(devices=gpus), ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(shared)
+        np.random.seed(shared)
         torch.default_generator.manual_seed(shared)
         for gpu in gpus:
             torch.cuda.default_generators[gpu].manual_seed(shared)

@@ -52,6 +52,7 @@ class Engine:
         self._events = events.Dispatcher()
         self._changing = False
         self._strategy_at_work = False
+        self._strategy_before: dict[str, Tensor] | None = None
 
     def __repr__(self) -> str:
         name = registry.display_name(self._strategy)
@@ -105,6 +106,7 @@ class Engine:
             distinct, codes = encode_labels(labels, len(batch))
             names = [str(label) for label in distinct]
             if not len(self.memory):
+                self._refuse_used_strategy()
                 self._state = State.initial(batch.features.shape[1], self._device)
             state = self._state.with_labels(names, same_as or {})
             position = {class_id: index for index, class_id in enumerate(state.memory.ids)}
@@ -116,11 +118,13 @@ class Engine:
             state = replace(state, rows_seen=self._state.rows_seen).after_learning(batch, positions)
             with self._stage(batch, n_new=len(state.memory) - len(self.memory)) as stage:
                 self._strategy.learn(stage, positions.clone(), state.memory)
-            return self._commit(state, batch, positions, adapted, labelled=True)
+            result = self._commit(state, batch, positions, adapted, labelled=True)
+            self._strategy._serves_an_engine = True
+            return result
 
     def feed(self, x: Any, *, items: Any = None, views: Any = None) -> NDArray[np.int64]:
         """Add unlabelled rows to the open stage, or open one. Returns provisional class ids."""
-        with self._all_or_nothing(strategy_may_change=False):
+        with self._all_or_nothing():
             self._refuse_untrained()
             batch = self._batch(x, items, views)
             self._announce(batch, labelled=False)
@@ -160,8 +164,6 @@ class Engine:
     def save(self, folder: str | PathLike[str], *, keep: int = 10) -> None:
         """Add a snapshot to `folder`, an open stage included, and keep the last `keep`."""
         self._refuse_unsettled()
-        if Path(folder).is_file():
-            raise InputError(f"{folder} is a file; an engine is saved as a folder")
         open_stage = joined(self._open) if self._open else None
         saved = saving.Saved(self._strategy, self._seed, self._state, open_stage)
         saving.write(Path(folder), saved, whole_number(keep, "keep", least=1))
@@ -178,6 +180,7 @@ class Engine:
         saved = saving.read(Path(folder), resolve_device(device), strategy)
         engine = cls(saved.strategy, saved.seed, device)
         engine._state = saved.state
+        saved.strategy._serves_an_engine = bool(saved.state.stage)
         engine._open = [saved.open_stage] if saved.open_stage else []
         return engine
 
@@ -224,26 +227,24 @@ class Engine:
         )
 
     @contextmanager
-    def _all_or_nothing(self, strategy_may_change: bool = True) -> Iterator[None]:
+    def _all_or_nothing(self) -> Iterator[None]:
         """Undo all that the block did if it raises, or if a listener does."""
         if self._changing:
             raise InputError("a listener cannot change the engine that it listens to")
         state, batches, fed = self._state, self._open, len(self._open)
-        learned = None
-        if strategy_may_change:
-            learned = {k: v.detach().clone() for k, v in self._strategy.state_dict().items()}
         self._changing = True
-        try:
-            # Strategies train, even when the caller has switched gradients off.
-            with torch.inference_mode(False), torch.enable_grad():
+        # Strategies train, even when the caller has switched gradients off.
+        with torch.inference_mode(False), torch.enable_grad():
+            try:
                 yield
-        except BaseException:
-            self._state, self._open = state, batches[:fed]
-            if learned is not None:
-                self._strategy.load_state_dict(learned)
-            raise
-        finally:
-            self._changing = False
+            except BaseException:
+                self._state, self._open = state, batches[:fed]
+                if self._strategy_before is not None:
+                    with stage_randomness(self._seed, self.stage, self._device):
+                        self._strategy.load_state_dict(self._strategy_before)
+                raise
+            finally:
+                self._changing, self._strategy_before = False, None
 
     @contextmanager
     def _stage(self, batch: Batch, n_new: int | None) -> Iterator[Stage]:
@@ -253,6 +254,8 @@ class Engine:
         def log(**values: Any) -> None:
             self._events.emit(events.ValuesLogged(stage=index, values=events.plain(values)))
 
+        learned = self._strategy.state_dict()
+        self._strategy_before = {key: value.detach().clone() for key, value in learned.items()}
         self._strategy_at_work = True
         try:
             with stage_randomness(self._seed, index, self._device) as generator:
@@ -325,6 +328,10 @@ class Engine:
     def _refuse_untrained(self) -> None:
         if not len(self.memory):
             raise InputError("the engine has no classes yet: call learn with labelled rows first")
+
+    def _refuse_used_strategy(self) -> None:
+        if self._strategy._serves_an_engine and self._strategy.state_dict():
+            raise InputError("this strategy instance was trained by another engine; make a new one")
 
     def _refuse_unsettled(self) -> None:
         if self._strategy_at_work:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neotaxa.ops.groups import group_sizes, group_sums, hardness, unit
 
-_PER_CLASS = ("means", "counts", "support", "deviation")
+_PER_CLASS = ("means", "directions", "counts", "support", "deviation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,8 @@ class PrototypeMemory:
 
     @property
     def prototypes(self) -> Tensor:
-        """(K, d) class means, scaled to unit length."""
-        return unit(self._tensors["means"])
+        """(K, d) unit rows: along each class's mean, unless its proposal gave a direction."""
+        return unit(self._tensors["directions"])
 
     @property
     def means(self) -> Tensor:
@@ -75,6 +75,7 @@ class PrototypeMemory:
         nothing = torch.zeros(0, dtype=torch.float32, device=device)
         tensors = {
             "means": nothing.new_zeros(0, width),
+            "directions": nothing.new_zeros(0, width),
             "counts": nothing.long(),
             "support": nothing.clone(),
             "deviation": nothing.clone(),
@@ -107,6 +108,7 @@ class PrototypeMemory:
         deviation = group_sums(within.norm(dim=1).square(), positions, classes)
         tensors = {
             "means": old["means"] + pull[:, None] * gap,
+            "directions": old["directions"].lerp(arrived, pull[:, None]),
             "counts": old["counts"] + group_sizes(positions, classes),
             "support": support,
             "deviation": old["deviation"] + deviation + between.square().sum(1),
@@ -115,12 +117,12 @@ class PrototypeMemory:
         return replace(self, _tensors=tensors)
 
     def _with_directions(self, prototypes: Tensor) -> Self:
-        """With the means of the youngest classes turned to point along `prototypes`."""
-        means = self.means
-        youngest = means[len(self) - len(prototypes) :]
+        """With the prototypes of the youngest classes turned to point along `prototypes`."""
+        directions = self._tensors["directions"].clone()
+        youngest = directions[len(self) - len(prototypes) :]
         length = youngest.norm(dim=1, keepdim=True)
         youngest.copy_(unit(prototypes) * length.where(length > 0, 1))
-        return replace(self, _tensors={**self._tensors, "means": means})
+        return replace(self, _tensors={**self._tensors, "directions": directions})
 
     def _with_names(self, names: Mapping[int, str]) -> Self:
         """With the classes whose ids are in `names` renamed."""

@@ -6,7 +6,6 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import is_dataclass
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -14,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from neotaxa.base.errors import InputError, unknown
+from neotaxa.base.settings import validated
 from neotaxa.stream.strategy import REQUIREMENTS, Strategy
 
 DEFAULT_STRATEGY = "happy"
@@ -43,8 +43,10 @@ def build(strategy: str | Strategy, settings: Mapping[str, Any] | None = None) -
     """The strategy that a name stands for, or the instance itself."""
     if isinstance(strategy, str):
         # `happy.lr` and `lr` are the same key.
-        keys = {key.removeprefix(f"{strategy}."): value for key, value in (settings or {}).items()}
+        keys = {str(key).removeprefix(f"{strategy}."): v for key, v in (settings or {}).items()}
         kind = find(strategy)
+        # Only what Settings declares is recorded, so no other argument may be set from outside.
+        validated(kind.Settings, keys, "setting")
         try:
             inspect.signature(kind).bind(**keys)
         except TypeError as error:
@@ -57,12 +59,13 @@ def build(strategy: str | Strategy, settings: Mapping[str, Any] | None = None) -
     for requirement in strategy.requires:
         if requirement not in REQUIREMENTS:
             raise unknown("requirement", requirement, REQUIREMENTS)
+    kind = type(strategy)
+    if (
+        kind.state_dict is not Strategy.state_dict
+        and kind.load_state_dict is Strategy.load_state_dict
+    ):
+        raise InputError(f"{kind.__name__} defines state_dict, so it needs load_state_dict too")
     return strategy
-
-
-def fresh(strategy: str | Strategy, settings: Mapping[str, Any] | None = None) -> Strategy:
-    """Like `build`, but an instance is copied, so that the caller's stays untrained."""
-    return build(deepcopy(strategy), settings)
 
 
 def find(reference: str) -> type[Strategy]:

@@ -1,6 +1,7 @@
 """An engine as the two files of a snapshot: JSON and safetensors."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from neotaxa.base import snapshots
 from neotaxa.base.errors import InputError
@@ -50,10 +51,14 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
         "classes": state.memory._records(),
         "open_items": open_stage.items if open_stage else None,
     }
+    learned = strategy.state_dict()
+    if not learned and any(isinstance(held, nn.Module) for held in vars(strategy).values()):
+        name = type(strategy).__name__
+        warnings.warn(f"{name} holds an nn.Module that its state_dict does not save", stacklevel=3)
     groups: dict[str, Mapping[str, Tensor | None]] = {
         "memory": state.memory._tensors,
         "drift": {"shares": state.shares},
-        "strategy": strategy.state_dict(),
+        "strategy": learned,
         "open": {"features": open_stage.features, "views": open_stage.views} if open_stage else {},
     }
     tensors = {
@@ -104,6 +109,6 @@ def _rebuild_strategy(
             )
         given = saved["name"]
     kind = registry.find(given) if isinstance(given, str) else type(given)
-    if kind.__name__ != saved["class"] and saved["name"] is not None and given != saved["name"]:
-        raise InputError(f"{folder} was saved with {saved['name']}, not with {kind.__name__}")
+    if kind.__name__ != saved["class"] and given != saved["name"]:
+        raise InputError(f"{folder} was saved with {saved['class']}, not with {kind.__name__}")
     return registry.build(given, saved["settings"] if isinstance(given, str) else None)

@@ -49,6 +49,13 @@ class State:
                 renamed[class_id] = label
             known[label] = class_id
         fresh = [label for label in labels if label not in known]
+        for label in fresh:
+            if label in self.memory.names:
+                class_id = self.memory.ids[self.memory.names.index(label)]
+                raise InputError(
+                    f"{label!r} is the name of a discovered class; to label that class, pass "
+                    f"same_as={{{label!r}: {class_id}}}"
+                )
         known.update((label, self.next_id + offset) for offset, label in enumerate(fresh))
         state = replace(self, memory=self.memory._with_names(renamed), labels=known)
         return state._with_classes(fresh)

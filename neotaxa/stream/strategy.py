@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from neotaxa.base.settings import validated
 from neotaxa.stream.memory import PrototypeMemory
@@ -49,6 +49,8 @@ class Strategy(ABC):
     requires: frozenset[str] = frozenset()
     """Inputs without which the strategy cannot work: "n_new", "views" or "labels"."""
 
+    _serves_an_engine = False
+
     def __init__(self, **settings: Any) -> None:
         self.settings = validated(self.Settings, settings, "setting")
         super().__init__()
@@ -67,7 +69,9 @@ class Strategy(ABC):
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         """(N, K): how well each unit row fits each class. Default: cosine to the prototypes."""
-        return x @ memory.prototypes.T
+        prototypes = memory.prototypes
+        # A class born with neither rows nor a prototype fits nothing.
+        return (x @ prototypes.T).masked_fill_(~prototypes.any(1), -1)
 
     def embed(self, x: Tensor) -> Tensor:
         """Unit rows of the encoder in the strategy's own space. Default: unchanged."""
@@ -75,7 +79,9 @@ class Strategy(ABC):
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that the strategy has learned, for saving and for undoing a failed stage."""
-        return {}
+        return nn.Module.state_dict(self) if isinstance(self, nn.Module) else {}
 
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:  # noqa: B027
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Go back to any earlier `state_dict`, the one from before the first stage included."""
+        if isinstance(self, nn.Module):
+            nn.Module.load_state_dict(self, state)

@@ -65,7 +65,7 @@ def test_the_same_seed_gives_the_same_run_and_another_does_not(unbroken):
 def test_a_resumed_run_equals_an_unbroken_one(unbroken, tmp_path, kind, stage):
     interrupted(tmp_path, kind, stage)
     with (tmp_path / "events.jsonl").open("a") as log:
-        log.write('{"event": "cut sho')
+        log.write('\n{"event": "cut sho')
     heard = []
     resumed = happy(out=tmp_path, resume=True, listeners=[heard.append])
     assert heard[0].stage == stage
@@ -128,11 +128,13 @@ def test_shuffling_the_hidden_labels_changes_no_prediction(unbroken, monkeypatch
     assert outcome.summary.final.all < 50 < unbroken.summary.final.all
 
 
-def test_an_instance_can_be_run_twice(unbroken):
+def test_an_instance_is_trained_in_place_and_so_serves_one_run(unbroken):
     strategy = Happy(**QUICK_HAPPY)
-    for _ in range(2):
-        outcome = run(SCENARIO, strategy, true_count=True, device="cpu")
-        assert without_costs(outcome.summary) == without_costs(unbroken.summary)
+    outcome = run(SCENARIO, strategy, true_count=True, device="cpu")
+    assert outcome.engine.strategy is strategy
+    assert without_costs(outcome.summary) == without_costs(unbroken.summary)
+    with pytest.raises(InputError, match="trained by another engine"):
+        run(SCENARIO, strategy)
 
 
 def test_every_run_carries_the_floor_and_the_ceiling(unbroken):

@@ -58,6 +58,7 @@ def test_a_yaml_file_finds_its_data_beside_it_and_orders_classes_by_name(tmp_pat
         ({"new_classes": [-1]}, "'new_classes' cannot be"),
         ({"new_rows": 1.5}, "'new_rows' cannot be 1.5"),
         ({"labelled_rows": 0}, "above 0"),
+        ({"labelled_rows": 1.0, "old_rows": 0.1}, "leaves no old_rows"),
         ({"class_order": [0, 1]}, "class_order lists 2"),
         ({"class_order": [0, 0]}, "'0' twice"),
         ({"class_order": ["x"]}, "unknown class"),

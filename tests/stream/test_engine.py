@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +65,8 @@ def test_an_int_label_is_never_taken_for_an_id():
 def test_same_as_labels_a_discovered_class_for_good():
     engine, (x, _) = trained(), blobs([3])
     engine.discover(x, n_new=1)
+    with pytest.raises(InputError, match=r"same_as=\{'new-3': 3\}"):
+        engine.learn(x[:1], ["new-3"])
     assert engine.learn(x[:2], ["cat"] * 2, same_as={"cat": 3}).new_classes == ()
     assert engine.learn(x[:1], ["cat"]).assignments.tolist() == [3]
     assert engine.classes[3].name == "cat"
@@ -92,6 +96,13 @@ def test_a_proposed_class_is_born_even_if_it_wins_no_row():
     assert result.assignments.tolist() == [0, 4, -1]
     assert [record.count for record in engine.classes[3:]] == [0, 1]
     assert engine.memory.prototypes[3:].allclose(torch.eye(24)[[7, 8]])
+    assert engine.memory.means[4, 8] < 0.99, "the mean stays that of the rows, for drift"
+
+
+def test_a_skipped_position_is_a_class_that_fits_nothing():
+    engine = trained(proposing([0, 4]))
+    assert engine.discover(blobs([8], 2)[0]).new_classes == (3, 4)
+    assert engine.predict(-np.ones((1, 24))) != 3
 
 
 @pytest.mark.parametrize(
@@ -128,9 +139,10 @@ def test_a_strategy_cannot_spoil_the_memory_or_the_rows():
     assert contents(careless) == contents(careful)
 
 
-def test_torchs_global_generator_is_seeded_for_the_strategy_and_left_alone_for_the_caller():
+def test_global_generators_are_seeded_for_the_strategy_and_left_alone_for_the_caller():
     def dice(stage, memory):
-        return Proposal(torch.randint(3, (len(stage.features),)))
+        rolls = torch.randint(3, (30,)) + torch.tensor(np.random.randint(3, size=30))
+        return Proposal((rolls + random.randrange(3)) % 3)
 
     def roll(seed):
         return trained(Scripted(dice), seed=seed).discover(blobs([0])[0]).assignments.tolist()

@@ -113,6 +113,10 @@ def test_any_real_array_gives_the_same_classes(convert):
     assert engine.predict(convert(X)).tolist() == LABELS.tolist()
 
 
+def test_the_last_row_of_a_reversed_array_is_a_batch():
+    assert trained().predict(X[::-1][-1:]).tolist() == [LABELS[0]]
+
+
 def test_the_callers_array_is_neither_changed_nor_kept():
     engine, x = trained("frozen"), X.astype(np.float32)
     engine.feed(x)

@@ -15,6 +15,12 @@ class Mine(Strategy):
 
     def discover(self, stage, memory): ...
 
+class Unrecorded(Mine):
+    def __init__(self, cut=0.5): ...
+
+class Forgetful(Mine):
+    def state_dict(self): ...
+
 class Unfinished(Strategy): ...
 
 class Greedy(Mine):
@@ -48,6 +54,9 @@ def test_a_key_may_carry_its_strategys_name():
         ("frozen", {"lr": 1}, "there are none"),
         ("random.py:Mine", {"size": 0}, "greater than 0"),
         ("random.py:Mien", {}, "did you mean 'Mine'"),
+        ("random.py:Unrecorded", {"cut": 1}, "unknown setting 'cut'"),
+        ("random.py:Forgetful", {}, "needs load_state_dict"),
+        ("happy", {True: 1}, "unknown setting 'True'"),
         ("random.py", {}, "name the class"),
         ("gone.py:Mine", {}, "no strategy file"),
         ("typo.py:Mine", {}, "cannot import"),

@@ -2,8 +2,9 @@ import json
 import os
 
 import pytest
+from torch import nn
 
-from neotaxa import Engine, InputError
+from neotaxa import Engine, InputError, Strategy
 from neotaxa.strategies.happy import SimGCD
 
 from worlds import QUICK_HAPPY, Scripted, blobs, by_axis, contents, trained, views_of
@@ -34,7 +35,7 @@ def test_an_engine_that_has_learned_nothing_can_be_saved(tmp_path):
 def test_an_instance_of_an_installed_strategy_is_found_again(tmp_path):
     trained(SimGCD(**QUICK_HAPPY)).save(tmp_path)
     assert type(Engine.load(tmp_path).strategy) is SimGCD
-    with pytest.raises(InputError, match="saved with simgcd, not with KMeans"):
+    with pytest.raises(InputError, match="saved with SimGCD, not with KMeans"):
         Engine.load(tmp_path, strategy="kmeans")
 
 
@@ -88,3 +89,26 @@ def test_a_newer_format_is_neither_read_nor_overwritten(tmp_path):
     for call in (Engine.load, trained().save):
         with pytest.raises(InputError, match=r"format 99.*upgrade"):
             call(tmp_path)
+
+
+def test_a_strategy_that_is_a_module_is_saved_whole(tmp_path):
+    class Net(Strategy, nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(2, 2)
+
+        def discover(self, stage, memory):
+            return by_axis(stage, memory)
+
+    engine = trained(Net())
+    engine.save(tmp_path)
+    assert Engine.load(tmp_path, "cpu", strategy=Net()).strategy.layer.bias.equal(
+        engine.strategy.layer.bias
+    )
+
+
+def test_a_module_left_out_of_the_state_is_warned_of(tmp_path):
+    engine = trained(Scripted(by_axis))
+    engine.strategy.layer = nn.Linear(2, 2)
+    with pytest.warns(UserWarning, match="does not save"):
+        engine.save(tmp_path)

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import cross_entropy
 
-from neotaxa.ops.groups import hardness, unit
+from neotaxa.ops.groups import draw, hardness, unit
 
 
 def imbalance(mass: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def replay_rows(
     prototypes: Tensor, radius: Tensor, odds: Tensor, n: int, generator: Generator
 ) -> tuple[Tensor, Tensor]:
     """`n` noisy prototypes drawn by `odds`, and their classes. The radius is per coordinate."""
-    classes = torch.multinomial(odds, n, replacement=True, generator=generator)
+    classes = draw(odds, n, generator)
     centres = prototypes[classes]
     noise = torch.empty_like(centres).normal_(generator=generator)
     return unit(centres + radius * noise), classes
