@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictInt
 
-Amount = Annotated[StrictInt, Field(ge=0)] | Annotated[float, Field(ge=0, le=1)]
+_Count = Annotated[StrictInt, Field(ge=0)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_QuotedCount = BeforeValidator(lambda v: int(v) if isinstance(v, str) and v.isdecimal() else v)
+_AnyCase = BeforeValidator(lambda v: v.lower() if isinstance(v, str) else v)
+
+Amount = Annotated[_Count | _Share, _QuotedCount]
 """A whole number is a count of rows; a fraction is a share of the class's training rows."""
 
 
@@ -17,9 +22,11 @@ class Spec:
     labelled_rows: Amount = 0.8
     new_rows: Amount = 0.8
     old_rows: Amount = 0.05
-    returning_rows: Literal["unseen", "any"] = "unseen"
+    returning_rows: Annotated[Literal["unseen", "any"], _AnyCase] = "unseen"
     imbalance: Annotated[float, Field(ge=1)] = 1.0
-    class_order: tuple[int | str, ...] | Literal["sorted", "shuffled"] = "sorted"
+    class_order: Annotated[tuple[int | str, ...] | Literal["sorted", "shuffled"], _AnyCase] = (
+        "sorted"
+    )
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
 
     def __post_init__(self) -> None:

@@ -18,6 +18,12 @@ def test_stages_may_be_uneven_or_bring_nothing_new():
     assert sizes(scenario, 3) == [2] * 7 + [20]
 
 
+def test_quoted_numbers_and_capitals_mean_the_same():
+    typed = small_scenario(new_rows="1", old_rows="0.1", returning_rows="ANY", class_order="Sorted")
+    clean = small_scenario(new_rows=1, old_rows=0.1, returning_rows="any")
+    assert repr(typed._spec) == repr(clean._spec)
+
+
 def test_imbalance_is_the_ratio_of_the_largest_new_class_to_the_smallest():
     assert sizes(small_scenario(new_classes=[3], new_rows=40, imbalance=4), 1)[4:] == [40, 20, 10]
 
