@@ -39,3 +39,21 @@ def hardness(prototypes: Tensor) -> Tensor:
     """Each class's mean cosine to the others. prototypes: (K, d) unit rows. Returns (K,)."""
     to_others = prototypes @ prototypes.sum(0) - prototypes.square().sum(1)
     return to_others / max(len(prototypes) - 1, 1)
+
+
+def rank_in_group(groups: Tensor, n_groups: int, generator: Generator) -> Tensor:
+    """(N,) each row's place, from 0, in a random order of its group."""
+    shuffled = torch.randperm(len(groups), generator=generator, device=groups.device)
+    order = shuffled[groups[shuffled].argsort(stable=True)]
+    sizes = group_sizes(groups, n_groups)
+    return order.argsort() - (sizes.cumsum(0) - sizes)[groups]
+
+
+def principal_axes(rows: Tensor, rank: int) -> Tensor:
+    """(rank, d) orthogonal rows A for which A'A is nearest to rows'rows. Spare ones are zero.
+
+    A randomised SVD, which draws from torch's global generator.
+    """
+    _, lengths, axes = torch.svd_lowrank(rows, q=min(rank + 8, *rows.shape), niter=3)
+    found = (axes * lengths).T[:rank]
+    return torch.nn.functional.pad(found, (0, 0, 0, rank - len(found)))

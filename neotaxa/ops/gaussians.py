@@ -1,0 +1,55 @@
+"""Classes as Gaussians that share one covariance, and each add a few axes of their own."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_BLOCK = 2**22  # Floats in one block of projections, to bound memory.
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """K classes in d dimensions, with the shared whitening folded in."""
+
+    weights: Tensor
+    """(K, d)"""
+    biases: Tensor
+    """(K,)"""
+    axes: Tensor
+    """(K, r, d)"""
+    offsets: Tensor
+    """(K, r) each class's mean along its axes."""
+
+    def scores(self, rows: Tensor) -> Tensor:
+        """(N, K) log-density, less a constant per row, on the scale of a cosine."""
+        scores = torch.addmm(self.biases, rows, self.weights.T)
+        axes, offsets = self.axes.flatten(0, 1), self.offsets.flatten()
+        size = max(_BLOCK // max(len(axes), 1), 1)
+        for block, part in zip(rows.split(size), scores.split(size), strict=True):
+            along = torch.addmm(-offsets, block, axes.T).square_()
+            part += along.view(len(block), *self.offsets.shape).sum(2) / 2
+        return scores
+
+
+def fit_gaussians(means: Tensor, pooled: Tensor, axes: Tensor, shrinkage: float) -> Gaussians:
+    """Class c has covariance S + A_c'A_c, where S is `pooled` shrunk toward its mean variance.
+
+    means: (K, d); pooled: (d, d); axes: (K, r, d). By Woodbury's identity, a class's axes give
+    back part of the shared Mahalanobis distance, and only r x r matrices differ between classes.
+    """
+    variance = pooled.diagonal().mean().clamp(min=1e-8)
+    shared = (1 - shrinkage) * pooled / variance
+    shared.diagonal().add_(shrinkage)
+    root = torch.linalg.cholesky(shared)
+    axes = axes / variance.sqrt()
+    weights = torch.cholesky_solve(means.T, root).T
+    whitened = torch.cholesky_solve(axes.flatten(0, 1).T, root).T.reshape(axes.shape)
+
+    inner = whitened @ axes.mT
+    inner.diagonal(dim1=1, dim2=2).add_(1)
+    inner_root = torch.linalg.cholesky(inner)
+    own = torch.linalg.solve_triangular(inner_root, whitened, upper=False)
+    volume = variance * inner_root.diagonal(dim1=1, dim2=2).log().sum(1)
+    biases = -(weights * means).sum(1) / 2 - volume
+    return Gaussians(weights, biases, own, (own @ means[:, :, None])[:, :, 0])

@@ -1,0 +1,61 @@
+"""The space in which new classes are sought."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from neotaxa.ops.groups import group_means, principal_axes, unit
+
+# Strong whitening, fitted on old classes, would hide what separates the new ones.
+_SHRINKAGE = 0.8
+_RANK = 64
+_USUAL_LOOSENESS = 0.35
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Centres rows, damps the directions in which classes vary most, and makes them unit again."""
+
+    centre: Tensor
+    """(d,)"""
+    damping: Tensor
+    """(r, d) orthogonal rows. The squared length of each is the share that it takes away."""
+    looseness: float
+    """One minus the mean cosine, in this space, from a labelled row to its class's centre."""
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        centred = rows - self.centre
+        return unit(centred.addmm_(centred @ self.damping.T, self.damping, alpha=-1))
+
+    @property
+    def concentration(self) -> float:
+        """Log-density that a class loses per unit of cosine: 25, or more if classes are tight."""
+        # Maximum likelihood takes (d - 1) / 2, but embeddings vary in far fewer dimensions than d.
+        sharpness = min(8, (len(self.centre) - 1) / 2)
+        return min(max(sharpness / max(self.looseness, 1e-6), 25), 100)
+
+
+def fit_space(rows: Tensor, classes: Tensor, k: int) -> tuple[Space, Tensor]:
+    """The space for labelled unit rows (N, d), and their classes' centres (k, d) in it.
+
+    classes: (N,), using every number below `k`.
+    """
+    (n_rows, width), means = rows.shape, group_means(rows, classes, k)
+    residuals = rows - means[classes]
+    axes = principal_axes(residuals, min(_RANK, width))
+    variance = axes.square().sum(1) / (residuals.square().sum() / width).clamp(min=1e-9)
+    kept = (1 + variance * (1 - _SHRINKAGE) / _SHRINKAGE).rsqrt()
+    # Centring a lone class would leave only its noise.
+    centre = means.mean(0) * (k > 1)
+    space = Space(centre, unit(axes) * (1 - kept).sqrt()[:, None], _USUAL_LOOSENESS)
+    centres = space(means)
+    if n_rows > k:
+        missed = 1 - (space(rows) * centres[classes]).sum(1)
+        space = Space(centre, space.damping, float(missed.sum()) / (n_rows - k))
+    return space, centres
+
+
+def familiarity(rows: Tensor, centres: Tensor) -> Tensor:
+    """(N,) cosine from each unit row to the nearest of `centres` (K, d)."""
+    return torch.amax(rows @ centres.T, dim=1)

@@ -1,0 +1,74 @@
+"""Classes for the rows that earlier stages left over.
+
+Those rows are mostly the far tails of old classes, without the rest that would offset them. So
+they take no part in a stage's own search, and found a class only if they are plainly one.
+"""
+
+import torch
+from torch import Generator, Tensor
+
+from neotaxa.ops.evidence import Criteria, count_copies, weigh
+from neotaxa.ops.groups import unit
+from neotaxa.ops.mixture import Mixture
+from neotaxa.ops.space import Space
+
+_LEAST_TIGHTNESS = 0.85  # Of the labelled classes' own.
+_MOST_CANDIDATES = 16
+_MOST_ROWS = 2000
+
+
+def place_waiting(
+    rows: Tensor,
+    placed: Tensor,
+    centres: Tensor,
+    n_old: int,
+    space: Space,
+    criteria: Criteria,
+    generator: Generator,
+) -> tuple[Tensor, int]:
+    """Assign all `rows`, of which the stage's own come first and are `placed` among `centres`.
+
+    Returns the assignments and the number of new classes, those founded here included.
+    """
+    waited = torch.arange(len(rows), device=rows.device) >= len(placed)
+    familiarity, nearest = (rows @ centres.T).max(1)
+    joins = (nearest >= n_old) & (familiarity >= criteria.unfamiliar)
+    assignments = torch.cat([placed, nearest.where(joins, -1)[waited]])
+    for _ in range(_MOST_CANDIDATES):
+        left = (assignments < 0).nonzero()[-_MOST_ROWS:, 0]
+        left = left[_first_of_its_kind(rows[left])]
+        if len(left) < criteria.least_rows:
+            break
+        mixture = Mixture(rows[left], centres, space.concentration)
+        members = _plainest_class(mixture, waited[left], space.looseness, criteria, generator)
+        if members is None:
+            break
+        centre = unit(rows[left[members]].sum(0))
+        inside = rows @ centre > familiarity.clamp(min=criteria.unfamiliar)
+        assignments[inside] = assignments[left[members]] = len(centres)
+        centres = torch.cat([centres, centre[None]])
+        familiarity = torch.maximum(familiarity, rows @ centre)
+    return assignments, len(centres) - n_old
+
+
+def _first_of_its_kind(rows: Tensor) -> Tensor:
+    """(N,) false for a repeat: an item that comes again is no second sighting."""
+    return ~(rows @ rows.T > 1 - 1e-5).tril_(-1).any(1)
+
+
+def _plainest_class(
+    mixture: Mixture, waited: Tensor, looseness: float, criteria: Criteria, generator: Generator
+) -> Tensor | None:
+    """(N,) the rows of the best cluster that spans stages and is tight or foreign, if one is."""
+    rows, n_fixed = mixture.rows, len(mixture.fixed)
+    copies = count_copies(rows, looseness, generator)
+    k = min(len(rows) // criteria.least_rows, _MOST_CANDIDATES)
+    members = mixture.members(mixture.fit(mixture.dense_spots(k, generator)))
+    found = weigh(mixture, members, rows.new_ones(n_fixed), copies)
+
+    tight = found.cohesion > _LEAST_TIGHTNESS * (1 - looseness)
+    foreign = 2 * (mixture.familiarity < criteria.foreign).float() @ members > found.sizes
+    spanning = members[waited].any(0) & members[~waited].any(0)
+    plain = (tight | foreign) & (found.gain > criteria.penalty)
+    plain &= (found.sizes >= criteria.least_rows * copies) & spanning
+    return members[:, (found.gain * plain).argmax()] > 0 if plain.any() else None
