@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from neotaxa.scenarios.scenario import Scenario as Scenario
     from neotaxa.stream.engine import Engine as Engine
     from neotaxa.stream.events import BatchReceived as BatchReceived
+    from neotaxa.stream.events import Calibrated as Calibrated
     from neotaxa.stream.events import ClassDiscovered as ClassDiscovered
     from neotaxa.stream.events import DriftMeasured as DriftMeasured
     from neotaxa.stream.events import Event as Event
@@ -42,6 +43,7 @@ _EXPORTS = {
     "stream.engine": ["Engine"],
     "stream.events": [
         "BatchReceived",
+        "Calibrated",
         "ClassDiscovered",
         "DriftMeasured",
         "Event",

@@ -13,7 +13,7 @@ X, LABELS = blobs(range(5), seed=1)
 
 def after_a_stage(strategy, device):
     engine = trained(strategy, views=True, device=device)
-    engine.discover(torch.tensor(X, device="cuda"), 2, views=views_of(X))
+    engine.discover(torch.tensor(X, device="cuda"), views=views_of(X))
     return engine
 
 
@@ -25,7 +25,7 @@ def test_state_stays_on_the_device_and_repeats_exactly(strategy):
     assert contents(engine) == contents(after_a_stage(strategy, "cuda"))
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans"])
+@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout"])
 def test_cuda_finds_the_classes_and_its_save_opens_on_a_cpu(strategy, tmp_path):
     engine = after_a_stage(strategy, "cuda")
     engine.save(tmp_path)

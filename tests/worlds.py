@@ -1,11 +1,14 @@
 """Small synthetic data, and strategies that do as a test says."""
 
 import numpy as np
+import pytest
 import torch
 
 from neotaxa import Engine, Proposal, Scenario, Strategy
 
 QUICK_HAPPY = {"epochs": 3, "labelled_epochs": 3, "hidden_width": 8, "max_new": 5}
+
+unrehearsed = pytest.mark.filterwarnings("ignore:too few labelled rows to rehearse")
 
 
 def blobs(classes, rows=30, *, width=24, noise=0.08, seed=0):

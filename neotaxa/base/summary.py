@@ -42,6 +42,9 @@ class StageScores(Scores, Cost):
     stage: int
     rows: int
     stream: float | None
+    outliers_rejected: float | None
+    known_rejected: float | None
+    calibration_error: float
     classes_found: int
     classes_true: int
     new_found: int

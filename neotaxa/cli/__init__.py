@@ -1,6 +1,7 @@
 """The command line. Commands import torch when they run, so that `--help` answers at once."""
 
 import sys
+import warnings
 
 import typer
 
@@ -22,7 +23,13 @@ app.command("list")(list_command)
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 and one line for a user's mistake, 1 for a strategy's."""
     try:
-        app(arguments, prog_name="neotaxa")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="neotaxa")
     except (InputError, StrategyError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -16,7 +16,7 @@ def run_command(
     data: Annotated[Path | None, Option(help="The dataset, an .npz file.")] = None,
     strategy: Annotated[
         str, Option(help="A name from `neotaxa list`, module:Class or file.py:Class.")
-    ] = "happy",
+    ] = "scout",
     pairs: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="A setting of the strategy; may be repeated."),

@@ -9,7 +9,7 @@ from neotaxa.base.summary import StageScores
 from neotaxa.data.dataset import Dataset
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Predictions
-from neotaxa.scenarios.staging import StageRows
+from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import Event, StageFinished
 
@@ -42,17 +42,22 @@ class Evaluator:
         n_old = event.classes - len(event.new_classes)
         labelled = engine.memory.names[n_old:] if event.labelled else ()
         floor, ceiling = self._references.predict(event.stage)
+        # A labelled stage is given without its outliers.
+        given = stage.rows >= 0 if event.labelled else slice(None)
+        probabilities = engine.predict_proba(x, views=views)
         return Predictions(
             introduced=np.array(stage.introduced, dtype=np.int64),
             born=np.array(event.new_classes, dtype=np.int64),
             pinned=np.array([dataset.names.index(name) for name in labelled], dtype=np.int64),
-            stream_rows=stage.rows,
-            stream_truth=dataset.classes[stage.rows],
+            stream_rows=stage.rows[given],
+            stream_truth=stage.truth(dataset)[given],
             stream_assigned=event.assignments,
             rows=stage.test_rows,
             truth=dataset.classes[stage.test_rows],
             predicted=engine.predict(x, views=views),
             floor=floor,
             ceiling=ceiling,
-            old_mass=float(engine.predict_proba(x, views=views)[:, :n_old].sum(1).mean()),
+            rejected=engine.predict(x, reject=True, views=views) < 0,
+            confidence=probabilities.max(1),
+            old_mass=float(probabilities[:, :n_old].sum(1).mean()),
         )

@@ -21,7 +21,7 @@ from neotaxa.experiment.meter import Meter
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
 from neotaxa.scenarios.scenario import Scenario
-from neotaxa.scenarios.staging import StageRows
+from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream import registry
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import Dispatcher, Event, StageFinished
@@ -71,7 +71,7 @@ def run(
         "eval": eval,
         "privileged": _privileges(engine.strategy, dataset, true_count),
     }
-    engine._refuse_used_strategy()
+    engine._driver.refuse_if_used()
     events, scorer = Dispatcher(), Scorer(dataset.names)
     for listener in listeners:
         events.subscribe(Event, listener)
@@ -119,10 +119,10 @@ def run(
 
 def _present(engine: Engine, dataset: Dataset, stage: StageRows, true_count: bool) -> None:
     """The one place where a scenario's rows reach the engine."""
-    x, views = dataset.features[stage.rows], dataset.views_of(stage.rows)
     if stage.index == 0 or "labels" in engine.strategy.requires:
-        engine.learn(x, dataset.names_of(stage.rows), views=views)
+        engine.learn(**stage.labelled(dataset))
     else:
+        x, views = stage.inputs(dataset)
         engine.discover(x, len(stage.introduced) if true_count else None, views=views)
 
 
@@ -133,8 +133,6 @@ def _privileges(strategy: Strategy, dataset: Dataset, true_count: bool) -> list[
         raise InputError(f"{name} needs augmented views, and the dataset has none")
     if "labels" in strategy.requires:
         return ["labels"]
-    if "n_new" in strategy.requires and not true_count:
-        raise InputError(f"{name} needs the number of new classes: pass --true-count")
     return ["true_count"] if true_count else []
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neotaxa.base.summary import (
     Accuracy,
@@ -28,6 +29,7 @@ from neotaxa.metrics.accuracy import (
     split_accuracy,
 )
 from neotaxa.metrics.bias import bias
+from neotaxa.metrics.calibration import calibration_error
 from neotaxa.metrics.forgetting import forgetting
 
 
@@ -43,11 +45,14 @@ class Predictions:
     """The class that each id in `born` was labelled as; empty in an unlabelled stage."""
     stream_rows: Ints
     stream_truth: Ints
+    """-1 for an outlier."""
     stream_assigned: Ints
     rows: Ints
     """The held-out rows, as row numbers of the dataset."""
     truth: Ints
     predicted: Ints
+    rejected: Mask
+    confidence: NDArray[np.float32]
     floor: Ints
     ceiling: Ints
     old_mass: float
@@ -85,7 +90,10 @@ class Scorer:
         per_class_held = class_accuracy(held, truth, self._arrived)
         # Stage 0 has no new classes to tell apart: it is reported as all old.
         soft, hard = (is_old, is_initial) if index else (~is_old, ~is_old)
-        stream = percent(correct_when_matched(stage.stream_assigned, stage.stream_truth))
+        real = stage.stream_truth >= 0
+        stream = percent(
+            correct_when_matched(stage.stream_assigned[real], stage.stream_truth[real])
+        )
         predicted_old = ~np.isin(predicted, stage.born)
         scores = StageScores(
             **split_accuracy(correct, soft).model_dump(),
@@ -97,6 +105,9 @@ class Scorer:
             stage=index,
             rows=len(stage.stream_rows),
             stream=stream if index else None,
+            outliers_rejected=percent(stage.stream_assigned[~real] < 0),
+            known_rejected=percent(stage.rejected),
+            calibration_error=calibration_error(stage.confidence, correct),
             classes_found=len(stage.born) + (self.stages[-1].classes_found if index else 0),
             classes_true=len(self._arrived),
             new_found=len(stage.born) if index else 0,

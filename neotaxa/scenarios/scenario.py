@@ -11,7 +11,8 @@ from neotaxa.base.settings import read_yaml, validated
 from neotaxa.data.dataset import Dataset
 from neotaxa.scenarios.presets import presets
 from neotaxa.scenarios.spec import Spec
-from neotaxa.scenarios.staging import StageRows, arrival_order, cut_stages
+from neotaxa.scenarios.stage_rows import StageRows
+from neotaxa.scenarios.staging import arrival_order, cut_stages
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -24,6 +24,10 @@ class Spec:
     old_rows: Amount = 0.05
     returning_rows: Annotated[Literal["unseen", "any"], _AnyCase] = "unseen"
     imbalance: Annotated[float, Field(ge=1)] = 1.0
+    trickle_stages: PositiveInt = 1
+    absent_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    absent_stages: PositiveInt = 1
+    outlier_share: Annotated[float, Field(ge=0, le=0.9)] = 0.0
     class_order: Annotated[tuple[int | str, ...] | Literal["sorted", "shuffled"], _AnyCase] = (
         "sorted"
     )

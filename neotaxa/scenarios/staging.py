@@ -1,35 +1,20 @@
 """Which rows of a dataset go into which stage."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.data.dataset import Dataset
 from neotaxa.scenarios.spec import Spec
-
-Rows = NDArray[np.int64]
+from neotaxa.scenarios.stage_rows import Rows, StageRows, with_outliers
 
 VALIDATION_SHARE = 0.1
 
 # Each use of randomness has a stream of its own, so that changing one leaves the others alone.
-_TEST, _VALIDATION, _ORDER, _DRAWS = range(4)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StageRows:
-    """One stage, as row numbers of the dataset."""
-
-    index: int
-    introduced: tuple[int, ...]
-    """The classes that first appear here."""
-    rows: Rows
-    """What the engine is given, shuffled."""
-    test_rows: Rows
-    """The held-out rows of every class introduced so far, shuffled."""
+_TEST, _VALIDATION, _ORDER, _DRAWS, _ABSENT, _OUTLIERS = range(6)
 
 
 def arrival_order(spec: Spec, dataset: Dataset, seed: int) -> list[int]:
@@ -51,50 +36,87 @@ def cut_stages(
     spec: Spec, dataset: Dataset, order: list[int], seed: int, validation: bool
 ) -> list[StageRows]:
     """Stage 0 and the unlabelled stages. Draws are independent, so a row may recur later."""
-    random = _random(_DRAWS, seed)
     train, test = _held_out(spec, dataset, validation)
+    dealer = _Dealer(spec, dataset.names, train, seed)
     bounds = accumulate([0, spec.initial_classes, *spec.new_classes])
-    returning: dict[int, Rows] = {}
     stages = []
+    for index, (start, stop) in enumerate(pairwise(bounds)):
+        introduced = tuple(order[start:stop])
+        parts = dealer.unlabelled(index, introduced) if index else dealer.labelled(introduced)
+        if not sum(map(len, parts)):
+            raise InputError(f"stage {index} of scenario {spec.name!r} has no rows")
+        if introduced and not any(len(test[class_]) for class_ in introduced):
+            raise InputError(f"the classes that arrive in stage {index} have no held-out rows")
+        rows = dealer.random.permutation(np.concatenate(parts))
+        test_rows = dealer.random.permutation(np.concatenate([test[c] for c in order[:stop]]))
+        stage = StageRows(index=index, introduced=introduced, rows=rows, test_rows=test_rows)
+        if index and spec.outlier_share:
+            stage = with_outliers(
+                stage, dataset, spec.outlier_share, _random(_OUTLIERS, seed, index)
+            )
+        stages.append(stage)
+    return stages
 
-    def draw(pool: Rows, n: int, class_: int, key: str) -> Rows:
+
+class _Dealer:
+    """Deals each class's training rows to the stages, which it must be asked for in order."""
+
+    def __init__(self, spec: Spec, names: Sequence[str], train: list[Rows], seed: int) -> None:
+        self._spec, self._names, self._train, self._seed = spec, names, train, seed
+        self.random = _random(_DRAWS, seed)
+        self._returning: dict[int, Rows] = {}
+        self._instalments: dict[int, list[Rows]] = {}
+
+    def labelled(self, classes: Sequence[int]) -> list[Rows]:
+        parts = []
+        for class_ in classes:
+            # The published protocol restarts one generator for each class's labelled part.
+            pool = np.random.RandomState(0).permutation(self._train[class_])
+            n = _count(self._spec.labelled_rows, len(pool))
+            parts.append(self._take(pool, n, class_, "labelled_rows"))
+            self._returning[class_] = pool[n:]
+        return parts
+
+    def unlabelled(self, index: int, classes: Sequence[int]) -> list[Rows]:
+        spec = self._spec
+        away = self._absent(index) | {class_ for class_, due in self._instalments.items() if due}
+        present = [class_ for class_ in self._returning if class_ not in away]
+        parts = [self._returning_rows(class_) for class_ in present]
+        if present and spec.old_rows and not sum(map(len, parts)):
+            raise InputError(f"scenario {spec.name!r} leaves no old_rows: lower labelled_rows")
+
+        for rank, class_ in enumerate(classes):
+            pool = self.random.permutation(self._train[class_])
+            tail = spec.imbalance ** (-rank / max(len(classes) - 1, 1))
+            n = max(round(_count(spec.new_rows, len(pool)) * tail), 1)
+            brought = self._take(pool, n, class_, "new_rows")
+            self._instalments[class_] = np.array_split(brought, spec.trickle_stages)
+            self._returning[class_] = pool if spec.returning_rows == "any" else pool[n:]
+        return parts + [due.pop(0) for due in self._instalments.values() if due]
+
+    def _absent(self, index: int) -> set[int]:
+        """The classes that stay away, drawn anew from the old ones every `absent_stages`."""
+        spec = self._spec
+        first = (index - 1) // spec.absent_stages * spec.absent_stages
+        old = list(self._returning)[: spec.initial_classes + sum(spec.new_classes[:first])]
+        drawn = _random(_ABSENT, self._seed, first).permutation(old)
+        return set(drawn[: round(spec.absent_share * len(old))].tolist())
+
+    def _returning_rows(self, class_: int) -> Rows:
+        pool = self.random.permutation(self._returning[class_])
+        n = _count(self._spec.old_rows, len(self._train[class_]))
+        if isinstance(self._spec.old_rows, float):  # A share takes what a tiny class has left.
+            n = min(n, len(pool))
+        return self._take(pool, n, class_, "old_rows")
+
+    def _take(self, pool: Rows, n: int, class_: int, key: str) -> Rows:
         if n > len(pool):
             raise InputError(
-                f"scenario {spec.name!r} needs {n} rows of class {dataset.names[class_]!r} for "
-                f"{key}, but only {len(pool)} of its {len(train[class_])} training rows are free"
+                f"scenario {self._spec.name!r} needs {n} rows of class {self._names[class_]!r} for "
+                f"{key}, but only {len(pool)} of its {len(self._train[class_])} training rows "
+                "are free"
             )
         return pool[:n]
-
-    for index, (start, stop) in enumerate(pairwise(bounds)):
-        parts = []
-        for class_, pool in returning.items():
-            n = _count(spec.old_rows, len(train[class_]))
-            if isinstance(spec.old_rows, float):  # A share takes what a tiny class has left.
-                n = min(n, len(pool))
-            parts.append(draw(random.permutation(pool), n, class_, "old_rows"))
-        if index and spec.old_rows and not sum(map(len, parts)):
-            raise InputError(f"scenario {spec.name!r} leaves no old_rows: lower labelled_rows")
-        for rank, class_ in enumerate(order[start:stop]):
-            if index == 0:
-                # The published protocol restarts one generator for each class's labelled part.
-                pool = np.random.RandomState(0).permutation(train[class_])
-                key, n = "labelled_rows", _count(spec.labelled_rows, len(pool))
-            else:
-                pool = random.permutation(train[class_])
-                tail = spec.imbalance ** (-rank / max(stop - start - 1, 1))
-                key, n = "new_rows", max(round(_count(spec.new_rows, len(pool)) * tail), 1)
-            parts.append(draw(pool, n, class_, key))
-            returning[class_] = pool if index and spec.returning_rows == "any" else pool[n:]
-
-        rows = random.permutation(np.concatenate(parts))
-        test_rows = random.permutation(np.concatenate([test[class_] for class_ in order[:stop]]))
-        if not len(rows):
-            raise InputError(f"stage {index} of scenario {spec.name!r} has no rows")
-        if stop > start and not any(len(test[class_]) for class_ in order[start:stop]):
-            raise InputError(f"the classes that arrive in stage {index} have no held-out rows")
-        introduced = tuple(order[start:stop])
-        stages.append(StageRows(index=index, introduced=introduced, rows=rows, test_rows=test_rows))
-    return stages
 
 
 def _held_out(spec: Spec, dataset: Dataset, validation: bool) -> tuple[list[Rows], list[Rows]]:
@@ -139,5 +161,5 @@ def _listed_classes(listed: tuple[int | str, ...], dataset: Dataset) -> list[int
     return list(order)
 
 
-def _random(purpose: int, seed: int) -> np.random.Generator:
-    return np.random.default_rng([purpose, seed])
+def _random(purpose: int, *keys: int) -> np.random.Generator:
+    return np.random.default_rng([purpose, *keys])

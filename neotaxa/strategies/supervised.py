@@ -1,9 +1,15 @@
-"""The ceiling: what the classifier does when every stage comes with its labels."""
+"""The ceiling: what scout's classifier does when every stage comes with its labels."""
 
-from neotaxa.strategies.frozen import Frozen
+from neotaxa.strategies.scout import Scout
+from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.proposal import Proposal
+from neotaxa.stream.strategy import Stage
 
 
-class Supervised(Frozen):
-    """The ceiling: a run gives it the labels of every stage; predicts the nearest prototype."""
+class Supervised(Scout):
+    """The ceiling: scout's classifier, to which a run gives the labels of every stage."""
 
     requires = frozenset({"labels"})
+
+    def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
+        return Proposal(self.scores(stage.features, memory).argmax(1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -36,10 +36,32 @@ class Batch:
     def n_views(self) -> int:
         return 0 if self.views is None else self.views.shape[1]
 
+    def split(self, rows: int) -> tuple["Batch", "Batch"]:
+        """The first `rows` rows, and the rest."""
+        first, rest = (
+            Batch(
+                self.features[part],
+                None if self.views is None else self.views[part],
+                self.items[part],
+            )
+            for part in (slice(rows), slice(rows, None))
+        )
+        return first, rest
+
+    def select(self, mask: Tensor) -> "Batch":
+        """A copy of the rows in `mask`."""
+        views = None if self.views is None else self.views[mask]
+        return Batch(self.features[mask], views, tuple(compress(self.items, mask.tolist())))
+
+    def with_plain_views(self, n_views: int) -> "Batch":
+        """With each row standing in for its own views."""
+        views = self.features[:, None].expand(-1, n_views, -1) if n_views else None
+        return Batch(self.features, views, self.items)
+
 
 def joined(batches: Sequence[Batch]) -> Batch:
     """One batch with the rows of all, which must agree in their number of views."""
-    if len(batches) == 1:
+    if not any(batches[1:]):
         return batches[0]
     views = [batch.views for batch in batches if batch.views is not None]
     return Batch(

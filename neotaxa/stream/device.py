@@ -3,11 +3,20 @@
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from enum import IntEnum
 
 import numpy as np
 import torch
 
 from neotaxa.base.errors import InputError, unknown
+
+
+class Purpose(IntEnum):
+    """Each has a stream of its own, so that the engine's draws leave a strategy's alone."""
+
+    STRATEGY = 0
+    CALIBRATION = 1
+    SEARCH = 2
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -28,13 +37,15 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 
 @contextmanager
-def stage_randomness(seed: int, stage: int, device: torch.device) -> Iterator[torch.Generator]:
+def stage_randomness(
+    seed: int, stage: int, device: torch.device, purpose: Purpose = Purpose.STRATEGY
+) -> Iterator[torch.Generator]:
     """A generator that depends on the seed and the stage alone, so there is no state to save.
 
     The global generators, which `nn.Linear`, dropout and scikit-learn draw from, are seeded
     likewise for the length of the block and then put back.
     """
-    own, shared = np.random.SeedSequence([seed, stage]).generate_state(2).tolist()
+    own, shared = np.random.SeedSequence([seed, stage, purpose]).generate_state(2).tolist()
     gpus = [device.index] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus), ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())

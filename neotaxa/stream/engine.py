@@ -1,8 +1,10 @@
 """The engine: it takes rows in stages, asks a strategy what they are, and commits the answer."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -12,28 +14,35 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.base.errors import InputError
 from neotaxa.base.labels import encode_labels, one_per_row
 from neotaxa.base.numbers import whole_number
+from neotaxa.base.settings import validated
+from neotaxa.ops import rehearsal
 from neotaxa.stream import events, registry, saving
 from neotaxa.stream.batch import Batch, joined, unit_inputs
-from neotaxa.stream.device import resolve_device, stage_randomness
+from neotaxa.stream.device import Purpose, resolve_device, stage_randomness
 from neotaxa.stream.drift import measure_drift
+from neotaxa.stream.driver import Driver
 from neotaxa.stream.memory import PrototypeMemory
-from neotaxa.stream.proposal import checked
+from neotaxa.stream.novelty import Novelty, basis, fit_novelty
+from neotaxa.stream.options import Options
 from neotaxa.stream.results import ClassRecord, StageResult
 from neotaxa.stream.state import State
-from neotaxa.stream.strategy import Stage, Strategy
-
-_TEMPERATURE = 0.1
+from neotaxa.stream.strategy import Strategy
 
 
 class Engine:
     """Learns labelled classes, then finds new ones in unlabelled stages.
 
-    `strategy` is an instance, or a name that `settings` then configure. Rows are N x d arrays or
-    tensors of any real type; only their direction counts, and they are never modified. A call
-    that raises leaves the engine as it was.
+    Rows are N x d arrays or tensors of any real type; only their direction counts, and they are
+    never modified. A call that raises leaves the engine as it was.
+
+    strategy: an instance, or a name that `settings` then configure.
+    reject_rate: the share of known rows that may be taken for unknown.
+    min_class_rows: the fewest rows that found a class when the count is not told.
+    pool_rows: the most unknown rows that wait for a later stage; the oldest go first.
+    stage_rows: if given, `feed` closes the stage each time it has this many rows.
     """
 
     def __init__(
@@ -43,20 +52,24 @@ class Engine:
         device: str | torch.device = "auto",
         *,
         settings: Mapping[str, Any] | None = None,
+        reject_rate: float = 0.05,
+        min_class_rows: int = 12,
+        pool_rows: int = 1000,
+        stage_rows: int | None = None,
     ) -> None:
-        self._seed = whole_number(seed, "seed")
+        options = Options(reject_rate, min_class_rows, pool_rows, stage_rows)
+        self._options = validated(Options, vars(options), "argument")
         self._device = resolve_device(device)
-        self._strategy = registry.build(strategy, settings)
+        self._events = events.Dispatcher()
+        seed = whole_number(seed, "seed")
+        self._driver = Driver(registry.build(strategy, settings), seed, self._events.emit)
         self._state = State.initial(0, self._device)
         self._open: list[Batch] = []
-        self._events = events.Dispatcher()
+        self._open_rows = 0
         self._changing = False
-        self._strategy_at_work = False
-        self._strategy_before: dict[str, Tensor] | None = None
 
     def __repr__(self) -> str:
-        name = registry.display_name(self._strategy)
-        return f"<Engine {name}: {len(self.memory)} classes after {self.stage} stages>"
+        return f"<Engine {self._driver.name}: {len(self.memory)} classes after {self.stage} stages>"
 
     @property
     def classes(self) -> tuple[ClassRecord, ...]:
@@ -74,8 +87,13 @@ class Engine:
         return self._state.stage
 
     @property
+    def waiting(self) -> tuple[int | str, ...]:
+        """The items that no class took and that a later stage may resolve, oldest first."""
+        return self._state.pool.items
+
+    @property
     def strategy(self) -> Strategy:
-        return self._strategy
+        return self._driver.strategy
 
     @property
     def device(self) -> torch.device:
@@ -106,66 +124,73 @@ class Engine:
             distinct, codes = encode_labels(labels, len(batch))
             names = [str(label) for label in distinct]
             if not len(self.memory):
-                self._refuse_used_strategy()
+                self._driver.refuse_if_used()
                 self._state = State.initial(batch.features.shape[1], self._device)
             state = self._state.with_labels(names, same_as or {})
-            position = {class_id: index for index, class_id in enumerate(state.memory.ids)}
-            lookup = np.array([position[state.labels[name]] for name in names], dtype=np.int64)
-            positions = torch.from_numpy(lookup[codes]).to(self._device)
+            positions = state.positions_of(names)[torch.from_numpy(codes).to(self._device)]
 
-            self._announce(batch, labelled=True)
-            adapted = self._adapted(self.memory)
-            state = replace(state, rows_seen=self._state.rows_seen).after_learning(batch, positions)
-            with self._stage(batch, n_new=len(state.memory) - len(self.memory)) as stage:
-                self._strategy.learn(stage, positions.clone(), state.memory)
-            result = self._commit(state, batch, positions, adapted, labelled=True)
-            self._strategy._serves_an_engine = True
-            return result
+            self._receive(batch, labelled=True)
+            before, adapted = self._state, self._driver.adapted(self.memory)
+            novelty = self._calibrate(state, batch, positions)
+            state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
+            state = state.after_learning(batch, positions)
+            self._driver.learn(before.stage, batch, positions, state.memory)
+            placed = self._place_waiting(state, n_old=len(before.memory))
+            state = state.after_waiting(placed)
+            return self._commit(state, batch, positions, placed, adapted, labelled=True)
 
     def feed(self, x: Any, *, items: Any = None, views: Any = None) -> NDArray[np.int64]:
-        """Add unlabelled rows to the open stage, or open one. Returns provisional class ids."""
+        """Add unlabelled rows to the open stage, or open one.
+
+        Returns provisional class ids at once, with -1 for rows that look new.
+        """
         with self._all_or_nothing():
             self._refuse_untrained()
-            batch = self._batch(x, items, views)
-            self._announce(batch, labelled=False)
-            self._open.append(batch)
-            return self._ids(self._scores(batch.features, batch.views).argmax(1))
+            rest, answers, limit = self._batch(x, items, views), [], self._options.stage_rows
+            while len(rest):
+                room = limit - self._open_rows if limit else len(rest)
+                part, rest = rest.split(room)
+                self._receive(part, labelled=False)
+                answers.append(self._predict(part.features, part.views, reject=True))
+                if self._open_rows == limit:
+                    self._close(None)
+            return np.concatenate(answers)
 
     def close_stage(self, n_new: int | None = None) -> StageResult:
         """Find the classes in the rows fed so far. `n_new` tells the number of new ones."""
         with self._all_or_nothing():
             if not self._open:
                 raise InputError("no stage is open: feed some rows first")
-            self._check_count(n_new, sum(map(len, self._open)))
-            return self._close(n_new)
+            return self._close(_checked_count(n_new, self._open_rows))
 
     def discover(
         self, x: Any, n_new: int | None = None, *, items: Any = None, views: Any = None
     ) -> StageResult:
-        """Take a whole unlabelled stage: `feed` and `close_stage` in one."""
+        """Take `x` as one whole unlabelled stage: `feed` and `close_stage` in one."""
         with self._all_or_nothing():
             self._refuse_open_stage("discover")
             self._refuse_untrained()
             batch = self._batch(x, items, views)
-            self._check_count(n_new, len(batch))
-            self._announce(batch, labelled=False)
-            self._open.append(batch)
+            n_new = _checked_count(n_new, len(batch))
+            self._receive(batch, labelled=False)
             return self._close(n_new)
 
-    def predict(self, x: Any, *, views: Any = None) -> NDArray[np.int64]:
-        """The id of the best class for each row."""
-        return self._ids(self._scores(*self._inputs(x, views)).argmax(1))
+    def predict(self, x: Any, *, reject: bool = False, views: Any = None) -> NDArray[np.int64]:
+        """The id of the best class for each row; with `reject`, -1 where no class fits."""
+        return self._predict(*self._inputs(x, views), reject)
 
     def predict_proba(self, x: Any, *, views: Any = None) -> NDArray[np.float32]:
-        """N x K probabilities, with columns in the order of `classes`."""
-        scores = self._scores(*self._inputs(x, views))
-        return (scores / _TEMPERATURE).softmax(1).cpu().numpy()
+        """N x K calibrated probabilities, with columns in the order of `classes`."""
+        scores = self._driver.scores(*self._inputs(x, views), self.memory)
+        return (scores / self._novelty.temperature).softmax(1).cpu().numpy()
 
     def save(self, folder: str | PathLike[str], *, keep: int = 10) -> None:
         """Add a snapshot to `folder`, an open stage included, and keep the last `keep`."""
         self._refuse_unsettled()
         open_stage = joined(self._open) if self._open else None
-        saved = saving.Saved(self._strategy, self._seed, self._state, open_stage)
+        saved = saving.Saved(
+            self.strategy, self._driver.seed, self._options, self._state, open_stage
+        )
         saving.write(Path(folder), saved, whole_number(keep, "keep", least=1))
 
     @classmethod
@@ -178,105 +203,109 @@ class Engine:
     ) -> Self:
         """Open a saved engine, without listeners. Pass `strategy` if it is not an installed one."""
         saved = saving.read(Path(folder), resolve_device(device), strategy)
-        engine = cls(saved.strategy, saved.seed, device)
+        engine = cls(saved.strategy, saved.seed, device, **vars(saved.options))
         engine._state = saved.state
-        saved.strategy._serves_an_engine = bool(saved.state.stage)
-        engine._open = [saved.open_stage] if saved.open_stage else []
+        if saved.open_stage:
+            engine._open, engine._open_rows = [saved.open_stage], len(saved.open_stage)
         return engine
 
+    def _calibrate(self, state: State, batch: Batch, positions: Tensor) -> Novelty | None:
+        """Novelty fitted on this labelled stage, unless an earlier one had more to teach."""
+        if state.novelty and basis(positions) < state.novelty.basis:
+            return state.novelty
+        driver = self._driver
+        trial = partial(driver.trial, state, batch, positions)
+        with stage_randomness(driver.seed, self.stage, self._device, Purpose.CALIBRATION) as random:
+            fit = fit_novelty(
+                batch.features, positions, self._options, driver.counts, trial, random
+            )
+        if "penalty" in fit.defaults:
+            if state.novelty and "penalty" not in state.novelty.defaults:
+                return state.novelty
+            warnings.warn(rehearsal.IMPOSSIBLE, stacklevel=3)
+        self._events.emit(
+            events.Calibrated(
+                stage=self.stage,
+                penalty=fit.criteria.penalty if driver.counts else None,
+                threshold=fit.criteria.unfamiliar,
+                temperature=fit.temperature,
+                defaults=fit.defaults,
+            )
+        )
+        return fit
+
+    def _place_waiting(self, state: State, n_old: int) -> Tensor:
+        """For each waiting row, the class just founded by labels that it fits, or -1."""
+        rows, memory = state.pool.features, state.memory
+        if not len(rows) or state.novelty is None or "views" in self.strategy.requires:
+            return rows.new_full((len(rows),), -1, dtype=torch.int64)
+        best = self._driver.scores(rows, None, memory).argmax(1)
+        return best.where((best >= n_old) & ~state.novelty.unfamiliar(rows, memory), -1)
+
     def _close(self, n_new: int | None) -> StageResult:
-        batch, memory = joined(self._open), self.memory
-        adapted = self._adapted(memory)
-        with self._stage(batch, None if n_new is None else int(n_new)) as stage:
-            proposal = checked(self._strategy.discover(stage, memory), batch.features, len(memory))
-        state = self._state.after_discovery(batch, proposal)
-        return self._commit(state, batch, proposal.assignments, adapted, labelled=False)
+        batch, before = joined(self._open), self._state
+        adapted = self._driver.adapted(before.memory)
+        rows = joined([batch, before.pool.with_plain_views(batch.n_views)])
+        proposal = self._driver.discover(before, rows, n_new)
+        state, positions, placed = before.after_discovery(rows, proposal, self._options.pool_rows)
+        return self._commit(state, batch, positions, placed, adapted, labelled=False)
 
     def _commit(
-        self, state: State, batch: Batch, positions: Tensor, adapted: Tensor, labelled: bool
+        self,
+        state: State,
+        batch: Batch,
+        positions: Tensor,
+        placed: Tensor,
+        adapted: Tensor,
+        labelled: bool,
     ) -> StageResult:
-        before, index = self._state, self.stage
-        self._state, self._open = state, []
+        """positions: of the batch's rows. placed: of the rows that were waiting."""
+        before, index, emit = self._state, self.stage, self._events.emit
+        self._state, self._open, self._open_rows = state, [], 0
         born = self.classes[len(before.memory) :]
-        new_classes = tuple(record.id for record in born)
-        assignments = self._ids(positions)
-
-        if not labelled:
-            for new in born:
-                self._events.emit(
-                    events.ClassDiscovered(stage=index, id=new.id, name=new.name, count=new.count)
-                )
+        waited = zip(before.pool.items, self._ids(placed).tolist(), strict=True)
+        result = StageResult(
+            stage=index,
+            assignments=self._ids(positions),
+            new_classes=tuple(record.id for record in born),
+            items=batch.items,
+            resolved={item: class_id for item, class_id in waited if class_id >= 0},
+        )
+        for new in () if labelled else born:
+            emit(events.ClassDiscovered(stage=index, id=new.id, name=new.name, count=new.count))
         if len(before.memory):
             shares = (before.shares, state.shares)
-            moved = (adapted, self._adapted(before.memory))
-            self._events.emit(
-                measure_drift(index, before.memory, batch.features, positions, shares, moved)
-            )
-        self._events.emit(
-            events.StageFinished(
-                stage=index,
-                labelled=labelled,
-                rows=len(batch),
-                classes=len(state.memory),
-                new_classes=new_classes,
-                assignments=np.frombuffer(assignments.tobytes(), np.int64),
-            )
-        )
-        return StageResult(
-            stage=index, assignments=assignments, new_classes=new_classes, items=batch.items
-        )
+            moved = (adapted, self._driver.adapted(before.memory))
+            emit(measure_drift(index, before.memory, batch.features, positions, shares, moved))
+        emit(events.finished(result, labelled, classes=len(state.memory)))
+        return result
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Undo all that the block did if it raises, or if a listener does."""
         if self._changing:
             raise InputError("a listener cannot change the engine that it listens to")
-        state, batches, fed = self._state, self._open, len(self._open)
+        state, batches, fed, rows = self._state, self._open, len(self._open), self._open_rows
         self._changing = True
         # Strategies train, even when the caller has switched gradients off.
         with torch.inference_mode(False), torch.enable_grad():
             try:
                 yield
             except BaseException:
-                self._state, self._open = state, batches[:fed]
-                if self._strategy_before is not None:
-                    with stage_randomness(self._seed, self.stage, self._device):
-                        self._strategy.load_state_dict(self._strategy_before)
+                self._state, self._open, self._open_rows = state, batches[:fed], rows
+                self._driver.undo(self._device)
                 raise
             finally:
-                self._changing, self._strategy_before = False, None
-
-    @contextmanager
-    def _stage(self, batch: Batch, n_new: int | None) -> Iterator[Stage]:
-        """The strategy's own copy of the rows, for the time that it works on them."""
-        index = self.stage
-
-        def log(**values: Any) -> None:
-            self._events.emit(events.ValuesLogged(stage=index, values=events.plain(values)))
-
-        learned = self._strategy.state_dict()
-        self._strategy_before = {key: value.detach().clone() for key, value in learned.items()}
-        self._strategy_at_work = True
-        try:
-            with stage_randomness(self._seed, index, self._device) as generator:
-                yield Stage(
-                    index=index,
-                    features=batch.features.clone(),
-                    views=None if batch.views is None else batch.views.clone(),
-                    n_new=n_new,
-                    generator=generator,
-                    log=log,
-                )
-        finally:
-            self._strategy_at_work = False
+                self._changing = False
+                self._driver.forget_undo()
 
     def _batch(self, x: Any, items: Any, views: Any) -> Batch:
         features, views = unit_inputs(x, views, self.memory.width or None, self._device)
         first, rows = self._state.rows_seen, len(features)
         ids = range(first, first + rows) if items is None else one_per_row(items, rows, "items")
         batch = Batch(features, views, tuple(ids))
-        if views is None and "views" in self._strategy.requires:
-            raise InputError(f"{registry.display_name(self._strategy)} needs views= with its rows")
+        if views is None and "views" in self.strategy.requires:
+            raise InputError(f"{self._driver.name} needs views= with its rows")
         if self._open and batch.n_views != self._open[0].n_views:
             raise InputError(
                 f"this batch has {batch.n_views} views per row, but the open stage's earlier rows "
@@ -284,42 +313,35 @@ class Engine:
             )
         return batch
 
-    def _announce(self, batch: Batch, labelled: bool) -> None:
+    def _receive(self, batch: Batch, labelled: bool) -> None:
         if not self._open:
             self._events.emit(events.StageStarted(stage=self.stage, labelled=labelled))
-        self._events.emit(events.BatchReceived(stage=self.stage, rows=len(batch)))
         self._state = replace(self._state, rows_seen=self._state.rows_seen + len(batch))
+        if not labelled:
+            self._open.append(batch)
+            self._open_rows += len(batch)
+        self._events.emit(events.BatchReceived(stage=self.stage, rows=len(batch)))
 
     def _inputs(self, x: Any, views: Any) -> tuple[Tensor, Tensor | None]:
         self._refuse_unsettled()
         self._refuse_untrained()
         return unit_inputs(x, views, self.memory.width, self._device)
 
-    @torch.no_grad()
-    def _scores(self, features: Tensor, views: Tensor | None) -> Tensor:
-        scores = self._strategy.scores(features, self.memory, views)
-        shape = (len(features), len(self.memory))
-        if not isinstance(scores, Tensor) or scores.shape != shape or scores.isnan().any():
-            raise StrategyError(f"scores must return a tensor of shape {shape} without NaN")
-        return scores.float()
+    def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
+        positions = self._driver.scores(features, views, self.memory).argmax(1)
+        if reject:
+            positions.masked_fill_(self._novelty.unfamiliar(features, self.memory), -1)
+        return self._ids(positions)
 
-    @torch.no_grad()
-    def _adapted(self, memory: PrototypeMemory) -> Tensor:
-        """The prototypes as the strategy's adapter now sees them."""
-        return self._strategy.embed(memory.prototypes) if len(memory) else memory.prototypes
+    @property
+    def _novelty(self) -> Novelty:
+        assert self._state.novelty is not None
+        return self._state.novelty
 
     def _ids(self, positions: Tensor) -> NDArray[np.int64]:
         # Position -1 picks the last entry.
         ids = np.array([*self.memory.ids, -1], dtype=np.int64)
         return np.asarray(ids[positions.cpu().numpy()])
-
-    def _check_count(self, n_new: int | None, rows: int) -> None:
-        if n_new is None:
-            if "n_new" in self._strategy.requires:
-                name = registry.display_name(self._strategy)
-                raise InputError(f"{name} needs the number of new classes: pass n_new")
-        elif whole_number(n_new, "n_new") > rows:
-            raise InputError(f"n_new is {n_new}, but the stage has only {rows} rows")
 
     def _refuse_open_stage(self, action: str) -> None:
         if self._open:
@@ -329,10 +351,12 @@ class Engine:
         if not len(self.memory):
             raise InputError("the engine has no classes yet: call learn with labelled rows first")
 
-    def _refuse_used_strategy(self) -> None:
-        if self._strategy._serves_an_engine and self._strategy.state_dict():
-            raise InputError("this strategy instance was trained by another engine; make a new one")
-
     def _refuse_unsettled(self) -> None:
-        if self._strategy_at_work:
+        if self._driver.at_work:
             raise InputError("the strategy is in mid-stage; predict or save on StageFinished")
+
+
+def _checked_count(n_new: int | None, rows: int) -> int | None:
+    if n_new is not None and whole_number(n_new, "n_new") > rows:
+        raise InputError(f"n_new is {n_new}, but the stage has only {rows} rows")
+    return None if n_new is None else int(n_new)

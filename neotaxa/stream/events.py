@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.stream.results import StageResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,19 @@ class BatchReceived(Event):
     """Rows joined the stage."""
 
     rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrated(Event):
+    """A labelled stage set the engine's sense of novelty."""
+
+    penalty: float | None
+    """The gain that a new class must bring; None if the strategy never asks for a count."""
+    threshold: float
+    """The cosine to the nearest class under which a row is rejected."""
+    temperature: float
+    defaults: tuple[str, ...]
+    """The names of those three that could not be fitted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +97,23 @@ class StageFinished(Event):
     classes: int
     new_classes: tuple[int, ...]
     assignments: NDArray[np.int64] = field(repr=False, compare=False)
-    """The class id of each row, read-only."""
+    """The class id of each row, read-only. This and the rest are as in `StageResult`."""
+    items: tuple[int | str, ...] = field(repr=False)
+    resolved: Mapping[int | str, int] = field(repr=False)
+
+
+def finished(result: StageResult, labelled: bool, classes: int) -> StageFinished:
+    """The event for a result, sharing nothing with it that could be changed."""
+    return StageFinished(
+        stage=result.stage,
+        labelled=labelled,
+        rows=len(result.items),
+        classes=classes,
+        new_classes=result.new_classes,
+        assignments=np.frombuffer(result.assignments.tobytes(), np.int64),
+        items=result.items,
+        resolved=MappingProxyType(dict(result.resolved)),
+    )
 
 
 def plain(values: Mapping[str, Any]) -> Mapping[str, float | int | str | None]:

@@ -16,7 +16,7 @@ from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import validated
 from neotaxa.stream.strategy import REQUIREMENTS, Strategy
 
-DEFAULT_STRATEGY = "happy"
+DEFAULT_STRATEGY = "scout"
 
 
 def installed() -> dict[str, EntryPoint]:

@@ -27,3 +27,5 @@ class StageResult:
     """The ids born in this stage."""
     items: tuple[int | str, ...] = field(repr=False)
     """The caller's id for each row."""
+    resolved: dict[int | str, int] = field(repr=False)
+    """Items that had waited since an earlier stage, and the id of the new class that took each."""

@@ -17,6 +17,8 @@ from neotaxa.base.settings import as_json
 from neotaxa.stream import registry
 from neotaxa.stream.batch import Batch
 from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.novelty import Novelty
+from neotaxa.stream.options import Options
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import Strategy
 
@@ -30,6 +32,7 @@ class Saved:
 
     strategy: Strategy
     seed: int
+    options: Options
     state: State
     open_stage: Batch | None
 
@@ -37,6 +40,7 @@ class Saved:
 def write(folder: Path, saved: Saved, keep: int) -> None:
     """Publish `saved` as the folder's current snapshot."""
     state, strategy, open_stage = saved.state, saved.strategy, saved.open_stage
+    novelty, space = state.novelty.plain() if state.novelty else (None, {})
     description = {
         "strategy": {
             "name": registry.installed_name(strategy),
@@ -44,6 +48,9 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
             "settings": as_json(strategy.settings),
         },
         "seed": saved.seed,
+        "options": as_json(saved.options),
+        "novelty": novelty,
+        "waiting_items": state.pool.items,
         "stage": state.stage,
         "next_id": state.next_id,
         "rows_seen": state.rows_seen,
@@ -58,6 +65,8 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
     groups: dict[str, Mapping[str, Tensor | None]] = {
         "memory": state.memory._tensors,
         "drift": {"shares": state.shares},
+        "novelty": space,
+        "pool": {"features": state.pool.features},
         "strategy": learned,
         "open": {"features": open_stage.features, "views": open_stage.views} if open_stage else {},
     }
@@ -86,7 +95,11 @@ def read(folder: Path, device: torch.device, strategy: str | Strategy | None) ->
 
     strategy = _rebuild_strategy(description["strategy"], strategy, folder)
     strategy.load_state_dict(groups["strategy"])
+    strategy._serves_an_engine = bool(description["stage"])
+    novelty = description["novelty"]
     state = State(
+        novelty=novelty and Novelty.from_plain(novelty, groups["novelty"]),
+        pool=Batch(groups["pool"]["features"], None, tuple(description["waiting_items"])),
         memory=PrototypeMemory._from_records(description["classes"], groups["memory"]),
         shares=groups["drift"]["shares"],
         **{key: description[key] for key in ("stage", "next_id", "rows_seen", "labels")},
@@ -94,7 +107,9 @@ def read(folder: Path, device: torch.device, strategy: str | Strategy | None) ->
     open_stage = None
     if rows := groups.get("open"):
         open_stage = Batch(rows["features"], rows.get("views"), tuple(description["open_items"]))
-    return Saved(strategy, description["seed"], state, open_stage)
+    return Saved(
+        strategy, description["seed"], Options(**description["options"]), state, open_stage
+    )
 
 
 def _rebuild_strategy(

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
-from neotaxa.stream.batch import Batch
+from neotaxa.stream.batch import Batch, joined
 from neotaxa.stream.drift import class_shares
 from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.proposal import CheckedProposal
 
 
@@ -27,12 +28,18 @@ class State:
     """The class id that each label stands for."""
     shares: Tensor
     """The last stage's `class_shares`."""
+    novelty: Novelty | None = None
+    pool: Batch
+    """The rows that no class took, oldest first, without views."""
 
     @classmethod
     def initial(cls, width: int, device: torch.device) -> Self:
         memory = PrototypeMemory._empty(width, device)
         shares = torch.zeros(1, dtype=torch.float32, device=device)
-        return cls(memory=memory, stage=0, next_id=0, rows_seen=0, labels={}, shares=shares)
+        pool = Batch(shares.new_zeros(0, width), None, ())
+        return cls(
+            memory=memory, stage=0, next_id=0, rows_seen=0, labels={}, shares=shares, pool=pool
+        )
 
     def with_labels(self, labels: Sequence[str], same_as: Mapping[int | str, int]) -> Self:
         """With a class for each label: the one it had, the one in `same_as`, or a new one."""
@@ -60,25 +67,55 @@ class State:
         state = replace(self, memory=self.memory._with_names(renamed), labels=known)
         return state._with_classes(fresh)
 
+    def positions_of(self, labels: Sequence[str]) -> Tensor:
+        """Where each label's class is in the memory."""
+        position = {class_id: index for index, class_id in enumerate(self.memory.ids)}
+        found = [position[self.labels[label]] for label in labels]
+        return torch.tensor(found, device=self.shares.device)
+
     def after_learning(self, batch: Batch, positions: Tensor) -> Self:
         """After a labelled stage, whose classes `with_labels` has added."""
-        return self._after(batch, positions, batch.features.new_ones(len(batch)))
+        weights = batch.features.new_ones(len(batch))
+        return self._with_rows(batch.features, positions, weights)._closed(positions)
 
-    def after_discovery(self, batch: Batch, proposal: CheckedProposal) -> Self:
-        """After an unlabelled stage, in which every proposed class is born."""
+    def after_waiting(self, placed: Tensor) -> Self:
+        """With the pool's rows counted where `placed` says. They move no labelled class."""
+        weights = self.shares.new_zeros(len(placed))
+        state = self._with_rows(self.pool.features, placed, weights)
+        return replace(state, pool=self.pool.select(placed < 0))
+
+    def after_discovery(
+        self, rows: Batch, proposal: CheckedProposal, pool_rows: int
+    ) -> tuple[Self, Tensor, Tensor]:
+        """After an unlabelled stage, in which every proposed class is born.
+
+        `rows` end with the pool's. Also returns the positions of the stage's rows and the pool's.
+        """
+        own, waited = proposal.assignments.split([len(rows) - len(self.pool), len(self.pool)])
+        # The pool is the far tail of the old classes, so it joins new ones only.
+        waited = waited.where(waited >= len(self.memory), -1)
         names = [f"new-{self.next_id + offset}" for offset in range(proposal.n_new)]
-        state = self._with_classes(names)._after(batch, proposal.assignments, proposal.weights)
-        if proposal.prototypes is None:
-            return state
-        return replace(state, memory=state.memory._with_directions(proposal.prototypes))
+        state = self._with_classes(names)
+        state = state._with_rows(rows.features, torch.cat([own, waited]), proposal.weights)
+        if proposal.prototypes is not None:
+            state = replace(state, memory=state.memory._with_directions(proposal.prototypes))
+
+        fresh = rows.with_plain_views(0).split(len(own))[0]
+        pool = joined([self.pool.select(waited < 0), fresh.select(own < 0)])
+        newest = torch.arange(len(pool), device=own.device) >= len(pool) - pool_rows
+        return replace(state._closed(own), pool=pool.select(newest)), own, waited
 
     def _with_classes(self, names: Sequence[str]) -> Self:
         ids = range(self.next_id, self.next_id + len(names))
         memory = self.memory._with_classes(ids, names, self.stage)
         return replace(self, memory=memory, next_id=ids.stop)
 
-    def _after(self, batch: Batch, positions: Tensor, weights: Tensor) -> Self:
+    def _with_rows(self, rows: Tensor, positions: Tensor, weights: Tensor) -> Self:
         placed = positions >= 0
-        memory = self.memory._with_rows(batch.features[placed], positions[placed], weights[placed])
-        shares = class_shares(positions, len(memory))
-        return replace(self, memory=memory, stage=self.stage + 1, shares=shares)
+        if not placed.any():
+            return self
+        memory = self.memory._with_rows(rows[placed], positions[placed], weights[placed])
+        return replace(self, memory=memory)
+
+    def _closed(self, positions: Tensor) -> Self:
+        return replace(self, stage=self.stage + 1, shares=class_shares(positions, len(self.memory)))

@@ -12,7 +12,7 @@ from neotaxa.base.settings import validated
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
 
-REQUIREMENTS = ("labels", "n_new", "views")
+REQUIREMENTS = ("clusters", "labels", "n_new", "views")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,8 +24,12 @@ class Stage:
     """(N, d) float32 unit rows."""
     views: Tensor | None
     """(N, V, d) unit rows of augmented views, if the caller gave any."""
-    n_new: int | None
-    """The number of new classes, if it is known."""
+    n_new: int | None = None
+    """The number of new classes: as told, or estimated if the strategy requires it."""
+    clusters: Tensor | None = None
+    """(N,) the engine's own assignments, in a proposal's terms, if it searched for the classes."""
+    waiting: int = 0
+    """This many rows at the end come from the pool. They can join new classes only."""
     generator: Generator
     """Seeded from the engine's seed and the stage's index."""
     log: Callable[..., None]
@@ -47,7 +51,7 @@ class Strategy(ABC):
     """A dataclass with a default for every field. `self.settings` is an instance of it."""
 
     requires: frozenset[str] = frozenset()
-    """Inputs without which the strategy cannot work: "n_new", "views" or "labels"."""
+    """What the strategy cannot work without: "n_new", "clusters", "views" or "labels"."""
 
     _serves_an_engine = False
 

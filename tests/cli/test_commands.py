@@ -52,7 +52,6 @@ def test_set_overrides_the_settings_file(neotaxa, tmp_path):
         ("run cifar100", "--data"),
         ("run cifar100 --data none.npz", "no data file"),
         ("run digits --strategy kmean", "did you mean 'kmeans'"),
-        ("run digits --strategy kmeans", "--true-count"),
         ("run digits --strategy happy --set lrr=1", "did you mean 'lr'"),
         ("run digits --strategy happy --set lr=-1", "greater than 0"),
         ("run digits --device cuda:99", "CUDA"),

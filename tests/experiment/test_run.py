@@ -7,7 +7,7 @@ import pytest
 from neotaxa import Engine, InputError, Scenario, StageEvaluated, StageStarted, ValuesLogged, run
 from neotaxa.strategies.happy import Happy
 
-from worlds import QUICK_HAPPY, blobs, contents, small_scenario, without_costs
+from worlds import QUICK_HAPPY, blobs, contents, small_scenario, unrehearsed, without_costs
 
 SCENARIO = small_scenario(views=True)
 
@@ -147,6 +147,7 @@ def test_every_run_carries_the_floor_and_the_ceiling(unbroken):
     assert floor.final.all <= 50 < 95 < ceiling.final.frozen_ids.all
 
 
+@unrehearsed
 def test_a_one_row_class_has_no_score_of_its_own():
     x, labels = blobs(range(4))
     scenario = Scenario.from_arrays(

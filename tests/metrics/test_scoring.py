@@ -22,6 +22,8 @@ def summary_of(*stages):
             stream_assigned=predicted,
             predicted=predicted,
             floor=truth * 0,
+            rejected=truth == 0,
+            confidence=np.ones(len(truth)),
             old_mass=0.75,
         )
         scorer.add(predictions, FREE)

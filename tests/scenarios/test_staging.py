@@ -83,3 +83,30 @@ def test_a_scenario_that_cannot_be_staged_says_why(keys, message):
 def test_a_scenario_that_cannot_be_loaded_says_why(source, message):
     with pytest.raises(InputError, match=message):
         Scenario.load(source)
+
+
+def test_a_class_can_trickle_in_over_several_stages():
+    scenario = small_scenario(new_classes=[1, 0, 0, 0], new_rows=30, old_rows=2, trickle_stages=3)
+    assert [sizes(scenario, index)[4] for index in range(1, 5)] == [10, 10, 10, 2]
+    stages = scenario._stages()
+    brought = np.concatenate([stage.rows for stage in stages[1:4]])
+    assert len(set(brought[scenario._dataset.classes[brought] == 4])) == 30
+
+
+def test_old_classes_can_stay_away_for_a_while_and_are_still_tested():
+    scenario = small_scenario(new_classes=[0] * 8, absent_share=0.5, absent_stages=2)
+    stages, classes = scenario._stages()[1:], scenario._dataset.classes
+    present = [frozenset(classes[stage.rows]) for stage in stages]
+    assert {len(each) for each in present} == {2}
+    assert present[::2] == present[1::2]
+    assert len(set(present)) > 1
+    assert all(len(set(classes[stage.test_rows])) == 4 for stage in stages)
+
+
+def test_outliers_belong_to_no_class_and_leave_the_other_rows_alone():
+    clean, scenario = small_scenario(), small_scenario(outlier_share=0.2)
+    stage, dataset = scenario._stages()[1], scenario._dataset
+    outlier = stage.truth(dataset) == -1
+    assert outlier.mean() == pytest.approx(0.2, abs=0.01)
+    assert sorted(stage.rows[~outlier]) == sorted(clean._stages()[1].rows)
+    assert not (stage.inputs(dataset)[0][outlier, None] == dataset.features).all(2).any()

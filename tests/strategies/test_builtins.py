@@ -7,16 +7,17 @@ import torch
 from neotaxa import Engine
 from neotaxa.stream.registry import installed
 
-from worlds import blobs, contents, same_partition, settings_for, trained, views_of
+from worlds import blobs, contents, same_partition, settings_for, trained, unrehearsed, views_of
 
 X, LABELS = blobs(range(5), seed=1)
 every_strategy = pytest.mark.parametrize("strategy", installed())
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans"])
-def test_clear_classes_are_found(strategy):
+@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout"])
+@pytest.mark.parametrize("n_new", [2, None], ids=["told", "not told"])
+def test_clear_classes_are_found(strategy, n_new):
     engine = trained(strategy)
-    engine.discover(X, 2)
+    engine.discover(X, n_new)
     x, labels = blobs(range(5), seed=2)
     assert same_partition(engine.predict(x), labels)
 
@@ -33,7 +34,8 @@ def test_a_later_labelled_stage_adds_classes_and_keeps_the_old(strategy):
 
 
 @every_strategy
-@pytest.mark.parametrize(("rows", "n_new"), [(1, 0), (1, 1), (3, 3)])
+@unrehearsed
+@pytest.mark.parametrize(("rows", "n_new"), [(1, 0), (1, 1), (3, 3), (3, None)])
 def test_tiny_stages_and_one_row_classes_give_finite_answers(strategy, rows, n_new):
     engine = Engine(strategy, settings=settings_for(strategy))
     engine.learn(np.eye(24)[:1], ["only"])
@@ -46,7 +48,7 @@ def test_no_tensor_follows_torchs_default_device_or_type(strategy):
     def story():
         engine = trained(strategy, views=True)
         engine.discover(X, 2, views=views_of(X))
-        engine.discover(blobs(range(6))[0], 1)
+        engine.discover(blobs(range(6))[0])
         return contents(engine), engine.predict_proba(X).tolist()
 
     expected = story()

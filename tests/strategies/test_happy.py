@@ -31,8 +31,11 @@ def test_the_silhouette_finds_the_number_of_clear_clusters(n_new):
     assert silhouette_count(rows, 3, 8, torch.Generator().manual_seed(0)) == n_new
 
 
-def test_happy_counts_by_silhouette_when_it_is_not_told():
-    assert trained("happy").discover(X).new_classes == (3, 4)
+def test_happy_can_count_by_silhouette_as_in_its_paper():
+    engine, logs = trained("happy", count="silhouette"), []
+    engine.subscribe(ValuesLogged, logs.append)
+    assert engine.discover(X).new_classes == (3, 4)
+    assert logs[0].values == {"estimated_new": 2}
 
 
 @pytest.mark.parametrize("rows", [X, np.eye(24)[[0] * 6]], ids=["clusters", "empty clusters"])

@@ -35,7 +35,8 @@ def test_shift_is_undefined_when_no_spread_was_ever_seen():
 
 
 def test_shares_are_compared_with_the_previous_stage():
-    engine = trained(proposing([0, 0, 0, 1, 3, -1]))
+    engine = Engine(proposing([0, 0, 0, 1, 3, -1]), pool_rows=0)
+    engine.learn(*blobs(range(3)))
     event = drift(engine, blobs([0], 6)[0])
     assert event.class_ids == (0, 1, 2)
     assert event.share_change == pytest.approx((1 / 6, -1 / 6, -1 / 3))

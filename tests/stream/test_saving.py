@@ -12,7 +12,7 @@ from worlds import QUICK_HAPPY, Scripted, blobs, by_axis, contents, trained, vie
 X, _ = blobs(range(5), seed=1)
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans"])
+@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout"])
 def test_a_loaded_engine_goes_on_as_the_original_would(tmp_path, strategy):
     engine = trained(strategy, views=True, seed=3)
     engine.feed(X[:50], views=views_of(X[:50]), items=[f"t{i}" for i in range(50)])
@@ -29,7 +29,7 @@ def test_a_loaded_engine_goes_on_as_the_original_would(tmp_path, strategy):
 
 def test_an_engine_that_has_learned_nothing_can_be_saved(tmp_path):
     Engine("happy", settings=QUICK_HAPPY).save(tmp_path)
-    assert Engine.load(tmp_path).learn(*blobs(range(2))).new_classes == (0, 1)
+    assert Engine.load(tmp_path).learn(*blobs(range(3))).new_classes == (0, 1, 2)
 
 
 def test_an_instance_of_an_installed_strategy_is_found_again(tmp_path):

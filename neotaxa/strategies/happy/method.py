@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,11 @@ class Happy(Strategy):
     Settings = HappySettings
     settings: HappySettings
     _model: Model | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.settings.count == "engine":
+            self.requires = self.requires | {"n_new"}
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         nothing = stage.features.new_zeros(0, memory.width)

@@ -1,7 +1,7 @@
 """Happy's settings. The paper's baselines are other defaults for the same fields."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -34,6 +34,9 @@ class HappySettings:
         0.1, "Share of coordinates zeroed to make a view when the stage has none."
     )
     hidden_width: PositiveInt = setting(256, "Hidden width of the adapter and the projector.")
+    count: Literal["engine", "silhouette"] = setting(
+        "engine", "Who counts new classes if not told."
+    )
     max_new: PositiveInt = setting(40, "Most new classes that the silhouette estimate considers.")
 
 

@@ -1,0 +1,82 @@
+"""Scout: the engine's search for new classes, and a Gaussian classifier over all of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from neotaxa.base.settings import setting
+from neotaxa.ops.gaussians import Gaussians, fit_gaussians
+from neotaxa.ops.groups import group_means, principal_axes
+from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.proposal import Proposal
+from neotaxa.stream.strategy import Stage, Strategy
+
+
+@dataclass(frozen=True)
+class ScoutSettings:
+    rank: PositiveInt = setting(16, "Axes of variation kept for each class.")
+    own_spread: NonNegativeFloat = setting(0.3, "Weight of those axes beside the pooled scatter.")
+    shrinkage: Annotated[float, Field(ge=0.01, le=1)] = setting(
+        0.2, "How far the pooled scatter is shrunk toward its mean variance."
+    )
+
+
+class Scout(Strategy):
+    """Finds new classes without being told how many, and invents none when nothing is new."""
+
+    Settings = ScoutSettings
+    settings: ScoutSettings
+    requires = frozenset({"clusters"})
+
+    _axes: Tensor | None = None
+    """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
+    _fitted: tuple[PrototypeMemory, Gaussians] | None = None
+
+    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
+        self._absorb(stage.features, labels, memory.means)
+
+    def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
+        assert stage.clusters is not None
+        assert stage.n_new is not None
+        rows, n_old, assignments = stage.features, len(memory), stage.clusters.clone()
+
+        # The search tells old from new; among the old classes, the classifier knows better.
+        old, new = (assignments >= 0) & (assignments < n_old), assignments >= n_old
+        assignments[old] = self.scores(rows[old], memory).argmax(1)
+
+        means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
+        self._absorb(rows[new], assignments[new], torch.cat([memory.means, means]))
+        # A count that was told may be more than the rows can fill.
+        prototypes = means.where(means.any(1, keepdim=True), rows[0])
+        return Proposal(assignments, prototypes)
+
+    def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
+        assert self._axes is not None
+        support = memory.support
+        if self._fitted is None or self._fitted[0] is not memory:
+            scale = (self.settings.own_spread / support.clamp(min=1)).sqrt()
+            axes, shrinkage = self._axes * scale[:, None, None], self.settings.shrinkage
+            self._fitted = memory, fit_gaussians(memory.means, memory.scatter, axes, shrinkage)
+        return self._fitted[1].scores(x).masked_fill_(support == 0, -torch.inf)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {} if self._axes is None else {"axes": self._axes}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._axes, self._fitted = state.get("axes"), None
+
+    def _absorb(self, rows: Tensor, classes: Tensor, means: Tensor) -> None:
+        """Add the scatter of `rows` about their class's mean to its axes."""
+        axes = rows.new_zeros(len(means), self.settings.rank, rows.shape[1])
+        if self._axes is not None:
+            axes[: len(self._axes)] = self._axes
+        present, sizes = classes.unique(return_counts=True)
+        parts = rows[classes.argsort(stable=True)].split(sizes.tolist())
+        for class_, part in zip(present.tolist(), parts, strict=True):
+            spanning = torch.cat([axes[class_], part - means[class_]])
+            axes[class_] = principal_axes(spanning, self.settings.rank)
+        self.load_state_dict({"axes": axes})

@@ -1,0 +1,124 @@
+"""The engine's side of the contract with a strategy: what it is handed, and what is checked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.stream import events, registry
+from neotaxa.stream.batch import Batch
+from neotaxa.stream.device import Purpose, stage_randomness
+from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.proposal import CheckedProposal, checked
+from neotaxa.stream.state import State
+from neotaxa.stream.strategy import Stage, Strategy
+
+
+class Driver:
+    """Calls one strategy, and can take back whatever it learned since `forget_undo`."""
+
+    def __init__(
+        self, strategy: Strategy, seed: int, emit: Callable[[events.Event], object]
+    ) -> None:
+        self.strategy, self.seed, self._emit = strategy, seed, emit
+        self.at_work = False
+        self._undo: tuple[dict[str, Tensor], bool] | None = None
+
+    @property
+    def name(self) -> str:
+        return registry.display_name(self.strategy)
+
+    @property
+    def counts(self) -> bool:
+        """Whether the strategy asks the engine for the number of new classes."""
+        return not {"n_new", "clusters"}.isdisjoint(self.strategy.requires)
+
+    def refuse_if_used(self) -> None:
+        if self.strategy._serves_an_engine and self.strategy.state_dict():
+            raise InputError("this strategy instance was trained by another engine; make a new one")
+
+    def learn(self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory) -> None:
+        with self._stage(index, batch) as stage:
+            stage = replace(stage, n_new=memory.born.count(index))
+            self.strategy.learn(stage, positions.clone(), memory)
+        self.strategy._serves_an_engine = True
+
+    def discover(self, state: State, batch: Batch, n_new: int | None) -> CheckedProposal:
+        """`batch` ends with the rows of the pool."""
+        assert state.novelty is not None
+        memory, waiting, device = state.memory, len(state.pool), batch.features.device
+        clusters = None
+        if "clusters" in self.strategy.requires or (self.counts and n_new is None):
+            with stage_randomness(self.seed, state.stage, device, Purpose.SEARCH) as generator:
+                clusters, n_new = state.novelty.search(
+                    batch.features, waiting, memory, n_new, generator
+                )
+        with self._stage(state.stage, batch) as stage:
+            stage = replace(stage, n_new=n_new, clusters=clusters, waiting=waiting)
+            return checked(self.strategy.discover(stage, memory), batch.features, len(memory))
+
+    def trial(self, state: State, batch: Batch, positions: Tensor, held: Tensor) -> Tensor | None:
+        """Scores for the `held` rows of a labelled stage, by a copy that learns from the others.
+
+        `state` has the stage's classes but not its rows. None if the strategy cannot be copied.
+        """
+        rest, tested = batch.select(~held), batch.select(held)
+        memory = state.after_learning(rest, positions[~held]).memory
+        understudy = self
+        if getattr(self.strategy.scores, "__func__", None) is not Strategy.scores:
+            try:
+                understudy = Driver(deepcopy(self.strategy), self.seed, lambda event: None)
+            except (TypeError, RuntimeError):
+                return None
+            understudy.learn(state.stage, rest, positions[~held], memory)
+        return understudy.scores(tested.features, tested.views, memory)
+
+    @torch.no_grad()
+    def scores(self, features: Tensor, views: Tensor | None, memory: PrototypeMemory) -> Tensor:
+        scores = self.strategy.scores(features, memory, views)
+        shape = (len(features), len(memory))
+        if not isinstance(scores, Tensor) or scores.shape != shape or scores.isnan().any():
+            raise StrategyError(f"scores must return a tensor of shape {shape} without NaN")
+        return scores.float()
+
+    @torch.no_grad()
+    def adapted(self, memory: PrototypeMemory) -> Tensor:
+        """The prototypes as the strategy's adapter now sees them."""
+        return self.strategy.embed(memory.prototypes) if len(memory) else memory.prototypes
+
+    def undo(self, device: torch.device) -> None:
+        if self._undo is not None:
+            learned, self.strategy._serves_an_engine = self._undo
+            with stage_randomness(self.seed, 0, device):  # It may rebuild modules, which draw.
+                self.strategy.load_state_dict(learned)
+
+    def forget_undo(self) -> None:
+        self._undo = None
+
+    @contextmanager
+    def _stage(self, index: int, batch: Batch) -> Iterator[Stage]:
+        """The strategy's own copy of the rows, for the time that it works on them."""
+
+        def log(**values: Any) -> None:
+            self._emit(events.ValuesLogged(stage=index, values=events.plain(values)))
+
+        if self._undo is None:
+            learned = {k: v.detach().clone() for k, v in self.strategy.state_dict().items()}
+            self._undo = learned, self.strategy._serves_an_engine
+        self.at_work = True
+        try:
+            with stage_randomness(self.seed, index, batch.features.device) as generator:
+                yield Stage(
+                    index=index,
+                    features=batch.features.clone(),
+                    views=None if batch.views is None else batch.views.clone(),
+                    generator=generator,
+                    log=log,
+                )
+        finally:
+            self.at_work = False

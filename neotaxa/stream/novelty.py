@@ -1,0 +1,139 @@
+"""The engine's sense of what is new, fitted while it has labelled rows."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from torch import Generator, Tensor
+
+from neotaxa.ops.calibration import assign_folds, fit_temperature, held_out_familiarity
+from neotaxa.ops.discovery import find_classes
+from neotaxa.ops.evidence import Criteria
+from neotaxa.ops.rehearsal import DEFAULT_PENALTY, rehearse
+from neotaxa.ops.space import Space, familiarity, fit_space
+from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.stream.options import Options
+
+_DEFAULT_THRESHOLD = 0.25
+_DEFAULT_TEMPERATURE = 0.1
+_LEAST_HELD_OUT = 10
+_FOREIGN_RATE = 0.005
+_MOST_DOUBLINGS = 2
+_NUMBERS = ("classes", "rise", "temperature", "basis")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Novelty:
+    space: Space
+    criteria: Criteria
+    classes: int
+    """The number of classes that this was fitted on."""
+    rise: float
+    """Growth of the rejection threshold per doubling of them: a stray finds more to resemble."""
+    temperature: float
+    defaults: tuple[str, ...]
+    """Those of "penalty", "threshold" and "temperature" that there were too few rows to fit."""
+    basis: int
+    """The `basis` of the labelled stage that this was fitted on."""
+
+    def unfamiliar(self, rows: Tensor, memory: PrototypeMemory) -> Tensor:
+        """(N,) whether each unit row is too far from every class."""
+        threshold = self._criteria(memory).unfamiliar
+        return familiarity(self.space(rows), self._centres(memory)) < threshold
+
+    def search(
+        self,
+        rows: Tensor,
+        waiting: int,
+        memory: PrototypeMemory,
+        n_new: int | None,
+        generator: Generator,
+    ) -> tuple[Tensor, int]:
+        """Positions for unit rows, new ones from `len(memory)` on, and the number of those."""
+        space, old, criteria = self.space, self._centres(memory), self._criteria(memory)
+        return find_classes(
+            space(rows), waiting, old, memory.support, space, criteria, n_new, generator
+        )
+
+    def _criteria(self, memory: PrototypeMemory) -> Criteria:
+        doublings = min(math.log2(len(memory) / self.classes), _MOST_DOUBLINGS)
+        return replace(self.criteria, unfamiliar=self.criteria.unfamiliar + self.rise * doublings)
+
+    def _centres(self, memory: PrototypeMemory) -> Tensor:
+        # A class without rows has no mean, and would otherwise land opposite the centre.
+        return self.space(memory.means) * (memory.support > 0)[:, None]
+
+    def plain(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The values for JSON, and the tensors."""
+        values = {key: getattr(self, key) for key in (*_NUMBERS, "defaults")}
+        values |= {"criteria": asdict(self.criteria), "looseness": self.space.looseness}
+        return values, {"centre": self.space.centre, "damping": self.space.damping}
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
+        return cls(
+            space=Space(tensors["centre"], tensors["damping"], values["looseness"]),
+            criteria=Criteria(**values["criteria"]),
+            defaults=tuple(values["defaults"]),
+            **{key: values[key] for key in _NUMBERS},
+        )
+
+
+def basis(positions: Tensor) -> int:
+    """How much a labelled stage has to teach: its rows, counting at most 100 of each class."""
+    return int(positions.unique(return_counts=True)[1].clamp(max=100).sum())
+
+
+def fit_novelty(
+    rows: Tensor,
+    positions: Tensor,
+    options: Options,
+    counts: bool,
+    trial: Callable[[Tensor], Tensor | None],
+    generator: Generator,
+) -> Novelty:
+    """Fit on a labelled stage. The penalty is rehearsed only if the strategy `counts` classes.
+
+    `trial(held)` returns the strategy's scores for the rows in a mask, as learned from the others.
+    """
+    present, classes = positions.unique(return_inverse=True)
+    k, rise, defaults = len(present), 0.0, []
+    criteria = Criteria(
+        penalty=DEFAULT_PENALTY,
+        least_rows=options.min_class_rows,
+        unfamiliar=_DEFAULT_THRESHOLD,
+        foreign=_DEFAULT_THRESHOLD,
+    )
+    folds = assign_folds(classes, k, generator)
+
+    if int((folds >= 0).sum()) >= _LEAST_HELD_OUT:
+        seen = held_out_familiarity(rows, classes, k, folds)
+        rates = seen.new_tensor([options.reject_rate, min(options.reject_rate, _FOREIGN_RATE)])
+        # The margin keeps rounding from rejecting rows of a class that has no spread at all.
+        (unfamiliar, among_half), (foreign, _) = (seen.quantile(rates, dim=1) - 1e-5).tolist()
+        rise = unfamiliar - among_half
+        criteria = replace(criteria, unfamiliar=unfamiliar, foreign=foreign)
+    else:
+        defaults.append("threshold")
+
+    held, temperature = folds == 0, _DEFAULT_TEMPERATURE
+    if int(held.sum()) >= _LEAST_HELD_OUT and k > 1 and (scores := trial(held)) is not None:
+        temperature = fit_temperature(scores, positions[held])
+    else:
+        defaults.append("temperature")
+
+    if counts and (penalty := rehearse(rows, classes, k, criteria.least_rows, generator)):
+        criteria = replace(criteria, penalty=penalty)
+    elif counts:
+        defaults.append("penalty")
+
+    return Novelty(
+        space=fit_space(rows, classes, k)[0],
+        criteria=criteria,
+        classes=k,
+        rise=rise,
+        temperature=temperature,
+        defaults=tuple(defaults),
+        basis=basis(positions),
+    )

@@ -1,0 +1,14 @@
+"""The engine's own settings, which hold for every strategy."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+
+@dataclass(frozen=True)
+class Options:
+    reject_rate: Annotated[float, Field(gt=0, lt=1)]
+    min_class_rows: Annotated[int, Field(ge=2)]
+    pool_rows: NonNegativeInt
+    stage_rows: PositiveInt | None
