@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from neotaxa.base.errors import InputError as InputError
     from neotaxa.base.errors import StrategyError as StrategyError
     from neotaxa.base.settings import setting as setting
+    from neotaxa.data.embed import embed as embed
+    from neotaxa.data.embeddings import Embeddings as Embeddings
     from neotaxa.experiment.evaluator import StageEvaluated as StageEvaluated
     from neotaxa.experiment.runner import Outcome as Outcome
     from neotaxa.experiment.runner import run as run
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "base.errors": ["InputError", "StrategyError"],
     "base.settings": ["setting"],
+    "data.embed": ["embed"],
+    "data.embeddings": ["Embeddings"],
     "experiment.evaluator": ["StageEvaluated"],
     "experiment.runner": ["Outcome", "run"],
     "ops.clustering": ["kmeans"],

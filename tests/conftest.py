@@ -1,8 +1,11 @@
 import os
+import warnings
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import models
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,3 +17,29 @@ def real_data():
     if "NEOTAXA_TEST_DATA" not in os.environ:
         pytest.skip("NEOTAXA_TEST_DATA is not set")
     return Path(os.environ["NEOTAXA_TEST_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NEOTAXA_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def sentences(tmp_path_factory):
+    return _built(models.sentence_model, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def vision(tmp_path_factory):
+    return _built(models.vision_model, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    return _built(models.clip_model, tmp_path_factory)
+
+
+def _built(build, tmp_path_factory):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return build(tmp_path_factory.mktemp("encoder"))

@@ -2,9 +2,8 @@ import pytest
 import torch
 
 from neotaxa import DriftMeasured, Engine, run
-from neotaxa.stream.registry import installed
 
-from worlds import blobs, contents, same_partition, small_scenario, trained, views_of
+from worlds import STANDALONE, blobs, contents, same_partition, small_scenario, trained, views_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -17,7 +16,7 @@ def after_a_stage(strategy, device):
     return engine
 
 
-@pytest.mark.parametrize("strategy", installed())
+@pytest.mark.parametrize("strategy", STANDALONE)
 def test_state_stays_on_the_device_and_repeats_exactly(strategy):
     engine = after_a_stage(strategy, "auto")
     tensors = [engine.memory.means, engine.memory.scatter, *engine.strategy.state_dict().values()]
@@ -25,7 +24,7 @@ def test_state_stays_on_the_device_and_repeats_exactly(strategy):
     assert contents(engine) == contents(after_a_stage(strategy, "cuda"))
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout"])
+@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout", "tpobge"])
 def test_cuda_finds_the_classes_and_its_save_opens_on_a_cpu(strategy, tmp_path):
     engine = after_a_stage(strategy, "cuda")
     engine.save(tmp_path)

@@ -7,12 +7,12 @@ import neotaxa
 
 BARE = """
 import sys
-sys.modules.update(dict.fromkeys(["sklearn", "typer", "rich", "psutil", "pandas"]))
+sys.modules.update(dict.fromkeys(["sklearn", "typer", "rich", "psutil", "pandas", "PIL", "faiss"]))
 import numpy as np
 from neotaxa import Engine
 from neotaxa.stream.registry import installed
 
-for name in installed():
+for name in installed().keys() - {"soc"}:
     engine = Engine(name)
     engine.learn(np.eye(4)[:2], ["a", "b"])
     engine.discover(np.eye(4), n_new=1)

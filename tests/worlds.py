@@ -5,7 +5,10 @@ import pytest
 import torch
 
 from neotaxa import Engine, Proposal, Scenario, Strategy
+from neotaxa.stream.registry import installed
 
+STANDALONE = [name for name in installed() if name != "soc"]
+"""The strategies that need no text tower."""
 QUICK_HAPPY = {"epochs": 3, "labelled_epochs": 3, "hidden_width": 8, "max_new": 5}
 
 unrehearsed = pytest.mark.filterwarnings("ignore:too few labelled rows to rehearse")
@@ -70,6 +73,11 @@ class Scripted(Strategy):
 def by_axis(stage, memory):
     """The right answer for `blobs` whose classes arrive in order."""
     return Proposal(stage.features.argmax(1))
+
+
+def by_name(names):
+    """A text encoder for `blobs`: a name means the axis whose number it ends with."""
+    return np.eye(24)[[int(name.split()[-1]) for name in names]]
 
 
 def proposing(assignments, **fields):

@@ -23,6 +23,15 @@ class Bias(_Record):
     hardest_initial: float | None
 
 
+class Bin(_Record):
+    """The rows whose confidence is at most `upper` and above the bin before. All in percent."""
+
+    upper: float
+    rows: int
+    confidence: float
+    accuracy: float
+
+
 class Cost(_Record):
     seconds: float
     peak_memory_mb: float
@@ -44,7 +53,8 @@ class StageScores(Scores, Cost):
     stream: float | None
     outliers_rejected: float | None
     known_rejected: float | None
-    calibration_error: float
+    ece: float
+    reliability: list[Bin]
     classes_found: int
     classes_true: int
     new_found: int
@@ -77,12 +87,24 @@ class ClassMatrix(_Record):
     frozen_ids: list[list[float | None]]
 
 
+class Discovered(_Record):
+    id: int
+    name: str
+    count: int
+    born: int
+    typical: list[int | str]
+    """Items of the dataset, or its row numbers if it has none."""
+    terms: list[str]
+
+
 class Summary(_Record):
     scenario: str
     strategy: str
     seed: int
     eval: str
     privileged: list[str]
+    anchors: str | None = None
+    scored_on: str = "held_out"
     final: Scores
     mean: Scores
     forgetting: Forgetting
@@ -90,3 +112,4 @@ class Summary(_Record):
     count_error: float | None
     stages: list[StageScores]
     class_matrix: ClassMatrix
+    discovered: list[Discovered] = []

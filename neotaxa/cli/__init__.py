@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.cli.embed import embed_command
 from neotaxa.cli.listing import list_command
 from neotaxa.cli.run import run_command
 
@@ -17,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("run")(run_command)
+app.command("embed")(embed_command)
 app.command("list")(list_command)
 
 

@@ -9,11 +9,14 @@ from rich.console import Console
 from typer import Argument, Option
 
 from neotaxa.base.settings import parse_pairs, read_yaml
+from neotaxa.cli import options
 
 
 def run_command(
     scenario: Annotated[str, Argument(help="A preset's name or a YAML file.")],
-    data: Annotated[Path | None, Option(help="The dataset, an .npz file.")] = None,
+    data: Annotated[
+        Path | None, Option(help="The dataset: an .npz file, or any input of `neotaxa embed`.")
+    ] = None,
     strategy: Annotated[
         str, Option(help="A name from `neotaxa list`, module:Class or file.py:Class.")
     ] = "scout",
@@ -35,20 +38,46 @@ def run_command(
         Path | None, Option(help="The run folder. Default: a new one under runs/.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    vocabulary: Annotated[
+        Path | None, Option(metavar="FILE", help="Candidate names for new classes, one per line.")
+    ] = None,
     true_count: Annotated[
         bool, Option("--true-count", help="Privileged: tell each stage's number of new classes.")
     ] = False,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    true_names: Annotated[
+        bool, Option("--true-names", help="Privileged: tell their names, and so their number.")
+    ] = False,
+    transductive: Annotated[
+        bool, Option("--transductive", help="Privileged: let the scored rows inform each other.")
+    ] = False,
+    encoder: options.Encoder = None,
+    size: options.Size = None,
+    views: options.Views = 0,
+    class_names: options.ClassNames = None,
+    template: options.Template = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+    batch_size: options.BatchSize = None,
+    cache: options.Cache = True,
+    device: options.Device = "auto",
 ) -> None:
     """Run a strategy through a scenario, and show what it found and what it forgot."""
+    embedding = options.for_embedding(locals())
     values = (read_yaml(settings) if settings else {}) | parse_pairs(pairs or [])
 
     from neotaxa.cli.progress import progress_bar
+    from neotaxa.data.word_lists import read_vocabulary
     from neotaxa.experiment.runner import run
     from neotaxa.report.tables import run_table
     from neotaxa.scenarios.scenario import Scenario
+    from neotaxa.stream import registry
 
-    loaded = Scenario.load(scenario, data)
+    # Embedding can take long, so whatever can be refused without the data is refused first.
+    registry.build(strategy, values)
+    words = vocabulary and read_vocabulary(vocabulary)
+    loaded = Scenario.load(scenario, data, **embedding)
     if out is None and not resume:
         out = _unused_folder(f"{loaded.name}-{strategy.rpartition(':')[2]}-seed{seed}")
     with progress_bar(len(loaded._spec.new_classes) + 1) as progress:
@@ -61,7 +90,10 @@ def run_command(
             settings=values,
             class_order=class_order,
             eval=eval_,
+            vocabulary=words,
             true_count=true_count,
+            true_names=true_names,
+            transductive=transductive,
             resume=resume,
             device=device,
         )

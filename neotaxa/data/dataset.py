@@ -1,10 +1,12 @@
 """A labelled set of embeddings, from arrays, an `.npz` file or scikit-learn's digits."""
 
 import hashlib
+import warnings
 import zipfile
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,7 +23,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.labels import encode_labels, one_per_row
 
 _REQUIRED = ("features", "labels")
-_OPTIONAL = ("class_names", "split", "views")
+_OPTIONAL = ("class_names", "split", "views", "items", "encoder", "template", "name_features")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,6 +37,11 @@ class Dataset:
     """The distinct labels, sorted."""
     names: tuple[str, ...]
     is_test: NDArray[np.bool_] | None
+    items: NDArray[Any] | None = None
+    encoder: str | None = None
+    template: str | None = None
+    name_features: NDArray[Any] | None = None
+    """(classes, d) the embedding of each of `names`."""
 
     @classmethod
     def from_arrays(
@@ -44,7 +51,12 @@ class Dataset:
         class_names: Any = None,
         split: Any = None,
         views: Any = None,
+        items: Any = None,
+        encoder: Any = None,
+        template: Any = None,
+        name_features: Any = None,
     ) -> Self:
+        """The arrays of a dataset file. Beside `class_names`, the label -1 leaves a row out."""
         features = _numbers(features, "features")
         check_features_shape(features.shape, "features")
         check_directions(_peaks(features), "features")
@@ -53,14 +65,28 @@ class Dataset:
             check_views_shape(views.shape, *features.shape)
             check_directions(_peaks(views), "views")
         distinct, classes = encode_labels(labels, len(features))
-        return cls(
+        is_test = None if split is None else _is_test(split, len(features))
+        if items is not None:
+            items = np.array(one_per_row(items, len(features), "items"), dtype=object)
+        rows: Any = slice(None)
+        if class_names is not None and distinct[0] == -1 and len(distinct) > 1:
+            warnings.warn(f"left out {(classes == 0).sum()} rows without a label", stacklevel=2)
+            rows, distinct, classes = classes > 0, distinct[1:], classes - 1
+        if name_features is not None:
+            name_features = _by_class(name_features, distinct, class_names, features.shape[1])
+        whole = cls(
             features=features,
             views=views,
             classes=classes,
             labels=tuple(distinct),
             names=_names(distinct, class_names),
-            is_test=None if split is None else _is_test(split, len(features)),
+            is_test=is_test,
+            items=items,
+            encoder=_text(encoder),
+            template=_text(template),
+            name_features=name_features,
         )
+        return whole._rows(rows)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -93,12 +119,32 @@ class Dataset:
         # Raw pixels are all positive, which would leave any two images at a high cosine.
         return cls.from_arrays(pixels - pixels.mean(1, keepdims=True), labels)
 
+    def only(self, classes: Sequence[int]) -> Self:
+        """The rows of these classes, which are numbered anew in the order given."""
+        position = np.full(len(self.labels), -1)
+        position[list(classes)] = np.arange(len(classes))
+        return replace(
+            self,
+            classes=position[self.classes],
+            labels=tuple(range(len(classes))),
+            names=tuple(self.names[class_] for class_ in classes),
+            name_features=_some(self.name_features, list(classes)),
+        )._rows(position[self.classes] >= 0)
+
+    def _rows(self, rows: Any) -> Self:
+        keys = ("features", "views", "classes", "is_test", "items")
+        return replace(self, **{key: _some(getattr(self, key), rows) for key in keys})
+
     def names_of(self, rows: NDArray[np.int64]) -> list[str]:
         """The class name of each of `rows`."""
         return [self.names[class_] for class_ in self.classes[rows].tolist()]
 
     def views_of(self, rows: NDArray[np.int64]) -> NDArray[Any] | None:
         return None if self.views is None else self.views[rows]
+
+    def items_of(self, rows: NDArray[np.int64]) -> NDArray[Any] | None:
+        """Row -1 is an outlier."""
+        return None if self.items is None else np.where(rows < 0, "outlier", self.items[rows])
 
     def fingerprint(self) -> str:
         """A hash of the content, by which a resumed run knows its data."""
@@ -113,6 +159,34 @@ def _numbers(values: Any, name: str) -> NDArray[Any]:
         values = values.detach().cpu()
         values = values.float() if values.element_size() == 2 else values
     return real_array(values, name)
+
+
+def _some(array: NDArray[Any] | None, rows: Any) -> Any:
+    return None if array is None else array[rows]
+
+
+def _text(value: Any) -> str | None:
+    """A file stores a string as an array."""
+    return None if value is None else str(np.ravel(value).astype(str)[0]) or None
+
+
+def _by_class(given: Any, labels: list[int | str], class_names: Any, width: int) -> NDArray[Any]:
+    """`name_features` follow `class_names`, or else the sorted labels."""
+    rows = _numbers(given, "name_features")
+    listed = list(map(str, labels if class_names is None else np.ravel(class_names).astype(str)))
+    if rows.shape != (len(listed), width):
+        raise InputError(
+            f"name_features must have a row per class name and the width of the features, "
+            f"{(len(listed), width)}, not {rows.shape}; do they come from a different encoder?"
+        )
+    check_directions(_peaks(rows), "name_features")
+    if class_names is None:
+        return rows
+    position: dict[int | str, int] = {name: index for index, name in enumerate(listed)}
+    position |= {index: index for index in range(len(listed))}
+    if absent := [label for label in labels if label not in position]:
+        raise InputError(f"label {absent[0]!r} is not among the class_names")
+    return rows[[position[label] for label in labels]]
 
 
 def _peaks(array: NDArray[Any]) -> NDArray[np.float64]:

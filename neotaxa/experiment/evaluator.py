@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neotaxa.base.summary import StageScores
 from neotaxa.data.dataset import Dataset
 from neotaxa.experiment.references import References
+from neotaxa.metrics.accuracy import Ints, Mask
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream.engine import Engine
@@ -32,19 +34,21 @@ class Evaluator:
         dataset: Dataset,
         stages: Sequence[StageRows],
         references: References,
+        transductive: bool,
     ) -> None:
         self._engine, self._dataset, self._stages = engine, dataset, stages
-        self._references = references
+        self._references, self._transductive = references, transductive
 
     def predictions(self, event: StageFinished) -> Predictions:
         engine, dataset, stage = self._engine, self._dataset, self._stages[event.stage]
-        x, views = dataset.features[stage.test_rows], dataset.views_of(stage.test_rows)
         n_old = event.classes - len(event.new_classes)
         labelled = engine.memory.names[n_old:] if event.labelled else ()
         floor, ceiling = self._references.predict(event.stage)
         # A labelled stage is given without its outliers.
         given = stage.rows >= 0 if event.labelled else slice(None)
-        probabilities = engine.predict_proba(x, views=views)
+        predicted, rejected, probabilities = self._answers(event, stage)
+        position = np.searchsorted(engine.memory.ids, predicted)
+        confidence = probabilities[np.arange(len(predicted)), position] * (predicted >= 0)
         return Predictions(
             introduced=np.array(stage.introduced, dtype=np.int64),
             born=np.array(event.new_classes, dtype=np.int64),
@@ -54,10 +58,25 @@ class Evaluator:
             stream_assigned=event.assignments,
             rows=stage.test_rows,
             truth=dataset.classes[stage.test_rows],
-            predicted=engine.predict(x, views=views),
+            predicted=predicted,
             floor=floor,
             ceiling=ceiling,
-            rejected=engine.predict(x, reject=True, views=views) < 0,
-            confidence=probabilities.max(1),
+            rejected=rejected,
+            confidence=confidence,
             old_mass=float(probabilities[:, :n_old].sum(1).mean()),
         )
+
+    def _answers(
+        self, event: StageFinished, stage: StageRows
+    ) -> tuple[Ints, Mask, NDArray[np.float32]]:
+        """Ids, rejections and probabilities from one call of `scores`, which may be costly."""
+        engine, rows = self._engine, stage.test_rows
+        x, views = engine._inputs(self._dataset.features[rows], self._dataset.views_of(rows))
+        scores = engine._driver.scores(x, views, engine.memory)
+        joint = engine._driver.jointly(x, engine.memory) if self._transductive else None
+        predicted = engine._ids(scores.argmax(1) if joint is None else joint)
+        if rows is stage.rows and not event.labelled:  # The stage is scored on its own rows.
+            predicted = event.assignments
+        probabilities = (scores / engine._novelty.temperature).softmax(1)
+        rejected = engine._novelty.unfamiliar(x, engine.memory)
+        return predicted, rejected.cpu().numpy(), probabilities.cpu().numpy()

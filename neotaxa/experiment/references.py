@@ -35,6 +35,6 @@ class References:
         """The floor's and the ceiling's ids for the held-out rows of stage `index`."""
         for engine, last in ((self._floor, 0), (self._ceiling, index)):
             for stage in self._stages[engine.stage : last + 1]:
-                engine.learn(**stage.labelled(self._dataset) | {"views": None})
+                engine.learn(**stage.labelled(self._dataset) | {"views": None, "items": None})
         held_out = self._dataset.features[self._stages[index].test_rows]
         return self._floor.predict(held_out), self._ceiling.predict(held_out)

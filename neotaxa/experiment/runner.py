@@ -1,5 +1,6 @@
 """One strategy through one scenario."""
 
+import hashlib
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,16 +9,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import as_json
 from neotaxa.base.snapshots import has_snapshot
-from neotaxa.base.summary import Summary
+from neotaxa.base.summary import Discovered, Summary
 from neotaxa.data.dataset import Dataset
 from neotaxa.experiment.evaluator import Evaluator, StageEvaluated
 from neotaxa.experiment.folder import RunFolder
 from neotaxa.experiment.meter import Meter
+from neotaxa.experiment.privileges import Privileges
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
 from neotaxa.scenarios.scenario import Scenario
@@ -25,6 +28,7 @@ from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream import registry
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import Dispatcher, Event, StageFinished
+from neotaxa.stream.lexicon import Vocabulary
 from neotaxa.stream.strategy import Strategy
 
 
@@ -51,7 +55,10 @@ def run(
     settings: Mapping[str, Any] | None = None,
     class_order: str = "seeded",
     eval: str = "test",
+    vocabulary: Vocabulary | None = None,
     true_count: bool = False,
+    true_names: bool = False,
+    transductive: bool = False,
     resume: bool = False,
     device: str | torch.device = "auto",
 ) -> Outcome:
@@ -64,14 +71,19 @@ def run(
         raise InputError(f"run takes a Scenario, such as Scenario.load('digits'), not {scenario!r}")
     engine = Engine(strategy, seed, device, settings=settings)
     dataset, stages = scenario._dataset, scenario._stages(seed, class_order, eval)
+    told = Privileges(true_count=true_count, true_names=true_names, transductive=transductive)
+    engine._driver.refuse_if_used()
+    lexicon = told.lexicon(engine.strategy, dataset, vocabulary, engine.device)
+    engine._driver.use(lexicon)
     header = {
         "scenario": scenario.name,
         "strategy": registry.display_name(engine.strategy),
         "seed": int(seed),
         "eval": eval,
-        "privileged": _privileges(engine.strategy, dataset, true_count),
+        "privileged": told.listed(engine.strategy),
+        "anchors": told.anchors(engine.strategy, lexicon),
+        "scored_on": scenario._spec.scored_on,
     }
-    engine._driver.refuse_if_used()
     events, scorer = Dispatcher(), Scorer(dataset.names)
     for listener in listeners:
         events.subscribe(Event, listener)
@@ -82,6 +94,7 @@ def run(
         folder.check(config["run"], resume)
         if has_snapshot(folder.checkpoint):
             engine = Engine.load(folder.checkpoint, device, strategy=engine.strategy)
+            engine._driver.use(lexicon)
         for index in range(engine.stage):
             scorer.add(*folder.read_stage(index))
         folder.begin(config, engine.stage)
@@ -90,7 +103,8 @@ def run(
         raise InputError("resume needs the run's folder: pass --out")
 
     meter = Meter(engine.device)
-    evaluator = Evaluator(engine, dataset, stages, References(dataset, stages, seed, engine.device))
+    references = References(dataset, stages, seed, engine.device)
+    evaluator = Evaluator(engine, dataset, stages, references, transductive)
 
     def evaluate(event: StageFinished) -> None:
         cost = meter.read()
@@ -105,35 +119,29 @@ def run(
         engine.subscribe(Event, events.emit),
         engine.subscribe(StageFinished, evaluate),
     ]
-    for stage in stages[engine.stage :]:
-        with meter:
-            _present(engine, dataset, stage, true_count)
+    for stage in stages:
+        told.reveal_names(engine, dataset, stage)
+        if stage.index == engine.stage:
+            with meter:
+                told.present(engine, dataset, stage)
     for unsubscribe in subscriptions:
         unsubscribe()
 
-    summary = scorer.summary(**header)
+    summary = scorer.summary(**header, discovered=_discovered(engine, dataset, stages))
     if folder:
         folder.write_summary(summary)
     return Outcome(summary=summary, engine=engine, folder=folder.path if folder else None)
 
 
-def _present(engine: Engine, dataset: Dataset, stage: StageRows, true_count: bool) -> None:
-    """The one place where a scenario's rows reach the engine."""
-    if stage.index == 0 or "labels" in engine.strategy.requires:
-        engine.learn(**stage.labelled(dataset))
-    else:
-        x, views = stage.inputs(dataset)
-        engine.discover(x, len(stage.introduced) if true_count else None, views=views)
-
-
-def _privileges(strategy: Strategy, dataset: Dataset, true_count: bool) -> list[str]:
-    """What the strategy gets that a real user would not have. Refuses if it needs even more."""
-    name = registry.display_name(strategy)
-    if "views" in strategy.requires and dataset.views is None:
-        raise InputError(f"{name} needs augmented views, and the dataset has none")
-    if "labels" in strategy.requires:
-        return ["labels"]
-    return ["true_count"] if true_count else []
+def _discovered(engine: Engine, dataset: Dataset, stages: Sequence[StageRows]) -> list[Discovered]:
+    records = [
+        vars(record) for record in engine.classes if record.id not in engine._state.labels.values()
+    ]
+    if dataset.items is None:
+        # The engine numbered the rows as they came.
+        rows = np.concatenate([stage.rows for stage in stages])
+        records = [each | {"typical": rows[list(each["typical"])].tolist()} for each in records]
+    return [Discovered(**record) for record in records]
 
 
 def _config(
@@ -145,6 +153,7 @@ def _config(
 ) -> dict[str, Any]:
     """`run` holds all that decides the result, and so must agree on resuming; the rest informs."""
     dataset, packages = scenario._dataset, ("neotaxa", "torch", "numpy", "scipy")
+    words = engine._driver.lexicon.vocabulary
     return {
         "run": {
             **header,
@@ -153,7 +162,12 @@ def _config(
             "order": class_order,
             "device": engine.device.type,
             "data_sha256": dataset.fingerprint(),
+            "vocabulary_sha256": hashlib.sha256(ascii(words).encode()).hexdigest()
+            if words
+            else None,
+            "template": dataset.template,
         },
+        "encoder": dataset.encoder,
         "class_names": dataset.names,
         "class_order": [dataset.names[class_] for stage in stages for class_ in stage.introduced],
         "device": str(engine.device),

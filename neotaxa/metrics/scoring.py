@@ -29,7 +29,7 @@ from neotaxa.metrics.accuracy import (
     split_accuracy,
 )
 from neotaxa.metrics.bias import bias
-from neotaxa.metrics.calibration import calibration_error
+from neotaxa.metrics.calibration import calibration_error, reliability
 from neotaxa.metrics.forgetting import forgetting
 
 
@@ -94,6 +94,7 @@ class Scorer:
         stream = percent(
             correct_when_matched(stage.stream_assigned[real], stage.stream_truth[real])
         )
+        bins = reliability(stage.confidence, correct)
         predicted_old = ~np.isin(predicted, stage.born)
         scores = StageScores(
             **split_accuracy(correct, soft).model_dump(),
@@ -107,7 +108,8 @@ class Scorer:
             stream=stream if index else None,
             outliers_rejected=percent(stage.stream_assigned[~real] < 0),
             known_rejected=percent(stage.rejected),
-            calibration_error=calibration_error(stage.confidence, correct),
+            ece=calibration_error(bins),
+            reliability=bins,
             classes_found=len(stage.born) + (self.stages[-1].classes_found if index else 0),
             classes_true=len(self._arrived),
             new_found=len(stage.born) if index else 0,

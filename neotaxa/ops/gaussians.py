@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 _BLOCK = 2**22  # Floats in one block of projections, to bound memory.
 
@@ -53,3 +53,13 @@ def fit_gaussians(means: Tensor, pooled: Tensor, axes: Tensor, shrinkage: float)
     volume = variance * inner_root.diagonal(dim1=1, dim2=2).log().sum(1)
     biases = -(weights * means).sum(1) / 2 - volume
     return Gaussians(weights, biases, own, (own @ means[:, :, None])[:, :, 0])
+
+
+def sample(means: Tensor, covariance: Tensor, generator: Generator) -> Tensor:
+    """One draw around each of `means` (N, d). covariance: (d, d), which may be singular."""
+    if not len(means):
+        return means
+    variances, axes = torch.linalg.eigh(covariance)
+    # The symmetric root is the same whichever signs the solver gives the axes.
+    root = axes * variances.clamp(min=0).sqrt() @ axes.T
+    return torch.addmm(means, torch.empty_like(means).normal_(generator=generator), root)

@@ -9,6 +9,11 @@ def unit(rows: Tensor) -> Tensor:
     return torch.nn.functional.normalize(rows, dim=-1)
 
 
+def one_hot(classes: Tensor, k: int) -> Tensor:
+    """(N, k) float32 rows with a 1 at each of `classes`."""
+    return classes.new_zeros(len(classes), k, dtype=torch.float32).scatter_(1, classes[:, None], 1)
+
+
 def group_sums(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
     """Sum of the rows in each group. values: (N, ...); groups: (N,). Returns (n_groups, ...)."""
     sums = values.new_zeros((n_groups, *values.shape[1:]))

@@ -1,10 +1,11 @@
-"""The Hungarian match between predicted ids and true classes."""
+"""Hungarian matches."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
+from torch import Tensor
 
 
 def best_match(
@@ -25,3 +26,9 @@ def best_match(
     np.add.at(table, (id_index, class_index), worth[placed])
     pairs = zip(*linear_sum_assignment(table, maximize=True), strict=True)
     return {int(ids[row]): int(classes[column]) for row, column in pairs if table[row, column]}
+
+
+def best_pairs(fit: Tensor) -> list[tuple[int, int]]:
+    """The (row, column) pairs of greatest total `fit` in which none of either is used twice."""
+    rows, columns = linear_sum_assignment(fit.cpu().numpy(), maximize=True)
+    return list(zip(rows.tolist(), columns.tolist(), strict=True))

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from neotaxa.base.summary import Scores, Summary
 
+_MOST_NAMES = 8
 _COLUMNS = (
     "Stage",
     "Found/\ntrue",
@@ -39,12 +40,19 @@ def run_table(summary: Summary) -> Group:
         "Discovery": f"{_number(found.mean_new)} mean_new, "
         f"{_number(found.final_discovered)} final_discovered",
         "Count error": _number(summary.count_error, decimals=2),
+        "ECE": f"{summary.stages[-1].ece:.1f} after the last stage",
         "Peak memory": f"{peak:.0f} MB",
         "Privileged": ", ".join(summary.privileged) or "nothing",
     }
+    if summary.anchors:
+        notes["Anchors"] = summary.anchors
+    if named := [each.name for each in summary.discovered if each.name != f"new-{each.id}"]:
+        more = f", and {len(named) - _MOST_NAMES} more" if named[_MOST_NAMES:] else ""
+        notes["Named"] = ", ".join(named[:_MOST_NAMES]) + more
     title = f"{summary.strategy} on {summary.scenario}, seed {summary.seed}"
+    rows = "stream" if summary.scored_on == "stream" else summary.eval
     return Group(
-        Text(f"{title}: {summary.eval} accuracy in percent", style="bold"),
+        Text(f"{title}: {rows} accuracy in percent", style="bold"),
         table,
         *(Text(f"{name:<12} {note}") for name, note in notes.items()),
     )

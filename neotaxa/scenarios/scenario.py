@@ -7,12 +7,20 @@ from typing import Any, Self
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
-from neotaxa.base.settings import read_yaml, validated
+from neotaxa.base.settings import descriptions, validated
 from neotaxa.data.dataset import Dataset
-from neotaxa.scenarios.presets import presets
-from neotaxa.scenarios.spec import Spec
+from neotaxa.data.embeddings import Embeddings
+from neotaxa.data.loading import load_dataset, subset_of
+from neotaxa.data.options import EmbedOptions
+from neotaxa.scenarios.presets import read_scenario_file
+from neotaxa.scenarios.spec import Spec, spec_for
 from neotaxa.scenarios.stage_rows import StageRows
-from neotaxa.scenarios.staging import arrival_order, cut_stages
+from neotaxa.scenarios.staging import arrival_order, check_enough_classes, cut_stages
+
+Data = str | PathLike[str] | Embeddings
+
+_ANY_NUMBER_OF_CLASSES = 1000
+"""Lets the keys be checked before the data is read, which may take long."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,24 +42,27 @@ class Scenario:
         return self._spec.name
 
     @classmethod
-    def load(
-        cls, source: str | PathLike[str], data: str | PathLike[str] | None = None, **keys: Any
-    ) -> Self:
-        """A preset by name or a YAML file, on the `.npz` in `data`. `keys` override the file's."""
-        path = presets().get(str(source), Path(source))
-        if not path.is_file() and path.suffix.lower() not in (".yaml", ".yml"):
-            raise unknown("scenario", str(source), presets())
-        values = {"name": path.stem} | read_yaml(path) | keys
-        values.pop("description", None)
+    def load(cls, source: str | PathLike[str], data: Data | None = None, **keys: Any) -> Self:
+        """A preset by name or a YAML file. `keys` override the file's.
+
+        `data` is an `.npz` file, the result of `embed`, or any input of `embed`, whose options are
+        keys too.
+        """
+        values = read_scenario_file(source) | keys
         named = values.pop("data", None)
-        spec = validated(Spec, values, "scenario key")
-        if data is not None:
-            return cls(spec, Dataset.read(Path(data)))
-        if named is None:
-            raise InputError(f"scenario {spec.name!r} needs its dataset: pass --data FILE.npz")
-        if named == "digits":
-            return cls(spec, Dataset.digits())
-        return cls(spec, Dataset.read(path.parent / Path(str(named)).expanduser()))
+        embedding = {key: values.pop(key) for key in descriptions(EmbedOptions) if key in values}
+        options = validated(EmbedOptions, embedding, "scenario key")
+        spec = spec_for(values, _ANY_NUMBER_OF_CLASSES)
+        if data is None and named is None:
+            raise InputError(f"scenario {spec.name!r} needs its dataset: pass --data")
+
+        def check(n_classes: int) -> None:
+            check_enough_classes(spec_for(values, n_classes), n_classes)
+
+        if data is not None and not isinstance(data, Embeddings):
+            data = Path(data)
+        dataset = load_dataset(named if data is None else data, options, spec.subset, check)
+        return cls(spec_for(values, len(dataset.labels)), dataset)
 
     @classmethod
     def from_arrays(
@@ -62,12 +73,20 @@ class Scenario:
         class_names: Any = None,
         split: Any = None,
         views: Any = None,
+        items: Any = None,
+        encoder: str | None = None,
+        template: str | None = None,
+        name_features: Any = None,
         **keys: Any,
     ) -> Self:
         """The arrays of a dataset file, with the keys of a scenario file as arguments."""
         plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in keys.items()}
-        spec = validated(Spec, plain, "scenario key")
-        return cls(spec, Dataset.from_arrays(features, labels, class_names, split, views))
+        subset = spec_for(plain, _ANY_NUMBER_OF_CLASSES).subset
+        dataset = Dataset.from_arrays(
+            features, labels, class_names, split, views, items, encoder, template, name_features
+        )
+        dataset = subset_of(dataset, subset)
+        return cls(spec_for(plain, len(dataset.labels)), dataset)
 
     def _stages(
         self, seed: int = 0, class_order: str = "seeded", eval: str = "test"

@@ -1,9 +1,15 @@
 """The keys of a scenario file."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictInt
+
+from neotaxa.base.errors import InputError
+from neotaxa.base.settings import validated
 
 _Count = Annotated[StrictInt, Field(ge=0)]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -32,6 +38,9 @@ class Spec:
         "sorted"
     )
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    subset: tuple[NonNegativeInt, ...] | None = None
+    short_classes: Annotated[Literal["refuse", "take_all"], _AnyCase] = "refuse"
+    scored_on: Annotated[Literal["held_out", "stream"], _AnyCase] = "held_out"
 
     def __post_init__(self) -> None:
         if not self.new_classes:
@@ -39,7 +48,34 @@ class Spec:
         for key in ("labelled_rows", "new_rows"):
             if not getattr(self, key):
                 raise ValueError(f"{key} must be above 0")
+        if self.scored_on == "stream" and self.outlier_share:
+            raise ValueError("outliers have no class to score, so they need scored_on: held_out")
 
     @property
     def n_classes(self) -> int:
         return self.initial_classes + sum(self.new_classes)
+
+
+def spec_for(values: Mapping[str, Any], n_classes: int) -> Spec:
+    """The checked keys, with shares of the dataset's `n_classes` turned into counts."""
+    first, later = values.get("initial_classes"), values.get("new_classes")
+    amounts = [first, *later] if isinstance(later, list | tuple) else []
+    is_share = [isinstance(amount, float) and 0 < amount < 1 for amount in amounts]
+    if any(is_share):
+        if any(amount and not share for amount, share in zip(amounts, is_share, strict=True)):
+            raise InputError("initial_classes and new_classes must be all counts or all shares")
+        if n_classes < 2 or (total := sum(amount or 0 for amount in amounts)) > 1 + 1e-9:
+            cause = "1 class" if n_classes < 2 else f"shares that add up to {total:g}"
+            raise InputError(f"a scenario cannot be cut from {cause}")
+        ends = [
+            max(math.floor(end * n_classes + 0.5 + 1e-9), 1)
+            for end in accumulate(a or 0 for a in amounts)
+        ]
+        # With few classes, a share may round to none; that stage is dropped.
+        counts = [
+            b - a
+            for (a, b), share in zip(pairwise(ends), amounts[1:], strict=True)
+            if b > a or not share
+        ]
+        values = {**values, "initial_classes": ends[0], "new_classes": counts}
+    return validated(Spec, values, "scenario key")

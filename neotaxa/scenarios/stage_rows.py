@@ -35,8 +35,8 @@ class StageRows:
     def labelled(self, dataset: Dataset) -> dict[str, Any]:
         """The arguments of `Engine.learn` for the rows that have a class."""
         rows = self.rows[self.rows >= 0]
-        views = dataset.views_of(rows)
-        return {"x": dataset.features[rows], "labels": dataset.names_of(rows), "views": views}
+        extras = {"views": dataset.views_of(rows), "items": dataset.items_of(rows)}
+        return {"x": dataset.features[rows], "labels": dataset.names_of(rows), **extras}
 
     def truth(self, dataset: Dataset) -> NDArray[np.int64]:
         """Each row's class, and -1 for an outlier."""

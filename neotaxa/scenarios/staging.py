@@ -23,13 +23,17 @@ def arrival_order(spec: Spec, dataset: Dataset, seed: int) -> list[int]:
         order, source = list(range(len(dataset.labels))), "the data has"
     else:
         order, source = _listed_classes(spec.class_order, dataset), "class_order lists"
-    if len(order) < spec.n_classes:
-        raise InputError(
-            f"scenario {spec.name!r} needs {spec.n_classes} classes, but {source} {len(order)}"
-        )
+    check_enough_classes(spec, len(order), source)
     if seed or spec.class_order == "shuffled":
         order = _random(_ORDER, seed).permutation(order).tolist()
     return order[: spec.n_classes]
+
+
+def check_enough_classes(spec: Spec, found: int, source: str = "the data has") -> None:
+    if found < spec.n_classes:
+        raise InputError(
+            f"scenario {spec.name!r} needs {spec.n_classes} classes, but {source} {found}"
+        )
 
 
 def cut_stages(
@@ -49,6 +53,8 @@ def cut_stages(
             raise InputError(f"the classes that arrive in stage {index} have no held-out rows")
         rows = dealer.random.permutation(np.concatenate(parts))
         test_rows = dealer.random.permutation(np.concatenate([test[c] for c in order[:stop]]))
+        if index and spec.scored_on == "stream":
+            test_rows = rows
         stage = StageRows(index=index, introduced=introduced, rows=rows, test_rows=test_rows)
         if index and spec.outlier_share:
             stage = with_outliers(
@@ -110,7 +116,7 @@ class _Dealer:
         return self._take(pool, n, class_, "old_rows")
 
     def _take(self, pool: Rows, n: int, class_: int, key: str) -> Rows:
-        if n > len(pool):
+        if n > len(pool) and self._spec.short_classes == "refuse":
             raise InputError(
                 f"scenario {self._spec.name!r} needs {n} rows of class {self._names[class_]!r} for "
                 f"{key}, but only {len(pool)} of its {len(self._train[class_])} training rows "

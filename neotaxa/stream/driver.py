@@ -12,20 +12,25 @@ from torch import Tensor
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.stream import events, registry
 from neotaxa.stream.batch import Batch
-from neotaxa.stream.device import Purpose, stage_randomness
+from neotaxa.stream.lexicon import Lexicon
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import CheckedProposal, checked
+from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
-from neotaxa.stream.strategy import Stage, Strategy
+from neotaxa.stream.strategy import Labelled, Stage, Strategy
 
 
 class Driver:
     """Calls one strategy, and can take back whatever it learned since `forget_undo`."""
 
     def __init__(
-        self, strategy: Strategy, seed: int, emit: Callable[[events.Event], object]
+        self,
+        strategy: Strategy,
+        seed: int,
+        emit: Callable[[events.Event], object],
+        lexicon: Lexicon,
     ) -> None:
-        self.strategy, self.seed, self._emit = strategy, seed, emit
+        self.strategy, self.seed, self.emit, self.lexicon = strategy, seed, emit, lexicon
         self.at_work = False
         self._undo: tuple[dict[str, Tensor], bool] | None = None
 
@@ -36,30 +41,53 @@ class Driver:
     @property
     def counts(self) -> bool:
         """Whether the strategy asks the engine for the number of new classes."""
-        return not {"n_new", "clusters"}.isdisjoint(self.strategy.requires)
+        return not {"n_new", "clusters", "unknown_share"}.isdisjoint(self.strategy.requires)
 
     def refuse_if_used(self) -> None:
         if self.strategy._serves_an_engine and self.strategy.state_dict():
             raise InputError("this strategy instance was trained by another engine; make a new one")
 
+    def refuse_missing(self, batch: Batch) -> None:
+        """Refuse rows that come without what the strategy requires."""
+        if batch.views is None and "views" in self.strategy.requires:
+            raise InputError(f"{self.name} needs views= with its rows")
+        if self.lexicon.encoder is None and "text_encoder" in self.strategy.requires:
+            raise InputError(f"{self.name} needs an engine with a text_encoder")
+
     def learn(self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory) -> None:
-        with self._stage(index, batch) as stage:
+        with self._stage(index, batch, memory) as stage:
             stage = replace(stage, n_new=memory.born.count(index))
             self.strategy.learn(stage, positions.clone(), memory)
         self.strategy._serves_an_engine = True
 
-    def discover(self, state: State, batch: Batch, n_new: int | None) -> CheckedProposal:
+    def discover(
+        self, state: State, batch: Batch, n_new: int | None, names: tuple[str, ...] | None
+    ) -> CheckedProposal:
         """`batch` ends with the rows of the pool."""
+        if "names" in self.strategy.requires and names is None and not self.lexicon.vocabulary:
+            raise InputError(f"{self.name} needs names for new classes: a vocabulary, or names=")
         assert state.novelty is not None
         memory, waiting, device = state.memory, len(state.pool), batch.features.device
-        clusters = None
-        if "clusters" in self.strategy.requires or (self.counts and n_new is None):
+        clusters = share = None
+        if {"clusters", "unknown_share"} & self.strategy.requires or (
+            self.counts and n_new is None
+        ):
             with stage_randomness(self.seed, state.stage, device, Purpose.SEARCH) as generator:
                 clusters, n_new = state.novelty.search(
                     batch.features, waiting, memory, n_new, generator
                 )
-        with self._stage(state.stage, batch) as stage:
-            stage = replace(stage, n_new=n_new, clusters=clusters, waiting=waiting)
+            share = float((clusters >= len(memory)).float().mean())
+        labelled = state.labelled and Labelled(*(part.clone() for part in state.labelled))
+        with self._stage(state.stage, batch, memory) as stage:
+            stage = replace(
+                stage,
+                n_new=n_new,
+                unknown_share=share,
+                clusters=clusters,
+                waiting=waiting,
+                names=names,
+                labelled=labelled,
+            )
             return checked(self.strategy.discover(stage, memory), batch.features, len(memory))
 
     def trial(self, state: State, batch: Batch, positions: Tensor, held: Tensor) -> Tensor | None:
@@ -72,7 +100,9 @@ class Driver:
         understudy = self
         if getattr(self.strategy.scores, "__func__", None) is not Strategy.scores:
             try:
-                understudy = Driver(deepcopy(self.strategy), self.seed, lambda event: None)
+                understudy = Driver(
+                    deepcopy(self.strategy), self.seed, lambda event: None, self.lexicon
+                )
             except (TypeError, RuntimeError):
                 return None
             understudy.learn(state.stage, rest, positions[~held], memory)
@@ -87,9 +117,20 @@ class Driver:
         return scores.float()
 
     @torch.no_grad()
+    def jointly(self, features: Tensor, memory: PrototypeMemory) -> Tensor | None:
+        found = self.strategy.predict_jointly(features, memory)
+        if found is not None and found.shape != (len(features),):
+            raise StrategyError("predict_jointly must return one position per row")
+        return found
+
+    @torch.no_grad()
     def adapted(self, memory: PrototypeMemory) -> Tensor:
         """The prototypes as the strategy's adapter now sees them."""
         return self.strategy.embed(memory.prototypes) if len(memory) else memory.prototypes
+
+    def use(self, lexicon: Lexicon) -> None:
+        """Hand the text encoder to a strategy that needs it to predict, as after loading."""
+        self.lexicon, self.strategy._text_encoder = lexicon, lexicon.encoder
 
     def undo(self, device: torch.device) -> None:
         if self._undo is not None:
@@ -101,15 +142,18 @@ class Driver:
         self._undo = None
 
     @contextmanager
-    def _stage(self, index: int, batch: Batch) -> Iterator[Stage]:
+    def _stage(self, index: int, batch: Batch, memory: PrototypeMemory) -> Iterator[Stage]:
         """The strategy's own copy of the rows, for the time that it works on them."""
 
         def log(**values: Any) -> None:
-            self._emit(events.ValuesLogged(stage=index, values=events.plain(values)))
+            self.emit(events.ValuesLogged(stage=index, values=events.plain(values)))
 
         if self._undo is None:
             learned = {k: v.detach().clone() for k, v in self.strategy.state_dict().items()}
             self._undo = learned, self.strategy._serves_an_engine
+        if encoder := self.lexicon.encoder:
+            encoder._width = memory.width
+        self.use(self.lexicon)
         self.at_work = True
         try:
             with stage_randomness(self.seed, index, batch.features.device) as generator:
@@ -117,6 +161,8 @@ class Driver:
                     index=index,
                     features=batch.features.clone(),
                     views=None if batch.views is None else batch.views.clone(),
+                    vocabulary=self.lexicon.unused(memory.names),
+                    text_encoder=encoder,
                     generator=generator,
                     log=log,
                 )

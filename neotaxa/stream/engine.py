@@ -1,10 +1,8 @@
 """The engine: it takes rows in stages, asks a strategy what they are, and commits the answer."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -18,18 +16,21 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.labels import encode_labels, one_per_row
 from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
-from neotaxa.ops import rehearsal
+from neotaxa.ops.device import resolve_device
 from neotaxa.stream import events, registry, saving
 from neotaxa.stream.batch import Batch, joined, unit_inputs
-from neotaxa.stream.device import Purpose, resolve_device, stage_randomness
+from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.drift import measure_drift
 from neotaxa.stream.driver import Driver
+from neotaxa.stream.lexicon import Lexicon, Vocabulary
 from neotaxa.stream.memory import PrototypeMemory
-from neotaxa.stream.novelty import Novelty, basis, fit_novelty
+from neotaxa.stream.naming import with_names, with_portraits
+from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.options import Options
 from neotaxa.stream.results import ClassRecord, StageResult
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import Strategy
+from neotaxa.stream.text_encoder import TextSource
 
 
 class Engine:
@@ -39,6 +40,9 @@ class Engine:
     never modified. A call that raises leaves the engine as it was.
 
     strategy: an instance, or a name that `settings` then configure.
+    vocabulary: candidate names for new classes, as a list or a file with one per line.
+    text_encoder: the text tower of the rows' encoder, by name, or a function from texts to rows.
+    template: the prompt around a name, such as "a photo of a {}.".
     reject_rate: the share of known rows that may be taken for unknown.
     min_class_rows: the fewest rows that found a class when the count is not told.
     pool_rows: the most unknown rows that wait for a later stage; the oldest go first.
@@ -52,6 +56,9 @@ class Engine:
         device: str | torch.device = "auto",
         *,
         settings: Mapping[str, Any] | None = None,
+        vocabulary: Vocabulary | None = None,
+        text_encoder: TextSource | None = None,
+        template: str | None = None,
         reject_rate: float = 0.05,
         min_class_rows: int = 12,
         pool_rows: int = 1000,
@@ -62,7 +69,8 @@ class Engine:
         self._device = resolve_device(device)
         self._events = events.Dispatcher()
         seed = whole_number(seed, "seed")
-        self._driver = Driver(registry.build(strategy, settings), seed, self._events.emit)
+        lexicon = Lexicon.given(vocabulary, text_encoder, template, self._device)
+        self._driver = Driver(registry.build(strategy, settings), seed, self._events.emit, lexicon)
         self._state = State.initial(0, self._device)
         self._open: list[Batch] = []
         self._open_rows = 0
@@ -74,7 +82,7 @@ class Engine:
     @property
     def classes(self) -> tuple[ClassRecord, ...]:
         """The classes in order of birth, which is the column order of `predict_proba`."""
-        return tuple(ClassRecord(**record) for record in self.memory._records())
+        return tuple(ClassRecord(**record) for record in self._state.records())
 
     @property
     def memory(self) -> PrototypeMemory:
@@ -134,6 +142,9 @@ class Engine:
             novelty = self._calibrate(state, batch, positions)
             state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
             state = state.after_learning(batch, positions)
+            state = with_portraits(state, len(before.memory), batch, positions)
+            if "labelled_rows" in self.strategy.requires:
+                state = state.keeping_labelled(batch, positions)
             self._driver.learn(before.stage, batch, positions, state.memory)
             placed = self._place_waiting(state, n_old=len(before.memory))
             state = state.after_waiting(placed)
@@ -153,27 +164,36 @@ class Engine:
                 self._receive(part, labelled=False)
                 answers.append(self._predict(part.features, part.views, reject=True))
                 if self._open_rows == limit:
-                    self._close(None)
+                    self._close(None, None)
             return np.concatenate(answers)
 
-    def close_stage(self, n_new: int | None = None) -> StageResult:
-        """Find the classes in the rows fed so far. `n_new` tells the number of new ones."""
+    def close_stage(self, n_new: int | None = None, *, names: Any = None) -> StageResult:
+        """Find the classes in the rows fed so far.
+
+        `n_new` tells the number of new ones. `names` tells their names, and so their number too.
+        """
         with self._all_or_nothing():
             if not self._open:
                 raise InputError("no stage is open: feed some rows first")
-            return self._close(_checked_count(n_new, self._open_rows))
+            return self._close(*self._told(n_new, names, self._open_rows))
 
     def discover(
-        self, x: Any, n_new: int | None = None, *, items: Any = None, views: Any = None
+        self,
+        x: Any,
+        n_new: int | None = None,
+        *,
+        names: Any = None,
+        items: Any = None,
+        views: Any = None,
     ) -> StageResult:
         """Take `x` as one whole unlabelled stage: `feed` and `close_stage` in one."""
         with self._all_or_nothing():
             self._refuse_open_stage("discover")
             self._refuse_untrained()
             batch = self._batch(x, items, views)
-            n_new = _checked_count(n_new, len(batch))
+            told = self._told(n_new, names, len(batch))
             self._receive(batch, labelled=False)
-            return self._close(n_new)
+            return self._close(*told)
 
     def predict(self, x: Any, *, reject: bool = False, views: Any = None) -> NDArray[np.int64]:
         """The id of the best class for each row; with `reject`, -1 where no class fits."""
@@ -189,7 +209,12 @@ class Engine:
         self._refuse_unsettled()
         open_stage = joined(self._open) if self._open else None
         saved = saving.Saved(
-            self.strategy, self._driver.seed, self._options, self._state, open_stage
+            self.strategy,
+            self._driver.seed,
+            self._options,
+            self._state,
+            open_stage,
+            self._driver.lexicon,
         )
         saving.write(Path(folder), saved, whole_number(keep, "keep", least=1))
 
@@ -200,39 +225,24 @@ class Engine:
         device: str | torch.device = "auto",
         *,
         strategy: str | Strategy | None = None,
+        text_encoder: TextSource | None = None,
     ) -> Self:
-        """Open a saved engine, without listeners. Pass `strategy` if it is not an installed one."""
+        """Open a saved engine, without listeners.
+
+        Pass `strategy` if it is not installed, and `text_encoder` if it is a function or has moved.
+        """
         saved = saving.read(Path(folder), resolve_device(device), strategy)
         engine = cls(saved.strategy, saved.seed, device, **vars(saved.options))
-        engine._state = saved.state
+        engine._state, lexicon = saved.state, saved.lexicon
+        engine._driver.use(
+            lexicon if text_encoder is None else lexicon.with_source(text_encoder, engine.device)
+        )
         if saved.open_stage:
             engine._open, engine._open_rows = [saved.open_stage], len(saved.open_stage)
         return engine
 
     def _calibrate(self, state: State, batch: Batch, positions: Tensor) -> Novelty | None:
-        """Novelty fitted on this labelled stage, unless an earlier one had more to teach."""
-        if state.novelty and basis(positions) < state.novelty.basis:
-            return state.novelty
-        driver = self._driver
-        trial = partial(driver.trial, state, batch, positions)
-        with stage_randomness(driver.seed, self.stage, self._device, Purpose.CALIBRATION) as random:
-            fit = fit_novelty(
-                batch.features, positions, self._options, driver.counts, trial, random
-            )
-        if "penalty" in fit.defaults:
-            if state.novelty and "penalty" not in state.novelty.defaults:
-                return state.novelty
-            warnings.warn(rehearsal.IMPOSSIBLE, stacklevel=3)
-        self._events.emit(
-            events.Calibrated(
-                stage=self.stage,
-                penalty=fit.criteria.penalty if driver.counts else None,
-                threshold=fit.criteria.unfamiliar,
-                temperature=fit.temperature,
-                defaults=fit.defaults,
-            )
-        )
-        return fit
+        return calibrate(self._driver, state, batch, positions, self._options)
 
     def _place_waiting(self, state: State, n_old: int) -> Tensor:
         """For each waiting row, the class just founded by labels that it fits, or -1."""
@@ -242,12 +252,25 @@ class Engine:
         best = self._driver.scores(rows, None, memory).argmax(1)
         return best.where((best >= n_old) & ~state.novelty.unfamiliar(rows, memory), -1)
 
-    def _close(self, n_new: int | None) -> StageResult:
+    def _told(self, n_new: Any, names: Any, rows: int) -> tuple[int | None, tuple[str, ...] | None]:
+        """What the caller says of a stage's new classes, checked."""
+        if names is not None:
+            names = self._driver.lexicon.checked_names(names, self._state.labels)
+            if n_new not in (None, len(names)):
+                raise InputError(f"n_new is {n_new}, but there are {len(names)} names")
+            n_new = len(names)
+        if n_new is not None and whole_number(n_new, "n_new") > rows:
+            raise InputError(f"n_new is {n_new}, but the stage has only {rows} rows")
+        return None if n_new is None else int(n_new), names
+
+    def _close(self, n_new: int | None, names: tuple[str, ...] | None) -> StageResult:
         batch, before = joined(self._open), self._state
         adapted = self._driver.adapted(before.memory)
         rows = joined([batch, before.pool.with_plain_views(batch.n_views)])
-        proposal = self._driver.discover(before, rows, n_new)
+        proposal = self._driver.discover(before, rows, n_new, names)
         state, positions, placed = before.after_discovery(rows, proposal, self._options.pool_rows)
+        state = with_portraits(state, len(before.memory), rows, torch.cat([positions, placed]))
+        state = with_names(state, len(before.memory), self._driver.lexicon, names, proposal.names)
         return self._commit(state, batch, positions, placed, adapted, labelled=False)
 
     def _commit(
@@ -304,8 +327,7 @@ class Engine:
         first, rows = self._state.rows_seen, len(features)
         ids = range(first, first + rows) if items is None else one_per_row(items, rows, "items")
         batch = Batch(features, views, tuple(ids))
-        if views is None and "views" in self.strategy.requires:
-            raise InputError(f"{self._driver.name} needs views= with its rows")
+        self._driver.refuse_missing(batch)
         if self._open and batch.n_views != self._open[0].n_views:
             raise InputError(
                 f"this batch has {batch.n_views} views per row, but the open stage's earlier rows "
@@ -354,9 +376,3 @@ class Engine:
     def _refuse_unsettled(self) -> None:
         if self._driver.at_work:
             raise InputError("the strategy is in mid-stage; predict or save on StageFinished")
-
-
-def _checked_count(n_new: int | None, rows: int) -> int | None:
-    if n_new is not None and whole_number(n_new, "n_new") > rows:
-        raise InputError(f"n_new is {n_new}, but the stage has only {rows} rows")
-    return None if n_new is None else int(n_new)

@@ -90,12 +90,13 @@ def fit_novelty(
     positions: Tensor,
     options: Options,
     counts: bool,
-    trial: Callable[[Tensor], Tensor | None],
+    trial: Callable[[Tensor], Tensor | None] | float,
     generator: Generator,
 ) -> Novelty:
     """Fit on a labelled stage. The penalty is rehearsed only if the strategy `counts` classes.
 
     `trial(held)` returns the strategy's scores for the rows in a mask, as learned from the others.
+    A number in its place is the temperature of a strategy that has its own.
     """
     present, classes = positions.unique(return_inverse=True)
     k, rise, defaults = len(present), 0.0, []
@@ -118,7 +119,9 @@ def fit_novelty(
         defaults.append("threshold")
 
     held, temperature = folds == 0, _DEFAULT_TEMPERATURE
-    if int(held.sum()) >= _LEAST_HELD_OUT and k > 1 and (scores := trial(held)) is not None:
+    if not callable(trial):
+        temperature = trial
+    elif int(held.sum()) >= _LEAST_HELD_OUT and k > 1 and (scores := trial(held)) is not None:
         temperature = fit_temperature(scores, positions[held])
     else:
         defaults.append("temperature")

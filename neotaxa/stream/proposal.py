@@ -1,5 +1,6 @@
 """A strategy's answer for a stage, and the checks it passes before the engine commits it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,8 @@ class Proposal:
 
     Default: 1 in a new class and 0 in an old one, so that old classes stay as they are.
     """
+    names: Sequence[str] | None = None
+    """A name for each new class. Default: the engine suggests one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class CheckedProposal:
     prototypes: Tensor | None
     weights: Tensor
     n_new: int
+    names: tuple[str, ...] | None
 
 
 def checked(proposal: object, features: Tensor, n_old: int) -> CheckedProposal:
@@ -63,7 +67,11 @@ def checked(proposal: object, features: Tensor, n_old: int) -> CheckedProposal:
         weights = _tensor(proposal.weights, "weights", (rows,), features).float()
         if (weights < 0).any():
             raise StrategyError("a proposal's weights must not be negative")
-    return CheckedProposal(assignments, prototypes, weights, n_new)
+
+    names = None if proposal.names is None else tuple(proposal.names)
+    if names is not None and (len(names) != n_new or not all(isinstance(n, str) for n in names)):
+        raise StrategyError(f"a proposal's names must be {n_new} strings, one per new class")
+    return CheckedProposal(assignments, prototypes, weights, n_new, names)
 
 
 def _tensor(values: Any, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:

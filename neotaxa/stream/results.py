@@ -14,6 +14,10 @@ class ClassRecord:
     name: str
     count: int
     born: int
+    typical: tuple[int | str, ...] = field(default=(), repr=False)
+    """The items nearest to its prototype in its stage of birth, the nearest first."""
+    terms: tuple[str, ...] = field(default=(), repr=False)
+    """The words that set it apart, if those items were texts."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -16,11 +16,13 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.settings import as_json
 from neotaxa.stream import registry
 from neotaxa.stream.batch import Batch
+from neotaxa.stream.lexicon import Lexicon
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.options import Options
-from neotaxa.stream.state import State
-from neotaxa.stream.strategy import Strategy
+from neotaxa.stream.state import Portrait, State
+from neotaxa.stream.strategy import Labelled, Strategy
+from neotaxa.stream.terms import WordCounts
 
 _DESCRIPTION = "engine.json"
 _TENSORS = "tensors.safetensors"
@@ -35,6 +37,7 @@ class Saved:
     options: Options
     state: State
     open_stage: Batch | None
+    lexicon: Lexicon
 
 
 def write(folder: Path, saved: Saved, keep: int) -> None:
@@ -55,7 +58,9 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
         "next_id": state.next_id,
         "rows_seen": state.rows_seen,
         "labels": state.labels,
-        "classes": state.memory._records(),
+        "classes": state.records(),
+        "lexicon": saved.lexicon.plain(),
+        "words": vars(state.words),
         "open_items": open_stage.items if open_stage else None,
     }
     learned = strategy.state_dict()
@@ -67,6 +72,7 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
         "drift": {"shares": state.shares},
         "novelty": space,
         "pool": {"features": state.pool.features},
+        "labelled": state.labelled._asdict() if state.labelled else {},
         "strategy": learned,
         "open": {"features": open_stage.features, "views": open_stage.views} if open_stage else {},
     }
@@ -102,14 +108,22 @@ def read(folder: Path, device: torch.device, strategy: str | Strategy | None) ->
         pool=Batch(groups["pool"]["features"], None, tuple(description["waiting_items"])),
         memory=PrototypeMemory._from_records(description["classes"], groups["memory"]),
         shares=groups["drift"]["shares"],
+        portraits={
+            c["id"]: Portrait(tuple(c["typical"]), tuple(c["terms"]))
+            for c in description["classes"]
+        },
+        words=WordCounts(**description["words"]),
+        labelled=Labelled(**groups["labelled"]) if "labelled" in groups else None,
         **{key: description[key] for key in ("stage", "next_id", "rows_seen", "labels")},
     )
     open_stage = None
     if rows := groups.get("open"):
         open_stage = Batch(rows["features"], rows.get("views"), tuple(description["open_items"]))
-    return Saved(
-        strategy, description["seed"], Options(**description["options"]), state, open_stage
+    options, lexicon = (
+        Options(**description["options"]),
+        Lexicon.from_plain(description["lexicon"], device),
     )
+    return Saved(strategy, description["seed"], options, state, open_stage, lexicon)
 
 
 def _rebuild_strategy(

@@ -1,8 +1,8 @@
 """All that the engine knows between stages, as one value that a commit replaces."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,6 +14,15 @@ from neotaxa.stream.drift import class_shares
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.proposal import CheckedProposal
+from neotaxa.stream.strategy import Labelled
+from neotaxa.stream.terms import WordCounts
+
+
+class Portrait(NamedTuple):
+    """A class as it is shown to people. No strategy sees this."""
+
+    typical: tuple[int | str, ...] = ()
+    terms: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,6 +40,11 @@ class State:
     novelty: Novelty | None = None
     pool: Batch
     """The rows that no class took, oldest first, without views."""
+    portraits: Mapping[int, Portrait] = field(default_factory=dict)
+    words: WordCounts = field(default_factory=WordCounts)
+    """The common words of all texts so far, against which a class's terms stand out."""
+    labelled: Labelled | None = None
+    """Kept only for a strategy that requires it."""
 
     @classmethod
     def initial(cls, width: int, device: torch.device) -> Self:
@@ -67,6 +81,13 @@ class State:
         state = replace(self, memory=self.memory._with_names(renamed), labels=known)
         return state._with_classes(fresh)
 
+    def records(self) -> list[dict[str, Any]]:
+        """The fields of a `ClassRecord` for each class."""
+        return [
+            record | self.portraits.get(record["id"], Portrait())._asdict()
+            for record in self.memory._records()
+        ]
+
     def positions_of(self, labels: Sequence[str]) -> Tensor:
         """Where each label's class is in the memory."""
         position = {class_id: index for index, class_id in enumerate(self.memory.ids)}
@@ -77,6 +98,11 @@ class State:
         """After a labelled stage, whose classes `with_labels` has added."""
         weights = batch.features.new_ones(len(batch))
         return self._with_rows(batch.features, positions, weights)._closed(positions)
+
+    def keeping_labelled(self, batch: Batch, positions: Tensor) -> Self:
+        earlier = self.labelled or Labelled(batch.features[:0], positions[:0])
+        rows = Labelled(torch.cat([earlier[0], batch.features]), torch.cat([earlier[1], positions]))
+        return replace(self, labelled=rows)
 
     def after_waiting(self, placed: Tensor) -> Self:
         """With the pool's rows counted where `placed` says. They move no labelled class."""

@@ -4,15 +4,33 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Generator, Tensor, nn
 
 from neotaxa.base.settings import validated
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
+from neotaxa.stream.text_encoder import TextEncoder
 
-REQUIREMENTS = ("clusters", "labels", "n_new", "views")
+REQUIREMENTS = (
+    "clusters",
+    "labelled_rows",
+    "labels",
+    "n_new",
+    "names",
+    "text_encoder",
+    "unknown_share",
+    "views",
+)
+
+
+class Labelled(NamedTuple):
+    """The rows of the labelled stages so far."""
+
+    features: Tensor
+    labels: Tensor
+    """(N,) positions in the memory."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,10 +44,20 @@ class Stage:
     """(N, V, d) unit rows of augmented views, if the caller gave any."""
     n_new: int | None = None
     """The number of new classes: as told, or estimated if the strategy requires it."""
+    unknown_share: float | None = None
+    """The share of the rows that belong to new classes, estimated if the strategy requires it."""
     clusters: Tensor | None = None
     """(N,) the engine's own assignments, in a proposal's terms, if it searched for the classes."""
     waiting: int = 0
     """This many rows at the end come from the pool. They can join new classes only."""
+    names: tuple[str, ...] | None = None
+    """The names of the new classes, sorted, if the caller told them."""
+    vocabulary: tuple[str, ...] = ()
+    """Candidate names that no class has yet."""
+    text_encoder: TextEncoder | None = None
+    """`text_encoder(names)` gives their (n, d) unit rows, if the encoder has a text tower."""
+    labelled: Labelled | None = None
+    """Only for a strategy that requires "labelled_rows"."""
     generator: Generator
     """Seeded from the engine's seed and the stage's index."""
     log: Callable[..., None]
@@ -51,9 +79,16 @@ class Strategy(ABC):
     """A dataclass with a default for every field. `self.settings` is an instance of it."""
 
     requires: frozenset[str] = frozenset()
-    """What the strategy cannot work without: "n_new", "clusters", "views" or "labels"."""
+    """What the strategy cannot work without, from `REQUIREMENTS`."""
+
+    uses_names: bool = False
+    """Whether names, where there are any, guide its discovery. Results then say which it had."""
+
+    temperature: float | None = None
+    """What to divide `scores` by for probabilities. Default: the engine fits it."""
 
     _serves_an_engine = False
+    _text_encoder: TextEncoder | None = None
 
     def __init__(self, **settings: Any) -> None:
         self.settings = validated(self.Settings, settings, "setting")
@@ -76,6 +111,10 @@ class Strategy(ABC):
         prototypes = memory.prototypes
         # A class born with neither rows nor a prototype fits nothing.
         return (x @ prototypes.T).masked_fill_(~prototypes.any(1), -1)
+
+    def predict_jointly(self, x: Tensor, memory: PrototypeMemory) -> Tensor | None:
+        """(N,) positions for rows that may inform each other. Default: it has no such way."""
+        return None
 
     def embed(self, x: Tensor) -> Tensor:
         """Unit rows of the encoder in the strategy's own space. Default: unchanged."""

@@ -49,7 +49,7 @@ def test_set_overrides_the_settings_file(neotaxa, tmp_path):
     ("line", "message"),
     [
         ("run digit", "did you mean 'digits'"),
-        ("run cifar100", "--data"),
+        ("run banking77", "--data"),
         ("run cifar100 --data none.npz", "no data file"),
         ("run digits --strategy kmean", "did you mean 'kmeans'"),
         ("run digits --strategy happy --set lrr=1", "did you mean 'lr'"),

@@ -78,7 +78,7 @@ def test_a_scenario_that_cannot_be_staged_says_why(keys, message):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("cifar10O", "did you mean 'cifar100'"), ("cifar100", "--data"), ("no.yaml", "cannot read")],
+    [("cifar_100", "did you mean 'cifar100'"), ("cifar100", "--data"), ("no.yaml", "cannot read")],
 )
 def test_a_scenario_that_cannot_be_loaded_says_why(source, message):
     with pytest.raises(InputError, match=message):

@@ -5,15 +5,23 @@ import pytest
 import torch
 
 from neotaxa import Engine
-from neotaxa.stream.registry import installed
 
-from worlds import blobs, contents, same_partition, settings_for, trained, unrehearsed, views_of
+from worlds import (
+    STANDALONE,
+    blobs,
+    contents,
+    same_partition,
+    settings_for,
+    trained,
+    unrehearsed,
+    views_of,
+)
 
 X, LABELS = blobs(range(5), seed=1)
-every_strategy = pytest.mark.parametrize("strategy", installed())
+every_strategy = pytest.mark.parametrize("strategy", STANDALONE)
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout"])
+@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout", "tpobge"])
 @pytest.mark.parametrize("n_new", [2, None], ids=["told", "not told"])
 def test_clear_classes_are_found(strategy, n_new):
     engine = trained(strategy)

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ def test_new_classes_get_the_next_ids_and_old_ones_keep_theirs():
     assert (result.assignments[labels < 3] == labels[labels < 3]).all()
     assert (engine.predict(x) == result.assignments).all()
     assert engine.predict(x).dtype == result.assignments.dtype == np.int64
-    assert engine.classes[0] == ClassRecord(id=0, name="0", count=60, born=0)
+    assert replace(engine.classes[0], typical=()) == ClassRecord(id=0, name="0", count=60, born=0)
     assert engine.classes[4] == ClassRecord(id=4, name="new-4", count=30, born=1)
 
 

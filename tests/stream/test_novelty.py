@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from neotaxa import Calibrated, Engine, InputError, Proposal
-from neotaxa.metrics.calibration import calibration_error
+from neotaxa.metrics.calibration import calibration_error, reliability
 
 from worlds import Scripted, blobs, by_axis, settings_for, trained
 
@@ -50,7 +50,7 @@ def test_confidence_matches_accuracy_where_classes_overlap(strategy):
     x, labels = blobs(range(6), 500, noise=0.5, seed=1)
     right = engine.predict(x) == labels
     assert 0.5 < right.mean() < 0.85
-    assert calibration_error(engine.predict_proba(x).max(1), right) < 6
+    assert calibration_error(reliability(engine.predict_proba(x).max(1), right)) < 6
 
 
 def test_without_enough_rows_defaults_apply_and_the_user_is_told():

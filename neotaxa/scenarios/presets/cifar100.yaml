@@ -1,4 +1,5 @@
-description: The published C-GCD protocol on CIFAR-100, 50 + 5 x 10 classes. Needs --data.
+description: The published C-GCD protocol on CIFAR-100, 50 + 5 x 10 classes.
+data: cifar100
 initial_classes: 50
 new_classes: [10, 10, 10, 10, 10]
 labelled_rows: 0.8

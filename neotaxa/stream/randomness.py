@@ -1,4 +1,4 @@
-"""The engine's one device, and its randomness there."""
+"""The randomness of a stage."""
 
 import random
 from collections.abc import Iterator
@@ -8,8 +8,6 @@ from enum import IntEnum
 import numpy as np
 import torch
 
-from neotaxa.base.errors import InputError, unknown
-
 
 class Purpose(IntEnum):
     """Each has a stream of its own, so that the engine's draws leave a strategy's alone."""
@@ -17,23 +15,6 @@ class Purpose(IntEnum):
     STRATEGY = 0
     CALIBRATION = 1
     SEARCH = 2
-
-
-def resolve_device(device: str | torch.device) -> torch.device:
-    """`auto` is CUDA if there is one, else the CPU."""
-    name = str(device).lower()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, colon, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
-        raise unknown("device", str(device), ["auto", "cpu", "cuda"])
-    if kind == "cpu":
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise InputError(f"device {name!r} needs CUDA, which is not available here; use 'cpu'")
-    if index and int(index) >= torch.cuda.device_count():
-        raise InputError(f"there is no {name}; CUDA has {torch.cuda.device_count()} device(s)")
-    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
 
 
 @contextmanager

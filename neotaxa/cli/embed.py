@@ -1,0 +1,49 @@
+"""`neotaxa embed`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from neotaxa.cli import options
+
+
+def embed_command(
+    source: Annotated[
+        Path,
+        Argument(
+            metavar="INPUT",
+            help="A folder of images, a CSV, TSV, JSONL or Parquet table of texts or image paths, "
+            "or a folder with train.csv and test.csv.",
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="FILE.npz", help="The dataset file to write.")],
+    encoder: options.Encoder = None,
+    size: options.Size = None,
+    views: options.Views = 0,
+    class_names: options.ClassNames = None,
+    template: options.Template = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+    batch_size: options.BatchSize = None,
+    cache: options.Cache = True,
+    device: options.Device = "auto",
+) -> None:
+    """Turn images or texts into a dataset file of embeddings."""
+    chosen = options.for_embedding(locals())
+
+    from neotaxa.data.embed import embed
+    from neotaxa.data.embeddings import check_output
+
+    check_output(out)
+    found = embed(source, **chosen)
+    found.save(out)
+    rows, width = found.features.shape
+    facts = [f"{rows} rows of width {width} by {found.encoder}"]
+    facts += [f"{views} views each"] * bool(views)
+    facts += [f"{len(found.class_names)} classes" if found.class_names else "no labels"]
+    facts += [f"{found.split.count('test')} test rows"] if found.split else []
+    facts += [f"{len(found.skipped)} skipped"] * bool(found.skipped)
+    print(f"Saved {out}: {', '.join(facts)}")

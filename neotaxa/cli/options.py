@@ -1,0 +1,40 @@
+"""Options that several commands share."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from neotaxa.data.options import EmbedOptions
+
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Encoder = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="A hub name, open_clip's ARCHITECTURE/WEIGHTS, or a folder. Default: "
+        "facebook/dinov2-small for images, all-MiniLM-L6-v2 for texts.",
+    ),
+]
+Size = Annotated[int | None, Option(help="Side of an image in pixels. Default: the encoder's own.")]
+Views = Annotated[int, Option(help="Augmented views to embed for each row.", show_default=False)]
+ClassNames = Annotated[
+    Path | None, Option(metavar="FILE", help="Lines of 'code,words' that name the classes.")
+]
+Template = Annotated[
+    str | None, Option(help="The prompt around a class's name, such as 'a photo of a {}.'")
+]
+TextColumn = Annotated[str | None, Option(help="The column of texts. Default: text.")]
+ImageColumn = Annotated[str | None, Option(help="The column of image paths. Default: image, path.")]
+LabelColumn = Annotated[str | None, Option(help="The column of labels. Default: label, category.")]
+Encoding = Annotated[str | None, Option(help="The table's encoding. Default: UTF-8.")]
+BatchSize = Annotated[int | None, Option(help="Inputs encoded, and cached, at a time.")]
+Cache = Annotated[bool, Option(help="Keep embeddings in $NEOTAXA_CACHE, to resume and reuse.")]
+
+
+def for_embedding(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that are options of `embed` and differ from its defaults."""
+    defaults = {field.name: field.default for field in fields(EmbedOptions)}
+    return {key: v for key, v in arguments.items() if key in defaults and v != defaults[key]}

@@ -1,0 +1,56 @@
+"""Embeddings on disk, so that nothing is encoded twice and an interrupted run resumes."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neotaxa.base.errors import InputError
+
+Vector = NDArray[np.float32]
+
+
+def cache_folder() -> Path:
+    """`$NEOTAXA_CACHE`, or `neotaxa` in the user's cache."""
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("NEOTAXA_CACHE") or shared / "neotaxa").expanduser()
+
+
+class Cache:
+    """The vectors of one encoder with one preprocessing, by key."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+
+    def get(self, key: bytes) -> Vector | None:
+        found = self._database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone()
+        return np.frombuffer(found[0], "<f4") if found else None
+
+    def put(self, vectors: Mapping[bytes, Vector]) -> None:
+        pairs = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
+        with self._database:
+            self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", pairs)
+
+
+@contextmanager
+def open_cache(identity: str | None) -> Iterator[Cache]:
+    """The cache for an encoder's `identity`. None gives one that is gone after the block."""
+    path: Path | str = ""
+    advice = "delete it, point NEOTAXA_CACHE elsewhere, or pass --no-cache"
+    if identity is not None:
+        path = cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.sqlite"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot use the cache {path}: {error.strerror}; {advice}") from None
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            yield Cache(database)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot use the cache {path}: {error}; {advice}") from None

@@ -1,0 +1,116 @@
+"""Images or texts to embeddings."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from neotaxa.base.errors import InputError
+from neotaxa.base.settings import validated
+from neotaxa.data.cache import open_cache
+from neotaxa.data.embeddings import Embeddings
+from neotaxa.data.encoders import encoder_for
+from neotaxa.data.encoders.encoder import TextTower
+from neotaxa.data.encoding import Encoding
+from neotaxa.data.inputs import read_source
+from neotaxa.data.options import EmbedOptions
+from neotaxa.data.prompts import TEMPLATES, prompt
+from neotaxa.data.source import Row, Source
+from neotaxa.data.word_lists import read_class_names
+from neotaxa.ops.device import resolve_device
+
+_BATCH_SIZES = {"images": 32, "texts": 1024}
+_MOST_LINES_NAMED = 10
+
+
+def embed(
+    source: str | PathLike[str] | Iterable[Any],
+    encoder: str | PathLike[str] | None = None,
+    *,
+    size: int | None = None,
+    views: int = 0,
+    class_names: str | PathLike[str] | Mapping[str, str] | None = None,
+    template: str | None = None,
+    text_column: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str | None = None,
+    batch_size: int | None = None,
+    device: Any = "auto",
+    cache: bool = True,
+) -> Embeddings:
+    """Embed a folder, a table, or a list of texts or images. The options are `neotaxa embed`'s.
+
+    What cannot be read is left out, with a warning, and listed in the result's `skipped`.
+    """
+    given = {key: value for key, value in locals().items() if key != "source"}
+    options = validated(EmbedOptions, given | {"device": str(device)}, "argument")
+    return embed_source(read_source(source, options), options)
+
+
+def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
+    encoder = encoder_for(
+        source.kind, options.encoder, resolve_device(options.device), options.size
+    )
+    template = options.template or TEMPLATES[source.kind]
+    if options.template and not isinstance(encoder, TextTower):
+        raise InputError(f"--template needs an encoder with a text tower, unlike {encoder.name}")
+    codes, words = source.labels, dict(source.words)
+    if options.class_names is not None:
+        words |= read_class_names(options.class_names, codes, options.encoding)
+    names = [words.get(code, code) for code in codes]
+    batch_size = options.batch_size or _BATCH_SIZES[source.kind]
+
+    with open_cache(encoder.identity if options.cache else None) as cache:
+        encoding = Encoding(encoder, cache, batch_size, options.views)
+        features, views = encoding.run([row.content for row in source.rows], progress=True)
+        skipped = _report(source, encoding.failed)
+        name_features = None
+        if names and isinstance(encoder, TextTower):
+            prompts = [prompt(template, name) or name for name in names]
+            name_features = Encoding(encoder, cache, batch_size).run(prompts)[0]
+
+    rows = [source.rows[position] for position in encoding.kept]
+    return Embeddings(
+        features=features,
+        items=[row.item for row in rows],
+        encoder=encoder.name,
+        views=views if options.views else None,
+        labels=_numbered(rows, codes) if codes else None,
+        class_names=names or None,
+        split=[row.part for row in rows] if rows[0].part else None,
+        template=template if isinstance(encoder, TextTower) else None,
+        name_features=name_features,
+        skipped=skipped,
+    )
+
+
+def _numbered(rows: Sequence[Row], codes: Sequence[str]) -> Any:
+    position = {code: index for index, code in enumerate(codes)}
+    if bare := [row.where or row.item for row in rows if not row.label]:
+        warnings.warn(f"{len(bare)} of {len(rows)} rows have no label: {_some(bare)}", stacklevel=4)
+    return np.array([position.get(row.label, -1) for row in rows], dtype=np.int64)
+
+
+def _report(source: Source, failed: Mapping[int, str]) -> list[str]:
+    """Name what was skipped, and count it."""
+    rows = [source.rows[position] for position in failed]
+    skipped = [row.item or row.where for row in rows]
+    if len(failed) == len(source.rows):
+        cause = f"{skipped[0]}: {failed[0]}" if failed else "there are none"
+        raise InputError(f"none of the {source.kind} can be read ({cause})")
+    if blank := [row.where for row in rows if not row.item]:
+        warnings.warn(f"skipped what is blank: {_some(blank)}", stacklevel=4)
+    for row, cause in zip(rows, failed.values(), strict=True):
+        if row.item:
+            warnings.warn(f"skipped {row.item}: {cause}", stacklevel=4)
+    if skipped:
+        warnings.warn(f"skipped {len(skipped)} of {len(source.rows)} {source.kind}", stacklevel=4)
+    return skipped
+
+
+def _some(places: Sequence[str]) -> str:
+    more = len(places) - _MOST_LINES_NAMED
+    return "; ".join(places[:_MOST_LINES_NAMED]) + (f"; and {more} more" if more > 0 else "")

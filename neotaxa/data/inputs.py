@@ -1,0 +1,77 @@
+"""Whatever `embed` is given, as a `Source`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from neotaxa.base.errors import InputError
+from neotaxa.data import records
+from neotaxa.data.folders import entries, is_image, read_image_folder
+from neotaxa.data.layouts import layout_of
+from neotaxa.data.options import EmbedOptions
+from neotaxa.data.source import PARTS, Row, Source, refuse_twins, with_one_test_part
+from neotaxa.data.tables import read_table, text_row
+
+
+def read_source(given: str | PathLike[str] | Iterable[Any], options: EmbedOptions) -> Source:
+    """A file or a folder; or a list of texts, of image paths or of PIL images."""
+    if not isinstance(given, str | PathLike):
+        return _from_list(list(given))
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise InputError(f"there is no file or folder {path}")
+    if path.is_dir():
+        source = _from_folder(path, options)
+    elif path.suffix.lower() in records.SUFFIXES:
+        source = read_table(path, options)
+    elif is_image(path):
+        source = Source("images", [Row(path.name, path)])
+    else:
+        raise InputError(f"{path} is neither a folder nor a table ({', '.join(records.SUFFIXES)})")
+    return replace(source, rows=with_one_test_part(source.rows, path))
+
+
+def _from_folder(root: Path, options: EmbedOptions) -> Source:
+    if layout := layout_of(root):
+        return layout(root)
+    folders, files = entries(root)
+    tables = [f for f in files if f.suffix.lower() in records.SUFFIXES and f.stem.lower() in PARTS]
+    if tables:
+        return _from_tables(root, tables, options)
+    # An archive often unpacks into one folder that holds the classes.
+    if len(folders) == 1 and not any(map(is_image, files + entries(folders[0])[1])):
+        inner = _from_folder(folders[0], options)
+        if inner.kind == "texts" or len(inner.labels) > 1:
+            return inner
+    return read_image_folder(root)
+
+
+def _from_tables(root: Path, tables: list[Path], options: EmbedOptions) -> Source:
+    refuse_twins([table.name for table in tables], root)
+    tables.sort(key=lambda table: PARTS[table.stem.lower()] != "train")
+    sources = [read_table(table, options, PARTS[table.stem.lower()]) for table in tables]
+    if len({source.kind for source in sources}) > 1:
+        raise InputError(f"some tables in {root} hold texts and others images")
+    return Source(sources[0].kind, [row for source in sources for row in source.rows])
+
+
+def _from_list(contents: list[Any]) -> Source:
+    if not contents:
+        raise InputError("there is nothing to embed: the list is empty")
+    are_texts = isinstance(contents[0], str)
+    rows = []
+    for index, content in enumerate(contents):
+        if are_texts and isinstance(content, str):
+            rows.append(text_row(content)._replace(where=f"row {index}"))
+        elif not are_texts and isinstance(content, PathLike):
+            rows.append(Row(str(content), Path(content)))
+        elif not are_texts and hasattr(content, "getbands"):
+            rows.append(Row(str(index), content))
+        else:
+            raise InputError(
+                "a list holds texts alone, or images as Path or PIL objects, but row "
+                f"{index} is a {type(content).__name__}"
+            )
+    return Source("texts" if are_texts else "images", rows)

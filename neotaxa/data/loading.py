@@ -1,0 +1,100 @@
+"""A scenario's labelled dataset, from whatever `--data` names."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from neotaxa.base.errors import InputError
+from neotaxa.data import records
+from neotaxa.data.cache import cache_folder
+from neotaxa.data.dataset import Dataset
+from neotaxa.data.embed import embed_source
+from neotaxa.data.embeddings import Embeddings
+from neotaxa.data.encoders import full_name, same_encoder
+from neotaxa.data.inputs import read_source
+from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
+from neotaxa.data.options import EmbedOptions
+from neotaxa.data.source import Source
+
+_FOR_EMBEDDED_DATA = ("encoder", "template", "device", "cache", "batch_size")
+
+
+def load_dataset(
+    data: str | Path | Embeddings,
+    options: EmbedOptions,
+    subset: Sequence[int] | None,
+    check: Callable[[int], None],
+) -> Dataset:
+    """`data` is a path, or the name of a built-in dataset.
+
+    `check(number of classes)` may refuse raw data before any time goes on embedding it.
+    """
+    if isinstance(data, Embeddings):
+        if data.labels is None:
+            raise InputError("a scenario needs labels, and these embeddings have none")
+        dataset = Dataset.from_arrays(**data._arrays())
+    elif data == "digits":
+        dataset = Dataset.digits()
+    elif data in CIFAR_FOLDERS:
+        source = read_cifar(str(data), cache_folder() / "datasets", download=True)
+        return _embedded(source, data, options, subset, check)
+    elif Path(data).is_dir() or Path(data).suffix.lower() in records.SUFFIXES:
+        return _embedded(read_source(data, options), data, options, subset, check)
+    else:
+        dataset = Dataset.read(Path(data))
+    return subset_of(_with_options(dataset, options), subset)
+
+
+def subset_of(dataset: Dataset, subset: Sequence[int] | None) -> Dataset:
+    kept = _kept(subset, len(dataset.labels))
+    return dataset if kept is None else dataset.only(kept)
+
+
+def _kept(subset: Sequence[int] | None, n_classes: int) -> Sequence[int] | None:
+    """None keeps all: data with just as many classes is taken to be the subset already."""
+    if subset is None or len(subset) == n_classes:
+        return None
+    if not subset or max(subset) >= n_classes:
+        raise InputError(
+            f"subset must list positions among the data's {n_classes} classes, or the "
+            f"data must have just its {len(subset)}"
+        )
+    return sorted(set(subset))
+
+
+def _embedded(
+    source: Source,
+    origin: object,
+    options: EmbedOptions,
+    subset: Sequence[int] | None,
+    check: Callable[[int], None],
+) -> Dataset:
+    if not (labels := source.labels):
+        hint = "class subfolders" if source.kind == "images" else "label column (--label-column)"
+        raise InputError(f"a scenario needs labels, and {origin} has no {hint}")
+    if (kept := _kept(subset, len(labels))) is not None:
+        chosen = {labels[position] for position in kept}
+        source = replace(source, rows=[row for row in source.rows if row.label in chosen])
+    check(len(source.labels))
+    held = [row.label for row in source.rows if row.part == "test"]
+    if held and not any(held):
+        raise InputError(f"the test rows of {origin} have no labels")
+    return Dataset.from_arrays(**embed_source(source, options)._arrays())
+
+
+def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:
+    for key, value in vars(options).items():
+        if value and key not in _FOR_EMBEDDED_DATA:
+            flag = "--" + key.replace("_", "-")
+            raise InputError(f"{flag} is for images or texts, and the data is embedded already")
+    if options.encoder and dataset.encoder and not same_encoder(options.encoder, dataset.encoder):
+        raise InputError(
+            f"the features come from a different encoder, {dataset.encoder}, not {options.encoder}"
+        )
+    if options.encoder:
+        dataset = replace(dataset, encoder=full_name(options.encoder))
+    if options.template and options.template != dataset.template:
+        if not dataset.encoder:
+            raise InputError("--template needs --encoder, which the data does not name")
+        dataset = replace(dataset, template=options.template, name_features=None)
+    return dataset

@@ -1,0 +1,140 @@
+"""The rows of a CSV, TSV, JSONL or Parquet file, as text exactly as it was typed."""
+
+import csv
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from neotaxa.base.errors import InputError
+from neotaxa.base.extras import need
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+_SEPARATORS = ",;\t"
+_NO_SEPARATOR = "\x1f"
+_MOST_TITLE_LINES = 50
+
+Record = tuple[str, dict[str, Any]]
+"""Where a row is, and its cells by `column_key`."""
+
+
+def column_key(name: str) -> str:
+    """A header without its letter case and padding."""
+    return " ".join(name.split()).casefold()
+
+
+def records(
+    path: Path, wanted: Sequence[str], encoding: str | None, missing: Callable[[str], InputError]
+) -> Iterator[Record]:
+    """The rows that are not empty. The header is the first line that has a `wanted` column.
+
+    `missing(columns)` is the error for a file that has none of them.
+    """
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        found = _parquet(path)
+    elif suffix in (".jsonl", ".ndjson"):
+        found = _json_lines(path, encoding)
+    else:
+        found = _separated(path, wanted, encoding, missing)
+    return (
+        record for record in found if any(cell not in ("", None) for cell in record[1].values())
+    )
+
+
+@contextmanager
+def text_file(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """`path` open for reading, with its failures as errors for the user."""
+    codec = "utf-8-sig" if (encoding or "utf-8").lower() in ("utf-8", "utf8") else encoding
+    try:
+        file = path.open(encoding=codec, newline="")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except LookupError:
+        raise InputError(f"unknown --encoding {encoding!r}") from None
+    try:
+        with file:
+            yield file
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8'} text; pass --encoding, such as cp1252 or utf-16"
+        ) from None
+
+
+def _separated(
+    path: Path, wanted: Sequence[str], encoding: str | None, missing: Callable[[str], InputError]
+) -> Iterator[Record]:
+    with text_file(path, encoding) as file:
+        top = list(islice(file, _MOST_TITLE_LINES))
+        if not (found := _header(top, wanted)):
+            raise missing(repr(next((line.strip() for line in top if line.strip()), "")[:200]))
+        above, separator, names = found
+        if twice := next((name for name in names if name and names.count(name) > 1), None):
+            raise InputError(f"{path} has two columns named {twice!r}; rename one")
+        file.seek(0)
+        reader = csv.reader(
+            islice(file, above + 1, None), delimiter=separator, skipinitialspace=True, strict=True
+        )
+        named = max(position for position, name in enumerate(names) if name) + 1
+        where = f"{path}, line {above + 2}"
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells[len(names) :]):
+                    raise InputError(
+                        f"{where} has {len(cells)} cells under {named} headers; put quotes around "
+                        f"a text that holds {separator!r}"
+                    )
+                padded = [cell.strip() for cell in cells] + [""] * len(names)
+                yield where, dict(zip(names, padded, strict=False))
+                where = f"{path}, line {above + 2 + reader.line_num}"
+        except csv.Error as error:
+            raise InputError(f"{where}: {error}; check the quotes there") from None
+
+
+def _header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    """The number of lines above the header, its separator, and its column keys."""
+    for above, line in enumerate(lines):
+        readings = {
+            separator: next(
+                csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
+            )
+            for separator in _SEPARATORS
+        }
+        fitting = {
+            separator: keys
+            for separator, cells in readings.items()
+            if not set(keys := list(map(column_key, cells))).isdisjoint(wanted)
+        }
+        if fitting:
+            separator, keys = max(fitting.items(), key=lambda each: len(each[1]))
+            # A lone column shows no separator, so none may cut its texts.
+            return above, separator if len(keys) > 1 else _NO_SEPARATOR, keys
+    return None
+
+
+def _json_lines(path: Path, encoding: str | None) -> Iterator[Record]:
+    with text_file(path, encoding) as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            where = f"{path}, line {number}"
+            try:
+                cells = json.loads(line)
+            except (ValueError, RecursionError):
+                cells = None
+            if not isinstance(cells, dict):
+                raise InputError(f'{where} is not one JSON object, such as {{"text": "..."}}')
+            yield where, {column_key(key): cell for key, cell in cells.items()}
+
+
+def _parquet(path: Path) -> Iterator[Record]:
+    parquet, arrow = need("pyarrow.parquet", "parquet"), need("pyarrow", "parquet")
+    try:
+        with parquet.ParquetFile(path) as file:
+            rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+            for number, cells in enumerate(rows, 1):
+                yield f"{path}, row {number}", {column_key(k): cell for k, cell in cells.items()}
+    except (OSError, arrow.ArrowException) as error:
+        raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,80 @@
+"""A user's images or texts, listed but not yet embedded."""
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from neotaxa.base.errors import InputError
+
+Kind = Literal["images", "texts"]
+
+PARTS = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+}
+"""What a folder, a file or a cell may call a part of the split."""
+
+
+class Row(NamedTuple):
+    item: str
+    """What the output calls it: an image's path within the input, or the text."""
+    content: Any
+    """A text, or an image as a path, an array or a PIL image."""
+    label: str = ""
+    part: str = ""
+    where: str = ""
+    """Its file and line, if it comes from a table."""
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Kind
+    rows: Sequence[Row]
+    words: Mapping[str, str] = field(default_factory=dict)
+    """Class names for labels that are codes."""
+
+    @property
+    def labels(self) -> list[str]:
+        """The distinct labels, in the order that numbers them."""
+        return in_natural_order({row.label for row in self.rows} - {""})
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted, with 2 before 10."""
+
+    def key(name: str) -> tuple[list[Any], str]:
+        pieces = re.split(r"([0-9]{1,18})", name)
+        return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], name
+
+    return sorted(names, key=key)
+
+
+def with_one_test_part(rows: Sequence[Row], origin: object) -> list[Row]:
+    """Rows in "train" and "test" alone. "val" stands in for a missing or unlabelled "test"."""
+    parts = {row.part for row in rows}
+    if parts <= {"", "train"}:
+        return [row._replace(part="") for row in rows]
+    if "val" not in parts:
+        return list(rows)
+    labelled = {row.part for row in rows if row.label}
+    held = "test" if "test" in (labelled or parts) else "val"
+    kept = [row for row in rows if row.part in ("train", held)]
+    if len(kept) < len(rows):
+        left = "val" if held == "test" else "unlabelled test"
+        warnings.warn(f"{origin}: left out {len(rows) - len(kept)} {left} rows", stacklevel=2)
+    return [row._replace(part="test") if row.part == "val" else row for row in kept]
+
+
+def refuse_twins(names: Sequence[str], origin: object) -> None:
+    """Refuse two files or folders that name the same part of the split."""
+    parts = [PARTS[name.lower().partition(".")[0]] for name in names]
+    if twins := [name for name, part in zip(names, parts, strict=True) if parts.count(part) > 1]:
+        raise InputError(f"{origin} has both {twins[0]} and {twins[1]}; keep one")

@@ -1,0 +1,56 @@
+"""The words that set a class's texts apart. No list of stop words, so no language is assumed."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from neotaxa.data.folders import IMAGE_FILE
+
+_WORD = re.compile(r"[^\W\d_]{2,}(?:['\u2019][^\W\d_]+)?")
+_MOST_WORDS_KEPT = 2000
+_LEAST_LIFT = 3
+
+
+def are_texts(items: Sequence[int | str]) -> bool:
+    """Whether most items are phrases, as opposed to numbers, codes or paths."""
+    sample = [str(item) for item in items[:1000]]
+    phrases = [item for item in sample if " " in item and not IMAGE_FILE.search(item)]
+    return 2 * sum(len(words_in(item)) > 1 for item in phrases) > len(sample)
+
+
+def words_in(item: int | str) -> set[str]:
+    return set(_WORD.findall(str(item).lower()))
+
+
+@dataclass(frozen=True)
+class WordCounts:
+    """In how many of `texts` texts each word occurs."""
+
+    texts: int = 0
+    words: Mapping[str, int] = field(default_factory=dict)
+
+    def plus(self, texts: Iterable[int | str]) -> Self:
+        counts, total = Counter(self.words), self.texts
+        for text in texts:
+            counts.update(words_in(text))
+            total += 1
+        return type(self)(total, counts)
+
+    def commonest(self) -> Self:
+        """Without the rare words, so that it stays small however long the stream."""
+        ranked = sorted(self.words.items(), key=lambda pair: (-pair[1], pair[0]))
+        return type(self)(self.texts, dict(ranked[:_MOST_WORDS_KEPT]))
+
+
+def distinctive_terms(own: WordCounts, everything: WordCounts, n: int) -> tuple[str, ...]:
+    """Words that are frequent in a class and rare in the rest of `everything`, best first."""
+    scores = {}
+    for word, count in own.words.items():
+        inside = count / own.texts
+        outside = (everything.words[word] - count + 0.5) / (everything.texts - own.texts + 1)
+        if count >= min(2, own.texts) and inside > _LEAST_LIFT * outside:
+            scores[word] = inside * math.log(inside / outside)
+    return tuple(sorted(scores, key=lambda word: (-scores[word], word))[:n])

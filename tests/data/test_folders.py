@@ -1,0 +1,101 @@
+import pytest
+
+from neotaxa import InputError
+from neotaxa.data.inputs import read_source
+from neotaxa.data.options import EmbedOptions
+
+
+def listed(root, files, at=""):
+    for name, content in (files if isinstance(files, dict) else dict.fromkeys(files, "")).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content)
+    source = read_source(root / at, EmbedOptions())
+    return [(row.item, source.words.get(row.label, row.label), row.part) for row in source.rows]
+
+
+def test_subfolders_are_classes_and_hidden_or_system_files_are_not_images(tmp_path):
+    junk = [".git/a.png", "cat/._1.png", "cat/Thumbs.db", "__MACOSX/cat/1.png", "notes.txt"]
+    files = ["cat/10.PNG", "cat/2.JPeG", "train/more/1.webp", *junk]
+    assert listed(tmp_path, files) == [
+        ("cat/2.JPeG", "cat", ""),
+        ("cat/10.PNG", "cat", ""),
+        ("train/more/1.webp", "train", ""),
+    ]
+
+
+@pytest.mark.parametrize("held", ["Test", "val"])
+def test_train_and_test_folders_give_the_split(tmp_path, held):
+    found = listed(tmp_path, ["archive/train/cat/1.png", f"archive/{held}/dog/1.png"])
+    assert sorted(row[1:] for row in found) == [("cat", "train"), ("dog", "test")]
+
+
+def test_val_stands_in_for_a_test_folder_without_classes(tmp_path):
+    with pytest.warns(UserWarning, match="left out 1 unlabelled test rows"):
+        found = listed(tmp_path, ["train/cat/1.png", "val/cat/1.png", "test/1.png"])
+    assert found == [("train/cat/1.png", "cat", "train"), ("val/cat/1.png", "cat", "test")]
+
+
+def test_a_flat_folder_has_no_labels_and_a_link_in_a_circle_is_read_once(tmp_path):
+    (tmp_path / "again").symlink_to(tmp_path)
+    assert listed(tmp_path, ["1.png"]) == [("1.png", "", "")]
+
+
+def test_images_that_are_left_out_are_counted(tmp_path):
+    with pytest.warns(UserWarning, match="left out") as caught:
+        listed(tmp_path, ["train/a/1.png", "test/a/1.png", "test/a/2.HEIC", "cover.png"])
+    assert [str(each.message).partition("left out ")[2][:14] for each in caught] == [
+        "1 images outsi",
+        "1 .heic files,",
+    ]
+
+
+def test_a_folder_without_images_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        listed(tmp_path, ["notes.txt"])
+
+
+def test_tinyimagenet_is_scored_on_its_annotated_val_folder(tmp_path):
+    files = {
+        "tiny-imagenet-200/words.txt": "n01\tgoldfish, Carassius auratus\n",
+        "tiny-imagenet-200/train/n01/images/n01_0.JPEG": "",
+        "tiny-imagenet-200/train/n02/images/n02_0.JPEG": "",
+        "tiny-imagenet-200/val/images/val_0.JPEG": "",
+        "tiny-imagenet-200/val/val_annotations.txt": "val_0.JPEG\tn01\t0\t32\t44\t62\n",
+        "tiny-imagenet-200/test/images/test_0.JPEG": "",
+    }
+    assert [row[1:] for row in listed(tmp_path, files)] == [
+        ("goldfish", "train"),
+        ("n02", "train"),
+        ("goldfish", "test"),
+    ]
+
+
+def test_cub_takes_its_official_split(tmp_path):
+    files = {
+        "images.txt": "1 001.Black_Tern/a.jpg\n2 002.Sayornis/b.jpg\n",
+        "train_test_split.txt": "1 0\n2 1\n",
+    }
+    assert listed(tmp_path, files) == [
+        ("images/001.Black_Tern/a.jpg", "Black_Tern", "test"),
+        ("images/002.Sayornis/b.jpg", "Sayornis", "train"),
+    ]
+
+
+def test_imagenet_as_kaggle_packs_it(tmp_path):
+    files = {
+        "LOC_synset_mapping.txt": "n01 tench, Tinca tinca\n",
+        "LOC_val_solution.csv": "ImageId,PredictionString\nv1,n01 1 2 3 4\n",
+        "ILSVRC/Data/CLS-LOC/train/n01/a.JPEG": "",
+        "ILSVRC/Data/CLS-LOC/val/v1.JPEG": "",
+        "ILSVRC/Data/CLS-LOC/test/t1.JPEG": "",
+    }
+    with pytest.warns(UserWarning, match="unlabelled test"):
+        assert [row[1:] for row in listed(tmp_path, files)] == [
+            ("tench", "train"),
+            ("tench", "test"),
+        ]
+
+
+def test_a_cifar_folder_with_other_content_is_never_unpickled(tmp_path):
+    with pytest.raises(InputError, match="is damaged"):
+        listed(tmp_path, ["cifar-100-python/train"], at="cifar-100-python")
