@@ -29,6 +29,14 @@ def digits_with_views(n_views: int = 4) -> Scenario:
     )
 
 
+def sample_with_views(harness: Harness) -> Scenario:
+    """600 images of CIFAR-100, each with four crops, in the stages of `digits`."""
+    rows = {"labelled_rows": 0.7, "new_rows": 0.7, "old_rows": 0.2, "test_share": 0.3}
+    classes = {"initial_classes": 4, "new_classes": [2, 2, 2]}
+    data = harness.options.data / "cifar100-sample"
+    return Scenario.load("folder", data, name="sample-views", size=168, views=4, **rows, **classes)
+
+
 def ablation(harness: Harness, scenario: Scenario, parts: tuple[str, ...]) -> None:
     rows = []
     for settings in [{}, *({part: False} for part in parts), {"group_entropy": 1}]:
@@ -48,6 +56,12 @@ def ablation(harness: Harness, scenario: Scenario, parts: tuple[str, ...]) -> No
 
 if __name__ == "__main__":
     harness = Harness(__doc__)
-    ablation(harness, digits_with_views(), HEAD_PARTS + ADAPTER_PARTS)
-    for name in ("banking77", "cifar100"):
-        ablation(harness, harness.scenario(name), HEAD_PARTS)
+    tables = {
+        "digits-views": (digits_with_views, HEAD_PARTS + ADAPTER_PARTS),
+        "sample-views": (lambda: sample_with_views(harness), ADAPTER_PARTS),
+        "banking77": (lambda: harness.scenario("banking77"), HEAD_PARTS),
+        "cifar100": (lambda: harness.scenario("cifar100"), HEAD_PARTS),
+    }
+    for name, (scenario, parts) in tables.items():
+        if harness.options.only in name:
+            ablation(harness, scenario(), parts)

@@ -3,7 +3,7 @@
 import argparse
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +28,32 @@ class Harness:
         parser.add_argument("--device", default="auto")
         parser.add_argument("--threads", type=int, default=1, help="the docs' figures use 1")
         parser.add_argument("--runs", type=Path, help="keep run folders here, and reuse them")
+        parser.add_argument(
+            "--only", default="", help="make just the tables with this in their name"
+        )
         parser.add_argument("--write", action="store_true", help="replace the table in docs/")
         self.options = parser.parse_args()
         torch.set_num_threads(self.options.threads)
 
-    def scenario(self, name: str, **keys: Any) -> Scenario:
-        return Scenario.load(
-            name, self.options.data / FILES[name] if name in FILES else None, **keys
-        )
+    def scenario(self, preset: str, **keys: Any) -> Scenario:
+        return Scenario.load(preset, self.file(preset) if preset in FILES else None, **keys)
+
+    def file(self, dataset: str) -> Path:
+        return self.options.data / FILES[dataset]
 
     def summaries(
-        self, scenario: Scenario, strategy: str, told: bool, **settings: Any
+        self,
+        scenario: Scenario,
+        strategy: str,
+        told: bool,
+        flags: Mapping[str, Any] | None = None,
+        **settings: Any,
     ) -> list[Summary]:
-        """One run per seed."""
+        """One run per seed. `flags` are further options of `run`."""
         pairs = (f"{key}={value}" for key, value in settings.items())
-        name = "-".join([scenario.name, strategy, "told" if told else "untold", *pairs])
+        name = "-".join(
+            [scenario.name, strategy, "told" if told else "untold", *(flags or ()), *pairs]
+        )
         print(name, file=sys.stderr, flush=True)
         runs = self.options.runs
         return [
@@ -56,6 +67,7 @@ class Harness:
                 true_count=told,
                 eval=self.options.eval,
                 device=self.options.device,
+                **(flags or {}),
             ).summary
             for seed in SEEDS
         ]

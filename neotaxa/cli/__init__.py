@@ -1,5 +1,6 @@
 """The command line. Commands import torch when they run, so that `--help` answers at once."""
 
+import io
 import sys
 import warnings
 
@@ -24,6 +25,8 @@ app.command("list")(list_command)
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 and one line for a user's mistake, 1 for a strategy's."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be in any script.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -81,4 +81,5 @@ def _text(cell: Any, column: str | None, where: str) -> str:
     if isinstance(cell, list | dict | bytes):
         raise InputError(f"{where}: {column!r} must hold text, not a {type(cell).__name__}")
     # One missing value makes pandas write a column of whole numbers as 1.0, 2.0.
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return text.replace("\N{NO-BREAK SPACE}", " ").strip()

@@ -66,12 +66,14 @@ def _json(text: str, path: Path) -> list[tuple[str, str]]:
 
 
 def _lines(text: str, codes: set[str]) -> list[tuple[str, str]]:
-    """Headers, titles and other classes are passed over, since they start with no code."""
+    """Headers, titles and other classes are passed over, since they hold no code."""
     pairs = []
     for line in text.splitlines():
-        for separator in "\t;,=: ":
-            cells = next(csv.reader([line.strip()], delimiter=separator), [""]) or [""]
-            if cells[0].strip() in codes:
-                pairs.append((cells[0].strip(), separator.join(cells[1:]).strip(f'{separator} "')))
-                break
+        readings = [next(csv.reader([line], delimiter=each), []) for each in "\t;,=:"]
+        readings += [line.split(maxsplit=1)]
+        readings = [[cell.strip() for cell in cells if cell.strip()] for cells in readings]
+        readings += [cells[::-1] for cells in readings[:3]]
+        fitting = (cells for cells in readings if len(cells) > 1 and cells[0] in codes)
+        if cells := next(fitting, None):
+            pairs.append((cells[0], cells[1].strip('"')))
     return pairs

@@ -113,6 +113,8 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, options,
             '\ufeffMy names\r\ncode,name\r\nn01,"tench, a fish"\r\n\r\n n02 , maple tree,\r\n',
         ),
         ("n.csv", "n01;tench, a fish\nn02\tmaple tree\n"),
+        ("n.csv", 'name,code\n"tench, a fish",n01\nmaple tree,n02\n'),
+        ("n.tsv", "n01\ttench, a fish\tchecked\nn02\tmaple tree\tchecked\n"),
         ("n.json", '{"n01": "tench, a fish", "n02": "maple tree"}'),
     ],
 )
