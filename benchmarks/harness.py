@@ -14,7 +14,11 @@ from neotaxa import Scenario, run
 from neotaxa.base.summary import Summary
 
 SEEDS = (0, 1, 2)
-FILES = {"cifar100": "cifar100-dinov2s.npz", "banking77": "banking77-minilm.npz"}
+FILES = {
+    "cifar100": "cifar100-dinov2s.npz",
+    "banking77": "banking77-minilm.npz",
+    "pacs": "pacs-dinov2s.npz",
+}
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -23,7 +27,7 @@ class Harness:
 
     def __init__(self, description: str | None) -> None:
         parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("data", type=Path, help=f"the folder of {' and '.join(FILES.values())}")
+        parser.add_argument("data", type=Path, help=f"the folder of {', '.join(FILES.values())}")
         parser.add_argument("--eval", default="test", choices=["test", "validation"])
         parser.add_argument("--device", default="auto")
         parser.add_argument("--threads", type=int, default=1, help="the docs' figures use 1")
@@ -36,10 +40,10 @@ class Harness:
         torch.set_num_threads(self.options.threads)
 
     def scenario(self, preset: str, **keys: Any) -> Scenario:
-        return Scenario.load(preset, self.file(preset) if preset in FILES else None, **keys)
+        return Scenario.load(preset, None if preset == "digits" else self.file(preset), **keys)
 
-    def file(self, dataset: str) -> Path:
-        return self.options.data / FILES[dataset]
+    def file(self, preset: str) -> Path:
+        return self.options.data / FILES[preset.partition("-")[0]]
 
     def summaries(
         self,

@@ -16,14 +16,19 @@ if TYPE_CHECKING:
     from neotaxa.experiment.evaluator import StageEvaluated as StageEvaluated
     from neotaxa.experiment.runner import Outcome as Outcome
     from neotaxa.experiment.runner import run as run
+    from neotaxa.metrics.spectral import spectral_residual as spectral_residual
     from neotaxa.ops.clustering import kmeans as kmeans
     from neotaxa.scenarios.scenario import Scenario as Scenario
     from neotaxa.stream.engine import Engine as Engine
     from neotaxa.stream.events import BatchReceived as BatchReceived
     from neotaxa.stream.events import Calibrated as Calibrated
     from neotaxa.stream.events import ClassDiscovered as ClassDiscovered
+    from neotaxa.stream.events import ClassMoved as ClassMoved
+    from neotaxa.stream.events import DriftAlarm as DriftAlarm
     from neotaxa.stream.events import DriftMeasured as DriftMeasured
     from neotaxa.stream.events import Event as Event
+    from neotaxa.stream.events import NoveltyArrived as NoveltyArrived
+    from neotaxa.stream.events import SharesChanged as SharesChanged
     from neotaxa.stream.events import StageFinished as StageFinished
     from neotaxa.stream.events import StageStarted as StageStarted
     from neotaxa.stream.events import ValuesLogged as ValuesLogged
@@ -42,6 +47,7 @@ _EXPORTS = {
     "data.embeddings": ["Embeddings"],
     "experiment.evaluator": ["StageEvaluated"],
     "experiment.runner": ["Outcome", "run"],
+    "metrics.spectral": ["spectral_residual"],
     "ops.clustering": ["kmeans"],
     "scenarios.scenario": ["Scenario"],
     "stream.engine": ["Engine"],
@@ -49,8 +55,12 @@ _EXPORTS = {
         "BatchReceived",
         "Calibrated",
         "ClassDiscovered",
+        "ClassMoved",
+        "DriftAlarm",
         "DriftMeasured",
         "Event",
+        "NoveltyArrived",
+        "SharesChanged",
         "StageFinished",
         "StageStarted",
         "ValuesLogged",

@@ -24,7 +24,7 @@ def test_state_stays_on_the_device_and_repeats_exactly(strategy):
     assert contents(engine) == contents(after_a_stage(strategy, "cuda"))
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout", "tpobge"])
+@pytest.mark.parametrize("strategy", ["happy", "kmeans", "nscl", "pgl", "scout", "tpobge"])
 def test_cuda_finds_the_classes_and_its_save_opens_on_a_cpu(strategy, tmp_path):
     engine = after_a_stage(strategy, "cuda")
     engine.save(tmp_path)

@@ -11,6 +11,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 PRINTS = {
     "custom_strategy.py": "Outliers on digits: final All",
     "scenario_from_arrays.py": "stage 3: 12 classes",
+    "spectral_toy.py": "0.794174",
     "track_forgetting.py": "points below its best",
     "trained_module.py": "Adapted on digits: final All",
 }

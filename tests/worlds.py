@@ -10,6 +10,7 @@ from neotaxa.stream.registry import installed
 STANDALONE = [name for name in installed() if name != "soc"]
 """The strategies that need no text tower."""
 QUICK_HAPPY = {"epochs": 3, "labelled_epochs": 3, "hidden_width": 8, "max_new": 5}
+QUICK_PGL = {"rounds": 2, "steps": 2, "hidden_width": 4}
 
 unrehearsed = pytest.mark.filterwarnings("ignore:too few labelled rows to rehearse")
 
@@ -21,12 +22,18 @@ def blobs(classes, rows=30, *, width=24, noise=0.08, seed=0):
     return np.eye(width)[labels] + noise * random.normal(size=(len(labels), width)), labels
 
 
+def shifted(x, axis=20):
+    """The same rows in another domain."""
+    return x + 1.5 * np.eye(x.shape[1])[axis]
+
+
 def views_of(x, n=2):
     return x[:, None] + 0.05 * np.random.default_rng(1).normal(size=(len(x), n, x.shape[1]))
 
 
 def settings_for(strategy):
-    return QUICK_HAPPY if strategy in ("happy", "simgcd", "simgcd-lwf") else {}
+    quick = {"pgl": QUICK_PGL, "nscl": {"epochs": 2, "hidden_width": 8}}
+    return QUICK_HAPPY if strategy in ("happy", "simgcd", "simgcd-lwf") else quick.get(strategy, {})
 
 
 def trained(strategy="kmeans", classes=range(3), *, views=False, device="cpu", seed=0, **settings):

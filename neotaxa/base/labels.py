@@ -20,12 +20,14 @@ def one_per_row(values: Any, rows: int, name: str) -> list[int | str]:
     return [_plain(value, row, name) for row, value in enumerate(column)]
 
 
-def encode_labels(labels: Any, rows: int) -> tuple[list[int | str], NDArray[np.int64]]:
+def encode_labels(
+    labels: Any, rows: int, name: str = "labels"
+) -> tuple[list[int | str], NDArray[np.int64]]:
     """The distinct labels, sorted with numbers first, and each row's position among them.
 
     Labels that print alike, such as 7 and "7", are one class.
     """
-    values = one_per_row(labels, rows, "labels")
+    values = one_per_row(labels, rows, name)
     by_text = {str(value): value for value in values}
     distinct = sorted(by_text.values(), key=lambda value: (isinstance(value, str), value))
     position = {str(value): index for index, value in enumerate(distinct)}

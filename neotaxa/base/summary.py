@@ -23,6 +23,30 @@ class Bias(_Record):
     hardest_initial: float | None
 
 
+class OpenSet(_Record):
+    """The classes from before a stage are known, and all others count as one unknown class."""
+
+    os: float | None
+    """Mean recall over the known classes and the unknown one."""
+    os_star: float | None
+    """Mean recall over the known classes."""
+    unk: float | None
+    """Recall of the unknown class."""
+    hos: float | None
+    """Harmonic mean of `os_star` and `unk`."""
+
+
+class Spectral(_Record):
+    """NSCL's diagnostics of one new class, each from 0 to 1."""
+
+    residual: float
+    """The part of the class that the graph's leading eigenvectors miss."""
+    residual_alone: float
+    """The same in a graph without the known classes. If it is higher, they helped."""
+    ignorance: float
+    coverage: float
+
+
 class Bin(_Record):
     """The rows whose confidence is at most `upper` and above the bin before. All in percent."""
 
@@ -60,6 +84,9 @@ class StageScores(Scores, Cost):
     new_found: int
     new_true: int
     bias: Bias
+    open_set: OpenSet | None
+    per_domain: dict[str, float | None]
+    spectral: dict[str, Spectral]
     per_class: dict[str, float | None]
     per_class_frozen_ids: dict[str, float | None]
 

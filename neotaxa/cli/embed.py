@@ -27,6 +27,7 @@ def embed_command(
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     encoding: options.Encoding = None,
+    domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
     device: options.Device = "auto",
@@ -44,6 +45,7 @@ def embed_command(
     facts = [f"{rows} rows of width {width} by {found.encoder}"]
     facts += [f"{views} views each"] * bool(views)
     facts += [f"{len(found.class_names)} classes" if found.class_names else "no labels"]
+    facts += [f"{len(set(found.domain))} domains"] if found.domain else []
     facts += [f"{found.split.count('test')} test rows"] if found.split else []
     facts += [f"{len(found.skipped)} skipped"] * bool(found.skipped)
     print(f"Saved {out}: {', '.join(facts)}")

@@ -30,6 +30,14 @@ TextColumn = Annotated[str | None, Option(help="The column of texts. Default: te
 ImageColumn = Annotated[str | None, Option(help="The column of image paths. Default: image, path.")]
 LabelColumn = Annotated[str | None, Option(help="The column of labels. Default: label, category.")]
 Encoding = Annotated[str | None, Option(help="The table's encoding. Default: UTF-8.")]
+DomainFolders = Annotated[
+    bool | None,
+    Option(
+        "--domain-folders/--no-domain-folders",
+        help="Whether the folders are domain/class/image. Default: if they look it.",
+        show_default=False,
+    ),
+]
 BatchSize = Annotated[int | None, Option(help="Inputs encoded, and cached, at a time.")]
 Cache = Annotated[bool, Option(help="Keep embeddings in $NEOTAXA_CACHE, to resume and reuse.")]
 

@@ -31,6 +31,9 @@ def run_command(
     class_order: Annotated[
         str, Option(metavar="seeded|published", help="'published' keeps the order of seed 0.")
     ] = "seeded",
+    domains: Annotated[
+        str | None, Option(metavar="A,B,...", help="The domain of stage 0 and of each later one.")
+    ] = None,
     eval_: Annotated[
         str, Option("--eval", metavar="test|validation", help="The rows that are scored.")
     ] = "test",
@@ -47,8 +50,14 @@ def run_command(
     true_names: Annotated[
         bool, Option("--true-names", help="Privileged: tell their names, and so their number.")
     ] = False,
+    true_unknown_share: Annotated[
+        bool, Option("--true-unknown-share", help="Privileged: tell their share of the rows.")
+    ] = False,
     transductive: Annotated[
         bool, Option("--transductive", help="Privileged: let the scored rows inform each other.")
+    ] = False,
+    spectral: Annotated[
+        bool, Option("--spectral", help="Measure whether the known classes help to find new ones.")
     ] = False,
     encoder: options.Encoder = None,
     size: options.Size = None,
@@ -59,6 +68,7 @@ def run_command(
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
     encoding: options.Encoding = None,
+    domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
     device: options.Device = "auto",
@@ -77,7 +87,8 @@ def run_command(
     # Embedding can take long, so whatever can be refused without the data is refused first.
     registry.build(strategy, values)
     words = vocabulary and read_vocabulary(vocabulary)
-    loaded = Scenario.load(scenario, data, **embedding)
+    keys = embedding | ({"domains": domains.split(",")} if domains else {})
+    loaded = Scenario.load(scenario, data, **keys)
     if out is None and not resume:
         out = _unused_folder(f"{loaded.name}-{strategy.rpartition(':')[2]}-seed{seed}")
     with progress_bar(len(loaded._spec.new_classes) + 1) as progress:
@@ -93,7 +104,9 @@ def run_command(
             vocabulary=words,
             true_count=true_count,
             true_names=true_names,
+            true_unknown_share=true_unknown_share,
             transductive=transductive,
+            spectral=spectral,
             resume=resume,
             device=device,
         )

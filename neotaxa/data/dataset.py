@@ -23,7 +23,16 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.labels import encode_labels, one_per_row
 
 _REQUIRED = ("features", "labels")
-_OPTIONAL = ("class_names", "split", "views", "items", "encoder", "template", "name_features")
+_OPTIONAL = (
+    "class_names",
+    "split",
+    "views",
+    "items",
+    "encoder",
+    "template",
+    "name_features",
+    "domain",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,6 +51,9 @@ class Dataset:
     template: str | None = None
     name_features: NDArray[Any] | None = None
     """(classes, d) the embedding of each of `names`."""
+    domains: NDArray[np.int64] | None = None
+    """(N,) each row's position in `domain_names`."""
+    domain_names: tuple[str, ...] = ()
 
     @classmethod
     def from_arrays(
@@ -55,6 +67,7 @@ class Dataset:
         encoder: Any = None,
         template: Any = None,
         name_features: Any = None,
+        domain: Any = None,
     ) -> Self:
         """The arrays of a dataset file. Beside `class_names`, the label -1 leaves a row out."""
         features = _numbers(features, "features")
@@ -74,6 +87,9 @@ class Dataset:
             rows, distinct, classes = classes > 0, distinct[1:], classes - 1
         if name_features is not None:
             name_features = _by_class(name_features, distinct, class_names, features.shape[1])
+        places, domains = (
+            ([], None) if domain is None else encode_labels(domain, len(features), "domain entries")
+        )
         whole = cls(
             features=features,
             views=views,
@@ -85,6 +101,8 @@ class Dataset:
             encoder=_text(encoder),
             template=_text(template),
             name_features=name_features,
+            domains=domains,
+            domain_names=tuple(map(str, places)),
         )
         return whole._rows(rows)
 
@@ -132,7 +150,7 @@ class Dataset:
         )._rows(position[self.classes] >= 0)
 
     def _rows(self, rows: Any) -> Self:
-        keys = ("features", "views", "classes", "is_test", "items")
+        keys = ("features", "views", "classes", "is_test", "items", "domains")
         return replace(self, **{key: _some(getattr(self, key), rows) for key in keys})
 
     def names_of(self, rows: NDArray[np.int64]) -> list[str]:
@@ -149,7 +167,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the content, by which a resumed run knows its data."""
         digest = hashlib.sha256(repr((self.names, self.features.shape)).encode())
-        for array in (self.features, self.views, self.classes, self.is_test):
+        for array in (self.features, self.views, self.classes, self.is_test, self.domains):
             digest.update(b"-" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()
 

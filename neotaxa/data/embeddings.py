@@ -26,6 +26,7 @@ class Embeddings:
     """(N,) positions in `class_names`, with -1 for a row that has no label."""
     class_names: list[str] | None = None
     split: list[str] | None = None
+    domain: list[str] | None = None
     template: str | None = None
     """The prompt around a name, if the encoder has a text tower."""
     name_features: NDArray[np.float32] | None = None

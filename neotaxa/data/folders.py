@@ -68,5 +68,28 @@ def read_image_folder(root: Path) -> Source:
     return Source("images", rows)
 
 
+def has_domains(root: Path) -> bool:
+    """Whether the subfolders hold no images of their own, and mostly the same several folders."""
+    listings = [entries(folder) for folder in entries(root)[0] if not _is_part(folder)]
+    if len(listings) < 2 or any(is_image(file) for _, files in listings for file in files):
+        return False
+    names = [{folder.name for folder in folders} for folders, _ in listings]
+    shared = set.intersection(*names)
+    return len(shared) > 1 and 2 * len(shared) > len(set.union(*names))
+
+
+def read_domain_folders(root: Path) -> Source:
+    """`domain/[train|test/]class/image`."""
+    rows = [
+        row._replace(item=f"{folder.name}/{row.item}", domain=folder.name)
+        for folder in entries(root)[0]
+        if any(map(is_image, files_under(folder)))
+        for row in read_image_folder(folder).rows
+    ]
+    if not rows:
+        raise InputError(f"{root} holds no domain/class/image folders")
+    return Source("images", rows)
+
+
 def _is_part(folder: Path) -> bool:
     return folder.name.lower() in PARTS

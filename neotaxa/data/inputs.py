@@ -8,7 +8,13 @@ from typing import Any
 
 from neotaxa.base.errors import InputError
 from neotaxa.data import records
-from neotaxa.data.folders import entries, is_image, read_image_folder
+from neotaxa.data.folders import (
+    entries,
+    has_domains,
+    is_image,
+    read_domain_folders,
+    read_image_folder,
+)
 from neotaxa.data.layouts import layout_of
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import PARTS, Row, Source, refuse_twins, with_one_test_part
@@ -40,6 +46,9 @@ def _from_folder(root: Path, options: EmbedOptions) -> Source:
     tables = [f for f in files if f.suffix.lower() in records.SUFFIXES and f.stem.lower() in PARTS]
     if tables:
         return _from_tables(root, tables, options)
+    by_domain = has_domains(root) if options.domain_folders is None else options.domain_folders
+    if by_domain and len(folders) > 1:
+        return read_domain_folders(root)
     # An archive often unpacks into one folder that holds the classes.
     if len(folders) == 1 and not any(map(is_image, files + entries(folders[0])[1])):
         inner = _from_folder(folders[0], options)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from neotaxa.base.errors import InputError
+from neotaxa.base.errors import InputError, unknown
 from neotaxa.data import records
 from neotaxa.data.cache import cache_folder
 from neotaxa.data.dataset import Dataset
@@ -14,21 +15,22 @@ from neotaxa.data.encoders import full_name, same_encoder
 from neotaxa.data.inputs import read_source
 from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Source
+from neotaxa.data.source import Source, domain_key
 
 _FOR_EMBEDDED_DATA = ("encoder", "template", "device", "cache", "batch_size")
 
 
-def load_dataset(
-    data: str | Path | Embeddings,
-    options: EmbedOptions,
-    subset: Sequence[int] | None,
-    check: Callable[[int], None],
-) -> Dataset:
-    """`data` is a path, or the name of a built-in dataset.
+class Wanted(NamedTuple):
+    """What a scenario uses of its data, so that no time goes on embedding the rest."""
 
-    `check(number of classes)` may refuse raw data before any time goes on embedding it.
-    """
+    subset: Sequence[int] | None
+    domains: Sequence[str]
+    check: Callable[[int], None]
+    """Refuses a number of classes that is too low."""
+
+
+def load_dataset(data: str | Path | Embeddings, options: EmbedOptions, wanted: Wanted) -> Dataset:
+    """`data` is a path, or the name of a built-in dataset."""
     if isinstance(data, Embeddings):
         if data.labels is None:
             raise InputError("a scenario needs labels, and these embeddings have none")
@@ -37,12 +39,14 @@ def load_dataset(
         dataset = Dataset.digits()
     elif data in CIFAR_FOLDERS:
         source = read_cifar(str(data), cache_folder() / "datasets", download=True)
-        return _embedded(source, data, options, subset, check)
+        return _embedded(source, data, options, wanted)
     elif Path(data).is_dir() or Path(data).suffix.lower() in records.SUFFIXES:
-        return _embedded(read_source(data, options), data, options, subset, check)
+        if wanted.domains:
+            options = replace(options, domain_folders=True)
+        return _embedded(read_source(data, options), data, options, wanted)
     else:
         dataset = Dataset.read(Path(data))
-    return subset_of(_with_options(dataset, options), subset)
+    return subset_of(_with_options(dataset, options), wanted.subset)
 
 
 def subset_of(dataset: Dataset, subset: Sequence[int] | None) -> Dataset:
@@ -66,16 +70,21 @@ def _embedded(
     source: Source,
     origin: object,
     options: EmbedOptions,
-    subset: Sequence[int] | None,
-    check: Callable[[int], None],
+    wanted: Wanted,
 ) -> Dataset:
+    if wanted.domains:
+        found = {domain_key(row.domain): row.domain for row in source.rows if row.domain}
+        if absent := [name for name in wanted.domains if domain_key(name) not in found]:
+            raise unknown("domain", absent[0], found.values())
+        used = {found[domain_key(name)] for name in wanted.domains}
+        source = replace(source, rows=[row for row in source.rows if row.domain in used])
     if not (labels := source.labels):
         hint = "class subfolders" if source.kind == "images" else "label column (--label-column)"
         raise InputError(f"a scenario needs labels, and {origin} has no {hint}")
-    if (kept := _kept(subset, len(labels))) is not None:
+    if (kept := _kept(wanted.subset, len(labels))) is not None:
         chosen = {labels[position] for position in kept}
         source = replace(source, rows=[row for row in source.rows if row.label in chosen])
-    check(len(source.labels))
+    wanted.check(len(source.labels))
     held = [row.label for row in source.rows if row.part == "test"]
     if held and not any(held):
         raise InputError(f"the test rows of {origin} have no labels")

@@ -20,6 +20,7 @@ class EmbedOptions:
     image_column: str | None = None
     label_column: str | None = None
     encoding: str | None = None
+    domain_folders: bool | None = None
     batch_size: PositiveInt | None = None
     device: str = "auto"
     cache: bool = True

@@ -30,6 +30,7 @@ class Row(NamedTuple):
     """A text, or an image as a path, an array or a PIL image."""
     label: str = ""
     part: str = ""
+    domain: str = ""
     where: str = ""
     """Its file and line, if it comes from a table."""
 
@@ -55,6 +56,11 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
         return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], name
 
     return sorted(names, key=key)
+
+
+def domain_key(name: str) -> str:
+    """The same for `Real World`, `Real_World` and `RealWorld`, as copies of a dataset differ."""
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def with_one_test_part(rows: Sequence[Row], origin: object) -> list[Row]:

@@ -28,7 +28,7 @@ def read_table(path: Path, options: EmbedOptions, part: str = "") -> Source:
 
     # Keys may differ between the lines of a JSONL file, so the columns are known only at its end.
     labels = [column_key(options.label_column)] if options.label_column else _LABEL_COLUMNS
-    used, columns, kept = {*kinds, *labels, "split"}, {}, []
+    used, columns, kept = {*kinds, *labels, "split", "domain"}, {}, []
     for where, cells in records(path, list(kinds), options.encoding, missing):
         columns.update(dict.fromkeys(cells))
         kept.append((where, {key: cells[key] for key in used.intersection(cells)}))
@@ -43,8 +43,8 @@ def read_table(path: Path, options: EmbedOptions, part: str = "") -> Source:
 
     rows = []
     for where, cells in kept:
-        value, name, split = (
-            _text(cells.get(k or ""), k, where) for k in (content, label, "split")
+        value, name, split, domain = (
+            _text(cells.get(k or ""), k, where) for k in (content, label, "split", "domain")
         )
         if "split" in columns and not part and split.lower() not in PARTS:
             raise InputError(f"{where}: split must say train, test or val, not {split!r}")
@@ -52,7 +52,9 @@ def read_table(path: Path, options: EmbedOptions, part: str = "") -> Source:
         if kinds[content] == "images":
             row = Row(value, value and path.parent / value.replace("\\", "/"))
         rows.append(
-            row._replace(label=name, part=part or PARTS.get(split.lower(), ""), where=where)
+            row._replace(
+                label=name, part=part or PARTS.get(split.lower(), ""), domain=domain, where=where
+            )
         )
     return Source(kinds[content], rows)
 

@@ -11,6 +11,7 @@ from neotaxa.data.dataset import Dataset
 from neotaxa.experiment.references import References
 from neotaxa.metrics.accuracy import Ints, Mask
 from neotaxa.metrics.scoring import Predictions
+from neotaxa.metrics.spectral import diagnose
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import Event, StageFinished
@@ -35,9 +36,10 @@ class Evaluator:
         stages: Sequence[StageRows],
         references: References,
         transductive: bool,
+        spectral: bool,
     ) -> None:
         self._engine, self._dataset, self._stages = engine, dataset, stages
-        self._references, self._transductive = references, transductive
+        self._references, self._transductive, self._spectral = references, transductive, spectral
 
     def predictions(self, event: StageFinished) -> Predictions:
         engine, dataset, stage = self._engine, self._dataset, self._stages[event.stage]
@@ -59,12 +61,21 @@ class Evaluator:
             rows=stage.test_rows,
             truth=dataset.classes[stage.test_rows],
             predicted=predicted,
+            domain=None if dataset.domains is None else dataset.domains[stage.test_rows],
+            spectral=self._diagnose(stage) if self._spectral and stage.index else None,
             floor=floor,
             ceiling=ceiling,
             rejected=rejected,
             confidence=confidence,
             old_mass=float(probabilities[:, :n_old].sum(1).mean()),
         )
+
+    def _diagnose(self, stage: StageRows) -> NDArray[np.float64]:
+        """The spectral diagnostics of the stage's new classes, given the labelled stage."""
+        dataset, known = self._dataset, self._stages[0].rows
+        rows = stage.rows[np.isin(stage.truth(dataset), stage.introduced)]
+        parts = [(dataset.features[each], dataset.classes[each]) for each in (known, rows)]
+        return diagnose(*parts[0], *parts[1], stage.introduced)
 
     def _answers(
         self, event: StageFinished, stage: StageRows
@@ -78,5 +89,5 @@ class Evaluator:
         if rows is stage.rows and not event.labelled:  # The stage is scored on its own rows.
             predicted = event.assignments
         probabilities = (scores / engine._novelty.temperature).softmax(1)
-        rejected = engine._novelty.unfamiliar(x, engine.memory)
+        rejected = engine._state.unfamiliar(x)
         return predicted, rejected.cpu().numpy(), probabilities.cpu().numpy()

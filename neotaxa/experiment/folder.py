@@ -76,7 +76,8 @@ class RunFolder:
 
     def write_stage(self, index: int, predictions: Predictions, cost: Cost) -> None:
         content = io.BytesIO()
-        np.savez_compressed(content, **vars(predictions), cost=cost.model_dump_json())
+        arrays = {key: value for key, value in vars(predictions).items() if value is not None}
+        np.savez_compressed(content, **arrays, cost=cost.model_dump_json())
         self._stage_file(index).parent.mkdir(exist_ok=True)
         write_atomically(self._stage_file(index), content.getvalue())
 

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from neotaxa.base.errors import InputError
@@ -22,6 +23,7 @@ from neotaxa.stream.text_encoder import TextEncoder
 class Privileges:
     true_count: bool
     true_names: bool
+    true_unknown_share: bool
     transductive: bool
 
     def present(self, engine: Engine, dataset: Dataset, stage: StageRows) -> None:
@@ -30,10 +32,12 @@ class Privileges:
             engine.learn(**stage.labelled(dataset))
             return
         x, views = stage.inputs(dataset)
+        share = np.isin(stage.truth(dataset), stage.introduced).mean()
         engine.discover(
             x,
             len(stage.introduced) if self.true_count else None,
             names=[dataset.names[c] for c in stage.introduced] if self.true_names else None,
+            unknown_share=share if self.true_unknown_share else None,
             items=dataset.items_of(stage.rows),
             views=views,
         )
@@ -58,6 +62,7 @@ class Privileges:
             "labels": labels,
             "true_count": not labels and (self.true_count or self.true_names),
             "true_names": not labels and self.true_names,
+            "true_unknown_share": not labels and self.true_unknown_share,
             "labelled_rows": "labelled_rows" in strategy.requires,
             "transductive": self.transductive and joint,
         }

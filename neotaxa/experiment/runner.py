@@ -58,7 +58,9 @@ def run(
     vocabulary: Vocabulary | None = None,
     true_count: bool = False,
     true_names: bool = False,
+    true_unknown_share: bool = False,
     transductive: bool = False,
+    spectral: bool = False,
     resume: bool = False,
     device: str | torch.device = "auto",
 ) -> Outcome:
@@ -71,7 +73,12 @@ def run(
         raise InputError(f"run takes a Scenario, such as Scenario.load('digits'), not {scenario!r}")
     engine = Engine(strategy, seed, device, settings=settings)
     dataset, stages = scenario._dataset, scenario._stages(seed, class_order, eval)
-    told = Privileges(true_count=true_count, true_names=true_names, transductive=transductive)
+    told = Privileges(
+        true_count=true_count,
+        true_names=true_names,
+        true_unknown_share=true_unknown_share,
+        transductive=transductive,
+    )
     engine._driver.refuse_if_used()
     lexicon = told.lexicon(engine.strategy, dataset, vocabulary, engine.device)
     engine._driver.use(lexicon)
@@ -84,13 +91,13 @@ def run(
         "anchors": told.anchors(engine.strategy, lexicon),
         "scored_on": scenario._spec.scored_on,
     }
-    events, scorer = Dispatcher(), Scorer(dataset.names)
+    events, scorer = Dispatcher(), Scorer(dataset.names, dataset.domain_names)
     for listener in listeners:
         events.subscribe(Event, listener)
 
     folder = None if out is None else RunFolder(Path(out))
     if folder:
-        config = _config(header, scenario, stages, engine, class_order)
+        config = _config(header | {"spectral": spectral}, scenario, stages, engine, class_order)
         folder.check(config["run"], resume)
         if has_snapshot(folder.checkpoint):
             engine = Engine.load(folder.checkpoint, device, strategy=engine.strategy)
@@ -104,7 +111,7 @@ def run(
 
     meter = Meter(engine.device)
     references = References(dataset, stages, seed, engine.device)
-    evaluator = Evaluator(engine, dataset, stages, references, transductive)
+    evaluator = Evaluator(engine, dataset, stages, references, transductive, spectral)
 
     def evaluate(event: StageFinished) -> None:
         cost = meter.read()

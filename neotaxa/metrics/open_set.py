@@ -1,25 +1,11 @@
 """Open-set scores: known classes are pinned, and all others count as one unknown class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from neotaxa.base.summary import OpenSet
 from neotaxa.metrics.accuracy import Ints, class_accuracy, mean_of, percent
-
-
-@dataclass(frozen=True)
-class OpenSet:
-    """In percent; None where a group has no rows."""
-
-    os: float | None
-    """Mean recall over the known classes and the unknown one."""
-    os_star: float | None
-    """Mean recall over the known classes."""
-    unk: float | None
-    """Recall of the unknown class."""
-    hos: float | None
-    """Harmonic mean of `os_star` and `unk`."""
 
 
 def open_set(predicted: Ints, truth: Ints, known: Sequence[int]) -> OpenSet:
@@ -29,4 +15,4 @@ def open_set(predicted: Ints, truth: Ints, known: Sequence[int]) -> OpenSet:
     hos = None
     if os_star is not None and unk is not None:
         hos = 2 * os_star * unk / (os_star + unk) if os_star + unk else 0.0
-    return OpenSet(mean_of([*recalls, unk]), os_star, unk, hos)
+    return OpenSet(os=mean_of([*recalls, unk]), os_star=os_star, unk=unk, hos=hos)

@@ -14,6 +14,7 @@ from neotaxa.base.summary import (
     Discovery,
     Forgetting,
     Scores,
+    Spectral,
     StageScores,
     Summary,
 )
@@ -31,6 +32,7 @@ from neotaxa.metrics.accuracy import (
 from neotaxa.metrics.bias import bias
 from neotaxa.metrics.calibration import calibration_error, reliability
 from neotaxa.metrics.forgetting import forgetting
+from neotaxa.metrics.open_set import open_set
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,13 +59,17 @@ class Predictions:
     ceiling: Ints
     old_mass: float
     """Mean probability of the ids born before this stage."""
+    domain: Ints | None = None
+    """Of each held-out row."""
+    spectral: NDArray[np.float64] | None = None
+    """A row of `Spectral`'s fields for each of `introduced`."""
 
 
 class Scorer:
     """Scores stages in order, remembering which classes came when and what each id stands for."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], domains: Sequence[str] = ()) -> None:
+        self._names, self._domains = names, domains
         self._arrived: list[int] = []
         self._n_initial = 0
         self._frozen: dict[int, int] = {}
@@ -74,6 +80,7 @@ class Scorer:
         index, truth, predicted = len(self.stages), stage.truth, stage.predicted
         is_old = np.isin(truth, self._arrived)
         is_initial = np.isin(truth, self._arrived[: self._n_initial])
+        known = list(self._arrived)
         self._arrived += stage.introduced.tolist()
         self._n_initial = self._n_initial or len(self._arrived)
         if len(stage.pinned):
@@ -115,12 +122,31 @@ class Scorer:
             new_found=len(stage.born) if index else 0,
             new_true=len(stage.introduced) if index else 0,
             bias=bias(is_old, predicted_old, stage.old_mass, per_class[: self._n_initial]),
+            open_set=open_set(self._as_known(stage), truth, known) if index else None,
+            per_domain=self._per_domain(stage, correct),
+            spectral=self._spectral(stage),
             per_class=dict(zip(names, per_class, strict=True)),
             per_class_frozen_ids=dict(zip(names, per_class_held, strict=True)),
         )
         self.stages.append(scores)
         self._initial_held.append(percent(held[hard]))
         return scores
+
+    def _as_known(self, stage: Predictions) -> Ints:
+        """The class that each row's id stands for, with -1 for the ids born in this stage."""
+        older = {id_: class_ for id_, class_ in self._frozen.items() if id_ not in stage.born}
+        return np.array([older.get(id_, -1) for id_ in stage.predicted.tolist()])
+
+    def _per_domain(self, stage: Predictions, correct: Mask) -> dict[str, float | None]:
+        present = [] if stage.domain is None else np.unique(stage.domain).tolist()
+        return {self._domains[each]: percent(correct[stage.domain == each]) for each in present}
+
+    def _spectral(self, stage: Predictions) -> dict[str, Spectral]:
+        rows = [] if stage.spectral is None else stage.spectral.tolist()
+        return {
+            self._names[class_]: Spectral(**dict(zip(Spectral.model_fields, row, strict=True)))
+            for class_, row in zip(stage.introduced.tolist(), rows, strict=False)
+        }
 
     def summary(self, **header: Any) -> Summary:
         """The whole run. `header` holds the fields of `Summary` that describe it."""

@@ -16,6 +16,7 @@ _LEAST_EVIDENCE = 2.0
 _LEAST_UNCANCELLED = 0.6
 _SMALL_CANDIDATES = 8
 _LEAST_CONTACT = 0.3
+_LEAST_NEARNESS = 0.2
 
 
 def find_classes(
@@ -95,6 +96,9 @@ def _with_small_classes(
             break
         inside = rest.assign(best) == len(centres)
         shares = neighbour_shares(rows, inside, assignments, n_old + count, judge.copies)[n_old:]
+        # A cluster that stands alone has its nearest outside neighbours anywhere.
+        means = group_means(rows, assignments, n_old + count)[n_old:]
+        shares *= unit(means) @ best.centres[0] > _LEAST_NEARNESS
         if count and shares.max() > _LEAST_CONTACT:
             assignments[inside] = n_old + shares.argmax()
         else:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
+from neotaxa.ops.groups import group_means
+
 _BLOCK = 2**22  # Floats in one block of projections, to bound memory.
 
 
@@ -63,3 +65,15 @@ def sample(means: Tensor, covariance: Tensor, generator: Generator) -> Tensor:
     # The symmetric root is the same whichever signs the solver gives the axes.
     root = axes * variances.clamp(min=0).sqrt() @ axes.T
     return torch.addmm(means, torch.empty_like(means).normal_(generator=generator), root)
+
+
+def fit_probe(rows: Tensor, classes: Tensor, k: int, shrinkage: float = 0.3) -> Tensor:
+    """(k, d + 1) weights and biases of the linear discriminant for rows (N, d) of `k` classes."""
+    means = group_means(rows, classes, k)
+    within = rows - means[classes]
+    fit = fit_gaussians(means, within.T @ within / len(rows), means[:, None] * 0, shrinkage)
+    return torch.cat([fit.weights, fit.biases[:, None]], dim=1)
+
+
+def probe_scores(rows: Tensor, probe: Tensor) -> Tensor:
+    return torch.addmm(probe[:, -1], rows, probe[:, :-1].T)

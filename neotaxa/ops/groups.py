@@ -62,3 +62,11 @@ def principal_axes(rows: Tensor, rank: int) -> Tensor:
     _, lengths, axes = torch.svd_lowrank(rows, q=min(rank + 8, *rows.shape), niter=3)
     found = (axes * lengths).T[:rank]
     return torch.nn.functional.pad(found, (0, 0, 0, rank - len(found)))
+
+
+def canonical_order(rows: Tensor) -> Tensor:
+    """(N,) a shuffle that gives the same sequence of rows in whatever order they come."""
+    # A hash of each row's bits is exact, and says nothing of its class.
+    factors = torch.arange(1, 1 + rows.shape[1], device=rows.device) * 48_271 % 65_537
+    sums = [(part.view(torch.int32) * factors).sum(1) for part in rows.contiguous().split(4096)]
+    return (torch.cat(sums) % (2**31 - 1) * 48_271 % (2**31 - 1)).argsort(stable=True)

@@ -1,6 +1,6 @@
 """The space in which new classes are sought."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,6 +23,8 @@ class Space:
     """(r, d) orthogonal rows. The squared length of each is the share that it takes away."""
     looseness: float
     """One minus the mean cosine, in this space, from a labelled row to its class's centre."""
+    dimensions: float
+    """The number of directions in which the labelled classes vary, in effect."""
 
     def __call__(self, rows: Tensor) -> Tensor:
         centred = rows - self.centre
@@ -48,11 +50,12 @@ def fit_space(rows: Tensor, classes: Tensor, k: int) -> tuple[Space, Tensor]:
     kept = (1 + variance * (1 - _SHRINKAGE) / _SHRINKAGE).rsqrt()
     # Centring a lone class would leave only its noise.
     centre = means.mean(0) * (k > 1)
-    space = Space(centre, unit(axes) * (1 - kept).sqrt()[:, None], _USUAL_LOOSENESS)
+    dimensions = min(width**2 / max(float(variance.square().sum()), 1), width)
+    space = Space(centre, unit(axes) * (1 - kept).sqrt()[:, None], _USUAL_LOOSENESS, dimensions)
     centres = space(means)
     if n_rows > k:
         missed = 1 - (space(rows) * centres[classes]).sum(1)
-        space = Space(centre, space.damping, float(missed.sum()) / (n_rows - k))
+        space = replace(space, looseness=float(missed.sum()) / (n_rows - k))
     return space, centres
 
 

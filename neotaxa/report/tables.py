@@ -44,6 +44,18 @@ def run_table(summary: Summary) -> Group:
         "Peak memory": f"{peak:.0f} MB",
         "Privileged": ", ".join(summary.privileged) or "nothing",
     }
+    last = summary.stages[-1]
+    if len(last.per_domain) > 1:
+        notes["Domains"] = ", ".join(f"{_number(v)} {name}" for name, v in last.per_domain.items())
+    if summary.scored_on == "stream" and last.open_set:
+        names = ("OS", "OS*", "UNK", "HOS")
+        pairs = zip(last.open_set.model_dump().values(), names, strict=True)
+        notes["Open set"] = ", ".join(f"{_number(value)} {name}" for value, name in pairs)
+    if diagnosed := [each for stage in summary.stages for each in stage.spectral.values()]:
+        helped = sum(each.residual < each.residual_alone for each in diagnosed)
+        notes["Spectral"] = (
+            f"the known classes helped to find {helped} of {len(diagnosed)} new ones"
+        )
     if summary.anchors:
         notes["Anchors"] = summary.anchors
     if named := [each.name for each in summary.discovered if each.name != f"new-{each.id}"]:

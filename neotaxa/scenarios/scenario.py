@@ -10,12 +10,12 @@ from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import descriptions, validated
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.embeddings import Embeddings
-from neotaxa.data.loading import load_dataset, subset_of
+from neotaxa.data.loading import Wanted, load_dataset, subset_of
 from neotaxa.data.options import EmbedOptions
 from neotaxa.scenarios.presets import read_scenario_file
 from neotaxa.scenarios.spec import Spec, spec_for
 from neotaxa.scenarios.stage_rows import StageRows
-from neotaxa.scenarios.staging import arrival_order, check_enough_classes, cut_stages
+from neotaxa.scenarios.staging import arrival_order, check_enough_classes, cut_stages, domain_mixes
 
 Data = str | PathLike[str] | Embeddings
 
@@ -32,6 +32,7 @@ class Scenario:
 
     def __post_init__(self) -> None:
         arrival_order(self._spec, self._dataset, seed=0)
+        domain_mixes(self._spec, self._dataset)
 
     def __repr__(self) -> str:
         spec = self._spec
@@ -61,7 +62,9 @@ class Scenario:
 
         if data is not None and not isinstance(data, Embeddings):
             data = Path(data)
-        dataset = load_dataset(named if data is None else data, options, spec.subset, check)
+        domains = [name for weights in spec.domain_weights for name in weights]
+        wanted = Wanted(spec.subset, domains, check)
+        dataset = load_dataset(named if data is None else data, options, wanted)
         return cls(spec_for(values, len(dataset.labels)), dataset)
 
     @classmethod
@@ -77,13 +80,23 @@ class Scenario:
         encoder: str | None = None,
         template: str | None = None,
         name_features: Any = None,
+        domain: Any = None,
         **keys: Any,
     ) -> Self:
         """The arrays of a dataset file, with the keys of a scenario file as arguments."""
         plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in keys.items()}
         subset = spec_for(plain, _ANY_NUMBER_OF_CLASSES).subset
         dataset = Dataset.from_arrays(
-            features, labels, class_names, split, views, items, encoder, template, name_features
+            features,
+            labels,
+            class_names,
+            split,
+            views,
+            items,
+            encoder,
+            template,
+            name_features,
+            domain,
         )
         dataset = subset_of(dataset, subset)
         return cls(spec_for(plain, len(dataset.labels)), dataset)

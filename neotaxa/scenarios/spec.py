@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, StrictInt
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import validated
@@ -38,6 +38,10 @@ class Spec:
         "sorted"
     )
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    fixed_order: bool = False
+    domains: tuple[str | Annotated[dict[str, PositiveFloat], Field(min_length=1)], ...] | None = (
+        None
+    )
     subset: tuple[NonNegativeInt, ...] | None = None
     short_classes: Annotated[Literal["refuse", "take_all"], _AnyCase] = "refuse"
     scored_on: Annotated[Literal["held_out", "stream"], _AnyCase] = "held_out"
@@ -48,8 +52,16 @@ class Spec:
         for key in ("labelled_rows", "new_rows"):
             if not getattr(self, key):
                 raise ValueError(f"{key} must be above 0")
+        if self.domains is not None and len(self.domains) != 1 + len(self.new_classes):
+            raise ValueError(
+                f"domains must list {1 + len(self.new_classes)}: one per stage, from stage 0"
+            )
         if self.scored_on == "stream" and self.outlier_share:
             raise ValueError("outliers have no class to score, so they need scored_on: held_out")
+
+    @property
+    def domain_weights(self) -> list[dict[str, float]]:
+        return [{each: 1.0} if isinstance(each, str) else each for each in self.domains or ()]
 
     @property
     def n_classes(self) -> int:

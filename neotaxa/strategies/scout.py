@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -23,6 +23,9 @@ class ScoutSettings:
     shrinkage: Annotated[float, Field(ge=0.01, le=1)] = setting(
         0.2, "How far the pooled scatter is shrunk toward its mean variance."
     )
+    follow_shift: bool = setting(
+        True, "Let the old classes follow when they all change their look."
+    )
 
 
 class Scout(Strategy):
@@ -36,6 +39,11 @@ class Scout(Strategy):
     """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
     _fitted: tuple[PrototypeMemory, Gaussians] | None = None
 
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.settings.follow_shift and "clusters" in self.requires:
+            self.requires |= {"shift"}
+
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         self._absorb(stage.features, labels, memory.means)
 
@@ -46,13 +54,16 @@ class Scout(Strategy):
 
         # The search tells old from new; among the old classes, the classifier knows better.
         old, new = (assignments >= 0) & (assignments < n_old), assignments >= n_old
+        shifted = torch.zeros_like(old) if stage.shifted is None else stage.shifted & old
+        old &= ~shifted
         assignments[old] = self.scores(rows[old], memory).argmax(1)
 
+        learned = new | shifted
         means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
-        self._absorb(rows[new], assignments[new], torch.cat([memory.means, means]))
+        self._absorb(rows[learned], assignments[learned], torch.cat([memory.means, means]))
         # A count that was told may be more than the rows can fill.
         prototypes = means.where(means.any(1, keepdim=True), rows[0])
-        return Proposal(assignments, prototypes)
+        return Proposal(assignments, prototypes, weights=learned.float())
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         assert self._axes is not None

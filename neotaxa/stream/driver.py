@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.ops.shift import Found
 from neotaxa.stream import events, registry
 from neotaxa.stream.batch import Batch
 from neotaxa.stream.lexicon import Lexicon
@@ -18,6 +19,7 @@ from neotaxa.stream.proposal import CheckedProposal, checked
 from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import Labelled, Stage, Strategy
+from neotaxa.stream.told import Told
 
 
 class Driver:
@@ -61,34 +63,34 @@ class Driver:
         self.strategy._serves_an_engine = True
 
     def discover(
-        self, state: State, batch: Batch, n_new: int | None, names: tuple[str, ...] | None
-    ) -> CheckedProposal:
-        """`batch` ends with the rows of the pool."""
-        if "names" in self.strategy.requires and names is None and not self.lexicon.vocabulary:
+        self, state: State, batch: Batch, told: Told
+    ) -> tuple[CheckedProposal, Found | None]:
+        """The strategy's answer, and the engine's search if it ran. `batch` ends with the pool."""
+        if "names" in self.strategy.requires and told.names is None and not self.lexicon.vocabulary:
             raise InputError(f"{self.name} needs names for new classes: a vocabulary, or names=")
-        assert state.novelty is not None
-        memory, waiting, device = state.memory, len(state.pool), batch.features.device
-        clusters = share = None
-        if {"clusters", "unknown_share"} & self.strategy.requires or (
-            self.counts and n_new is None
-        ):
-            with stage_randomness(self.seed, state.stage, device, Purpose.SEARCH) as generator:
-                clusters, n_new = state.novelty.search(
-                    batch.features, waiting, memory, n_new, generator
-                )
-            share = float((clusters >= len(memory)).float().mean())
-        labelled = state.labelled and Labelled(*(part.clone() for part in state.labelled))
+        memory = state.memory
+        fields: dict[str, Any] = vars(told) | {"waiting": len(state.pool)}
+        if found := self._search(state, batch, told):
+            share = float((found.assignments >= len(memory)).float().mean())
+            fields |= {"n_new": found.n_new, "clusters": found.assignments}
+            fields |= {"unknown_share": share} if told.unknown_share is None else {}
+            fields |= {"shifted": None if found.shifted is None else found.shifted.clone()}
+        if state.labelled:
+            fields["labelled"] = Labelled(*(part.clone() for part in state.labelled))
         with self._stage(state.stage, batch, memory) as stage:
-            stage = replace(
-                stage,
-                n_new=n_new,
-                unknown_share=share,
-                clusters=clusters,
-                waiting=waiting,
-                names=names,
-                labelled=labelled,
+            proposal = self.strategy.discover(replace(stage, **fields), memory)
+        return checked(proposal, batch.features, len(memory)), found
+
+    def _search(self, state: State, batch: Batch, told: Told) -> Found | None:
+        assert state.novelty is not None
+        untold = {key for key in ("n_new", "unknown_share") if getattr(told, key) is None}
+        if not self.strategy.requires & {"clusters", *untold}:
+            return None
+        rows, follow = batch.features, "shift" in self.strategy.requires
+        with stage_randomness(self.seed, state.stage, rows.device, Purpose.SEARCH) as generator:
+            return state.novelty.search(
+                rows, len(state.pool), state.memory, state.looks, told.n_new, follow, generator
             )
-            return checked(self.strategy.discover(stage, memory), batch.features, len(memory))
 
     def trial(self, state: State, batch: Batch, positions: Tensor, held: Tensor) -> Tensor | None:
         """Scores for the `held` rows of a labelled stage, by a copy that learns from the others.

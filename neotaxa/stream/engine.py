@@ -17,7 +17,7 @@ from neotaxa.base.labels import encode_labels, one_per_row
 from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
 from neotaxa.ops.device import resolve_device
-from neotaxa.stream import events, registry, saving
+from neotaxa.stream import alarms, events, registry, saving
 from neotaxa.stream.batch import Batch, joined, unit_inputs
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.drift import measure_drift
@@ -31,6 +31,7 @@ from neotaxa.stream.results import ClassRecord, StageResult
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import Strategy
 from neotaxa.stream.text_encoder import TextSource
+from neotaxa.stream.told import Told
 
 
 class Engine:
@@ -47,6 +48,7 @@ class Engine:
     min_class_rows: the fewest rows that found a class when the count is not told.
     pool_rows: the most unknown rows that wait for a later stage; the oldest go first.
     stage_rows: if given, `feed` closes the stage each time it has this many rows.
+    alarm_rate: the most often that each drift alarm fires in stages without its change.
     """
 
     def __init__(
@@ -63,8 +65,9 @@ class Engine:
         min_class_rows: int = 12,
         pool_rows: int = 1000,
         stage_rows: int | None = None,
+        alarm_rate: float = 0.01,
     ) -> None:
-        options = Options(reject_rate, min_class_rows, pool_rows, stage_rows)
+        options = Options(reject_rate, min_class_rows, pool_rows, stage_rows, alarm_rate)
         self._options = validated(Options, vars(options), "argument")
         self._device = resolve_device(device)
         self._events = events.Dispatcher()
@@ -164,18 +167,21 @@ class Engine:
                 self._receive(part, labelled=False)
                 answers.append(self._predict(part.features, part.views, reject=True))
                 if self._open_rows == limit:
-                    self._close(None, None)
+                    self._close(Told())
             return np.concatenate(answers)
 
-    def close_stage(self, n_new: int | None = None, *, names: Any = None) -> StageResult:
+    def close_stage(
+        self, n_new: int | None = None, *, names: Any = None, unknown_share: float | None = None
+    ) -> StageResult:
         """Find the classes in the rows fed so far.
 
         `n_new` tells the number of new ones. `names` tells their names, and so their number too.
+        `unknown_share` tells their share of the rows.
         """
         with self._all_or_nothing():
             if not self._open:
                 raise InputError("no stage is open: feed some rows first")
-            return self._close(*self._told(n_new, names, self._open_rows))
+            return self._close(self._told(n_new, names, unknown_share, self._open_rows))
 
     def discover(
         self,
@@ -183,6 +189,7 @@ class Engine:
         n_new: int | None = None,
         *,
         names: Any = None,
+        unknown_share: float | None = None,
         items: Any = None,
         views: Any = None,
     ) -> StageResult:
@@ -191,9 +198,9 @@ class Engine:
             self._refuse_open_stage("discover")
             self._refuse_untrained()
             batch = self._batch(x, items, views)
-            told = self._told(n_new, names, len(batch))
+            told = self._told(n_new, names, unknown_share, len(batch))
             self._receive(batch, labelled=False)
-            return self._close(*told)
+            return self._close(told)
 
     def predict(self, x: Any, *, reject: bool = False, views: Any = None) -> NDArray[np.int64]:
         """The id of the best class for each row; with `reject`, -1 where no class fits."""
@@ -250,27 +257,23 @@ class Engine:
         if not len(rows) or state.novelty is None or "views" in self.strategy.requires:
             return rows.new_full((len(rows),), -1, dtype=torch.int64)
         best = self._driver.scores(rows, None, memory).argmax(1)
-        return best.where((best >= n_old) & ~state.novelty.unfamiliar(rows, memory), -1)
+        return best.where((best >= n_old) & ~state.unfamiliar(rows), -1)
 
-    def _told(self, n_new: Any, names: Any, rows: int) -> tuple[int | None, tuple[str, ...] | None]:
-        """What the caller says of a stage's new classes, checked."""
-        if names is not None:
-            names = self._driver.lexicon.checked_names(names, self._state.labels)
-            if n_new not in (None, len(names)):
-                raise InputError(f"n_new is {n_new}, but there are {len(names)} names")
-            n_new = len(names)
-        if n_new is not None and whole_number(n_new, "n_new") > rows:
-            raise InputError(f"n_new is {n_new}, but the stage has only {rows} rows")
-        return None if n_new is None else int(n_new), names
+    def _told(self, n_new: Any, names: Any, share: Any, rows: int) -> Told:
+        return Told.checked(n_new, names, share, rows, self._driver.lexicon, self._state.labels)
 
-    def _close(self, n_new: int | None, names: tuple[str, ...] | None) -> StageResult:
+    def _close(self, told: Told) -> StageResult:
         batch, before = joined(self._open), self._state
         adapted = self._driver.adapted(before.memory)
         rows = joined([batch, before.pool.with_plain_views(batch.n_views)])
-        proposal = self._driver.discover(before, rows, n_new, names)
+        proposal, found = self._driver.discover(before, rows, told)
         state, positions, placed = before.after_discovery(rows, proposal, self._options.pool_rows)
         state = with_portraits(state, len(before.memory), rows, torch.cat([positions, placed]))
-        state = with_names(state, len(before.memory), self._driver.lexicon, names, proposal.names)
+        state = with_names(
+            state, len(before.memory), self._driver.lexicon, told.names, proposal.names
+        )
+        if found and found.shifted is not None:
+            state = state.with_looks(before.memory, batch.features, positions, found.shifted)
         return self._commit(state, batch, positions, placed, adapted, labelled=False)
 
     def _commit(
@@ -300,6 +303,10 @@ class Engine:
             shares = (before.shares, state.shares)
             moved = (adapted, self._driver.adapted(before.memory))
             emit(measure_drift(index, before.memory, batch.features, positions, shares, moved))
+        for alarm in (
+            () if labelled else alarms.raised(before, batch.features, positions, self._options)
+        ):
+            emit(alarm)
         emit(events.finished(result, labelled, classes=len(state.memory)))
         return result
 
@@ -352,7 +359,7 @@ class Engine:
     def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
         positions = self._driver.scores(features, views, self.memory).argmax(1)
         if reject:
-            positions.masked_fill_(self._novelty.unfamiliar(features, self.memory), -1)
+            positions.masked_fill_(self._state.unfamiliar(features), -1)
         return self._ids(positions)
 
     @property

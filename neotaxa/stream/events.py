@@ -89,6 +89,36 @@ class DriftMeasured(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DriftAlarm(Event):
+    """An unlabelled stage differs by more than chance. The base of the three alarms."""
+
+    p_value: float
+    false_alarm_rate: float
+    """This kind fires in at most this share of the stages that lack its change."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassMoved(DriftAlarm):
+    """The rows of these old classes no longer lie where they did."""
+
+    class_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoveltyArrived(DriftAlarm):
+    """Too many rows, `share` of the stage, fit no old class, and no move explains them."""
+
+    share: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharesChanged(DriftAlarm):
+    """The old classes' shares differ from the last stage's. `change` is the total variation."""
+
+    change: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class StageFinished(Event):
     """A stage was committed; the engine now has `classes` classes."""
 

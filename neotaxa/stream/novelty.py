@@ -5,22 +5,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+import torch
 from torch import Generator, Tensor
 
 from neotaxa.ops.calibration import assign_folds, fit_temperature, held_out_familiarity
-from neotaxa.ops.discovery import find_classes
 from neotaxa.ops.evidence import Criteria
+from neotaxa.ops.groups import canonical_order
 from neotaxa.ops.rehearsal import DEFAULT_PENALTY, rehearse
+from neotaxa.ops.shift import Found, Known, Search, follow
 from neotaxa.ops.space import Space, familiarity, fit_space
+from neotaxa.stream.looks import Looks
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.options import Options
 
 _DEFAULT_THRESHOLD = 0.25
 _DEFAULT_TEMPERATURE = 0.1
 _LEAST_HELD_OUT = 10
-_FOREIGN_RATE = 0.005
+FOREIGN_RATE = 0.005
 _MOST_DOUBLINGS = 2
-_NUMBERS = ("classes", "rise", "temperature", "basis")
+_NUMBERS = ("classes", "rise", "temperature", "basis", "tested")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,44 +39,66 @@ class Novelty:
     """Those of "penalty", "threshold" and "temperature" that there were too few rows to fit."""
     basis: int
     """The `basis` of the labelled stage that this was fitted on."""
+    tested: int
+    """The held-out rows behind the thresholds."""
 
-    def unfamiliar(self, rows: Tensor, memory: PrototypeMemory) -> Tensor:
-        """(N,) whether each unit row is too far from every class."""
-        threshold = self._criteria(memory).unfamiliar
-        return familiarity(self.space(rows), self._centres(memory)) < threshold
+    def familiarity(self, rows: Tensor, memory: PrototypeMemory, looks: Looks) -> Tensor:
+        """(N,) cosine from each unit row to the nearest look of any class."""
+        return familiarity(self.space(rows), self._known(memory, looks).centres)
 
     def search(
         self,
         rows: Tensor,
         waiting: int,
         memory: PrototypeMemory,
+        looks: Looks,
         n_new: int | None,
+        follow_shift: bool,
         generator: Generator,
-    ) -> tuple[Tensor, int]:
-        """Positions for unit rows, new ones from `len(memory)` on, and the number of those."""
-        space, old, criteria = self.space, self._centres(memory), self._criteria(memory)
-        return find_classes(
-            space(rows), waiting, old, memory.support, space, criteria, n_new, generator
-        )
+    ) -> Found:
+        """Positions for unit rows, new ones from `len(memory)` on. Their order does not matter."""
+        search = Search(self.space, self.criteria_for(memory), n_new, generator)
+        order = torch.arange(len(rows), device=rows.device)
+        order[: len(rows) - waiting] = canonical_order(rows[: len(rows) - waiting])
+        rows, known, back = self.space(rows[order]), self._known(memory, looks), order.argsort()
+        found = search.among(rows, waiting, known)
+        if follow_shift:
+            found = follow(search, rows, waiting, known, found)
+        shifted = None if found.shifted is None else found.shifted[back]
+        return Found(found.assignments[back], found.n_new, shifted)
 
-    def _criteria(self, memory: PrototypeMemory) -> Criteria:
+    def criteria_for(self, memory: PrototypeMemory) -> Criteria:
         doublings = min(math.log2(len(memory) / self.classes), _MOST_DOUBLINGS)
         return replace(self.criteria, unfamiliar=self.criteria.unfamiliar + self.rise * doublings)
 
-    def _centres(self, memory: PrototypeMemory) -> Tensor:
+    def _known(self, memory: PrototypeMemory, looks: Looks) -> Known:
+        support = torch.cat([memory.support, looks.support])
         # A class without rows has no mean, and would otherwise land opposite the centre.
-        return self.space(memory.means) * (memory.support > 0)[:, None]
+        centres = self.space(torch.cat([memory.means, looks.means])) * (support > 0)[:, None]
+        directions = self.space(looks.means - looks.origins + self.space.centre)
+        directions = torch.cat([centres[: len(memory)], directions])
+        owners = torch.cat([torch.arange(len(memory), device=support.device), looks.owners])
+        # The mean of a class that has moved lies between its looks, where none of its rows do.
+        kept = ~torch.isin(owners, looks.owners)
+        kept[len(memory) :] = True
+        return Known(centres[kept], directions[kept], support[kept], owners[kept], len(memory))
 
     def plain(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The values for JSON, and the tensors."""
         values = {key: getattr(self, key) for key in (*_NUMBERS, "defaults")}
-        values |= {"criteria": asdict(self.criteria), "looseness": self.space.looseness}
+        values |= {
+            "criteria": asdict(self.criteria),
+            "looseness": self.space.looseness,
+            "dimensions": self.space.dimensions,
+        }
         return values, {"centre": self.space.centre, "damping": self.space.damping}
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
         return cls(
-            space=Space(tensors["centre"], tensors["damping"], values["looseness"]),
+            space=Space(
+                tensors["centre"], tensors["damping"], values["looseness"], values["dimensions"]
+            ),
             criteria=Criteria(**values["criteria"]),
             defaults=tuple(values["defaults"]),
             **{key: values[key] for key in _NUMBERS},
@@ -110,7 +135,7 @@ def fit_novelty(
 
     if int((folds >= 0).sum()) >= _LEAST_HELD_OUT:
         seen = held_out_familiarity(rows, classes, k, folds)
-        rates = seen.new_tensor([options.reject_rate, min(options.reject_rate, _FOREIGN_RATE)])
+        rates = seen.new_tensor([options.reject_rate, min(options.reject_rate, FOREIGN_RATE)])
         # The margin keeps rounding from rejecting rows of a class that has no spread at all.
         (unfamiliar, among_half), (foreign, _) = (seen.quantile(rates, dim=1) - 1e-5).tolist()
         rise = unfamiliar - among_half
@@ -139,4 +164,5 @@ def fit_novelty(
         temperature=temperature,
         defaults=tuple(defaults),
         basis=basis(positions),
+        tested=int((folds >= 0).sum()),
     )

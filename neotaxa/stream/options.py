@@ -12,3 +12,4 @@ class Options:
     min_class_rows: Annotated[int, Field(ge=2)]
     pool_rows: NonNegativeInt
     stage_rows: PositiveInt | None
+    alarm_rate: Annotated[float, Field(ge=0, lt=1)]

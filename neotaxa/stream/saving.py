@@ -17,6 +17,7 @@ from neotaxa.base.settings import as_json
 from neotaxa.stream import registry
 from neotaxa.stream.batch import Batch
 from neotaxa.stream.lexicon import Lexicon
+from neotaxa.stream.looks import Looks
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.options import Options
@@ -57,6 +58,7 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
         "stage": state.stage,
         "next_id": state.next_id,
         "rows_seen": state.rows_seen,
+        "last_rows": state.last_rows,
         "labels": state.labels,
         "classes": state.records(),
         "lexicon": saved.lexicon.plain(),
@@ -71,6 +73,7 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
         "memory": state.memory._tensors,
         "drift": {"shares": state.shares},
         "novelty": space,
+        "looks": state.looks._asdict(),
         "pool": {"features": state.pool.features},
         "labelled": state.labelled._asdict() if state.labelled else {},
         "strategy": learned,
@@ -112,9 +115,13 @@ def read(folder: Path, device: torch.device, strategy: str | Strategy | None) ->
             c["id"]: Portrait(tuple(c["typical"]), tuple(c["terms"]))
             for c in description["classes"]
         },
+        looks=Looks(**groups["looks"]),
         words=WordCounts(**description["words"]),
         labelled=Labelled(**groups["labelled"]) if "labelled" in groups else None,
-        **{key: description[key] for key in ("stage", "next_id", "rows_seen", "labels")},
+        **{
+            key: description[key]
+            for key in ("stage", "next_id", "rows_seen", "last_rows", "labels")
+        },
     )
     open_stage = None
     if rows := groups.get("open"):

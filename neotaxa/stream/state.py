@@ -11,6 +11,7 @@ from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
 from neotaxa.stream.batch import Batch, joined
 from neotaxa.stream.drift import class_shares
+from neotaxa.stream.looks import Looks
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.proposal import CheckedProposal
@@ -37,7 +38,10 @@ class State:
     """The class id that each label stands for."""
     shares: Tensor
     """The last stage's `class_shares`."""
+    last_rows: int = 0
+    """And its number of rows."""
     novelty: Novelty | None = None
+    looks: Looks
     pool: Batch
     """The rows that no class took, oldest first, without views."""
     portraits: Mapping[int, Portrait] = field(default_factory=dict)
@@ -52,7 +56,14 @@ class State:
         shares = torch.zeros(1, dtype=torch.float32, device=device)
         pool = Batch(shares.new_zeros(0, width), None, ())
         return cls(
-            memory=memory, stage=0, next_id=0, rows_seen=0, labels={}, shares=shares, pool=pool
+            memory=memory,
+            stage=0,
+            next_id=0,
+            rows_seen=0,
+            labels={},
+            shares=shares,
+            pool=pool,
+            looks=Looks.none(pool.features),
         )
 
     def with_labels(self, labels: Sequence[str], same_as: Mapping[int | str, int]) -> Self:
@@ -87,6 +98,25 @@ class State:
             record | self.portraits.get(record["id"], Portrait())._asdict()
             for record in self.memory._records()
         ]
+
+    def unfamiliar(self, rows: Tensor) -> Tensor:
+        """(N,) whether each unit row is too far from every class."""
+        assert self.novelty is not None
+        threshold = self.novelty.criteria_for(self.memory).unfamiliar
+        return self.novelty.familiarity(rows, self.memory, self.looks) < threshold
+
+    def with_looks(
+        self, before: PrototypeMemory, rows: Tensor, positions: Tensor, shifted: Tensor
+    ) -> Self:
+        """Remembering where the `shifted` rows of a stage put each class."""
+        assert self.novelty is not None
+        kept = shifted[: len(rows)] & (positions >= 0)
+        if not kept.any():
+            return self
+        looks = self.looks.with_stage(
+            before, self.novelty.space.centre, rows[kept], positions[kept]
+        )
+        return replace(self, looks=looks)
 
     def positions_of(self, labels: Sequence[str]) -> Tensor:
         """Where each label's class is in the memory."""
@@ -144,4 +174,9 @@ class State:
         return replace(self, memory=memory)
 
     def _closed(self, positions: Tensor) -> Self:
-        return replace(self, stage=self.stage + 1, shares=class_shares(positions, len(self.memory)))
+        return replace(
+            self,
+            stage=self.stage + 1,
+            shares=class_shares(positions, len(self.memory)),
+            last_rows=len(positions),
+        )

@@ -19,6 +19,7 @@ REQUIREMENTS = (
     "labels",
     "n_new",
     "names",
+    "shift",
     "text_encoder",
     "unknown_share",
     "views",
@@ -45,9 +46,11 @@ class Stage:
     n_new: int | None = None
     """The number of new classes: as told, or estimated if the strategy requires it."""
     unknown_share: float | None = None
-    """The share of the rows that belong to new classes, estimated if the strategy requires it."""
+    """The share of the rows that belong to new classes, likewise."""
     clusters: Tensor | None = None
     """(N,) the engine's own assignments, in a proposal's terms, if it searched for the classes."""
+    shifted: Tensor | None = None
+    """(N,) for a strategy that requires "shift": the rows with a look that is new, if any have."""
     waiting: int = 0
     """This many rows at the end come from the pool. They can join new classes only."""
     names: tuple[str, ...] | None = None

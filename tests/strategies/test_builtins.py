@@ -21,7 +21,7 @@ X, LABELS = blobs(range(5), seed=1)
 every_strategy = pytest.mark.parametrize("strategy", STANDALONE)
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans", "scout", "tpobge"])
+@pytest.mark.parametrize("strategy", ["happy", "kmeans", "nscl", "pgl", "scout", "tpobge"])
 @pytest.mark.parametrize("n_new", [2, None], ids=["told", "not told"])
 def test_clear_classes_are_found(strategy, n_new):
     engine = trained(strategy)

@@ -8,20 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from neotaxa.ops.groups import unit
-
-
-class Adapter(nn.Module):
-    """Stands in for the backbone's last block: a residual MLP that starts as the identity."""
-
-    def __init__(self, width: int, hidden: int, device: torch.device) -> None:
-        super().__init__()
-        self.down = nn.Linear(width, hidden, device=device, dtype=torch.float32)
-        self.up = nn.Linear(hidden, width, device=device, dtype=torch.float32)
-        nn.init.zeros_(self.up.weight)
-        nn.init.zeros_(self.up.bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return unit(x + self.up(nn.functional.gelu(self.down(x))))
+from neotaxa.strategies.adapter import Adapter
 
 
 def projector(width: int, hidden: int, device: torch.device) -> nn.Module:
@@ -58,10 +45,5 @@ class Model:
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
-        weights = {k.removeprefix("adapter."): v for k, v in tensors.items() if "adapter." in k}
-        adapter = None
-        if weights:
-            hidden, width = weights["down.weight"].shape
-            adapter = Adapter(width, hidden, torch.device("meta"))
-            adapter.load_state_dict(weights, assign=True)
+        adapter = Adapter.from_tensors(tensors)
         return cls(tensors["heads"], tensors["prototypes"], tensors["radius"], adapter)

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from neotaxa.ops.groups import unit
+from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.happy import losses
-from neotaxa.strategies.happy.model import Adapter, Model, projector
+from neotaxa.strategies.happy.model import Model, projector
 from neotaxa.strategies.happy.settings import HappySettings
 from neotaxa.stream.strategy import Stage
 from neotaxa.stream.training import train

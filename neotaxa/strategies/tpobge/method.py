@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neotaxa.ops.gaussians import sample
-from neotaxa.ops.groups import group_means, one_hot, unit
+from neotaxa.ops.groups import group_means, one_hot
 from neotaxa.ops.prompts import learn_prompts
 from neotaxa.ops.propagation import bimodal_graph, propagate
 from neotaxa.ops.transport import column_error, hardened, sinkhorn
+from neotaxa.strategies.replay import replay
 from neotaxa.strategies.tpobge.anchors import new_anchors
 from neotaxa.strategies.tpobge.settings import TPOBGESettings
 from neotaxa.stream.memory import PrototypeMemory
@@ -124,8 +124,7 @@ class TPOBGE(Strategy):
     ) -> tuple[Tensor, Tensor]:
         """Rows drawn for the first `n_old` classes, and targets that give each class `weight`."""
         n = self.settings.replay
-        classes = memory.support[:n_old].nonzero()[:, 0].repeat(n)
-        rows = unit(sample(memory.means[classes], memory.scatter, stage.generator))
+        rows, classes = replay(memory, n_old, n, stage.generator)
         return rows, one_hot(classes, k) * (weight / max(n, 1))
 
     def _learned(self, rows: Tensor, targets: Tensor, prompts: Tensor, frozen: int) -> Tensor:

@@ -1,0 +1,28 @@
+"""Stand-ins for the rows of old classes, which are not kept."""
+
+import torch
+from torch import Generator, Tensor
+
+from neotaxa.ops.gaussians import sample
+from neotaxa.ops.groups import group_sizes, unit
+from neotaxa.stream.memory import PrototypeMemory
+
+
+def replay(
+    memory: PrototypeMemory, classes: int, n: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """`n` unit rows for each of the first `classes`, with the pooled scatter; and positions."""
+    # A class that won no row has a prototype but no mean.
+    centres = memory.means.where(memory.support[:, None] > 0, memory.prototypes)
+    positions = torch.arange(classes, device=centres.device).repeat(n)
+    return unit(sample(centres[positions], memory.scatter, generator)), positions
+
+
+def completed(
+    labelled: tuple[Tensor, Tensor] | None, memory: PrototypeMemory, n: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """Labelled rows and their positions, with `replay` for each class that they mostly lack."""
+    drawn, positions = replay(memory, len(memory), n, generator)
+    rows, labels = labelled or (drawn[:0], positions[:0])
+    lacking = (2 * group_sizes(labels, len(memory)) <= memory.support)[positions]
+    return torch.cat([rows, drawn[lacking]]), torch.cat([labels, positions[lacking]])
