@@ -14,7 +14,7 @@ CHANGES = [
     {"focus": 0},
     {"adversarial": 0},
     {"mix_up": False},
-    {"rounds": 1},
+    {"rounds": 1, "steps": 150},
     {"damping": 0},
     {"balance": False},
 ]
@@ -57,6 +57,6 @@ if __name__ == "__main__":
         rows += [row(f"`pgl`, {label}", found[..., 0]), row(f"Source only, {label}", found[..., 1])]
     for change in CHANGES:
         found = np.array([scores(harness, scenario, True, **change) for scenario in scenarios])
-        label = "".join(f"`{key}={str(value).lower()}`" for key, value in change.items())
+        label = ", ".join(f"`{key}={str(value).lower()}`" for key, value in change.items())
         rows += [row(label, found[..., 0])]
     harness.publish("pgl.md", "ablation", ["HOS", *TARGETS, "mean"], rows)

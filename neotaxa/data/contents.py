@@ -49,8 +49,8 @@ def opened(content: Any) -> Any:
         else:
             is_array = isinstance(content, np.ndarray)
             image = pillow.fromarray(content) if is_array else operations.exif_transpose(content)
-        if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
-            image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode[0] in "IF":
+            image = pillow.fromarray(_eight_bits(np.asarray(image)))
         if image.has_transparency_data:
             white = pillow.new("RGBA", image.size, "white")
             image = pillow.alpha_composite(white, image.convert("RGBA"))
@@ -59,6 +59,14 @@ def opened(content: Any) -> Any:
         raise UnreadableError("it is not an image") from None
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise UnreadableError(str(error)) from None
+
+
+def _eight_bits(pixels: Any) -> Any:
+    """Converting would clip deep pixels. The file does not say how many of its bits are in use."""
+    pixels = np.nan_to_num(pixels, posinf=0).clip(min=0)
+    peak = float(pixels.max())
+    white = next((top for top in (1, 255, 4095, 65_535) if peak <= top), peak)
+    return np.round(pixels * (255 / white)).astype(np.uint8)
 
 
 def view_of(content: Any, key: bytes, view: int) -> Any:

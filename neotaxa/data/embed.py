@@ -61,7 +61,7 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     codes, words = source.labels, dict(source.words)
     if options.class_names is not None:
         words |= read_class_names(options.class_names, codes, options.encoding)
-    names = [words.get(code, code) for code in codes]
+    names = [_storable(words.get(code, code)) for code in codes]
     batch_size = options.batch_size or _BATCH_SIZES[source.kind]
 
     with open_cache(encoder.identity if options.cache else None) as cache:
@@ -76,7 +76,7 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     rows = [source.rows[position] for position in encoding.kept]
     return Embeddings(
         features=features,
-        items=[row.item for row in rows],
+        items=[_storable(row.item) for row in rows],
         encoder=encoder.name,
         views=views if options.views else None,
         labels=_numbered(rows, codes) if codes else None,
@@ -111,6 +111,11 @@ def _report(source: Source, failed: Mapping[int, str]) -> list[str]:
     if skipped:
         warnings.warn(f"skipped {len(skipped)} of {len(source.rows)} {source.kind}", stacklevel=4)
     return skipped
+
+
+def _storable(text: str) -> str:
+    """JSON can hold half of an emoji, and a file's name need not be text at all."""
+    return text.encode(errors="replace").decode()
 
 
 def _some(places: Sequence[str]) -> str:

@@ -55,6 +55,8 @@ def read_image_folder(root: Path) -> Source:
         relative = path.relative_to(root)
         above = list(relative.parts[:-1])
         part = parts.get(above.pop(0), "") if is_split and above else ""
+        if not is_split and len(above) > 1:  # class/train/image
+            part = PARTS.get(above[1].lower(), "")
         if path.suffix.lower() in _UNREAD_SUFFIXES:
             left[f"{path.suffix.lower()} files, a format that is not read"] += 1
         elif is_image(path) and is_split and not part:
@@ -74,7 +76,7 @@ def has_domains(root: Path) -> bool:
     if len(listings) < 2 or any(is_image(file) for _, files in listings for file in files):
         return False
     names = [{folder.name for folder in folders} for folders, _ in listings]
-    shared = set.intersection(*names)
+    shared = {name for name in set.intersection(*names) if name.lower() not in PARTS}
     return len(shared) > 1 and 2 * len(shared) > len(set.union(*names))
 
 

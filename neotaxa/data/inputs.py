@@ -52,8 +52,14 @@ def _from_folder(root: Path, options: EmbedOptions) -> Source:
     # An archive often unpacks into one folder that holds the classes.
     if len(folders) == 1 and not any(map(is_image, files + entries(folders[0])[1])):
         inner = _from_folder(folders[0], options)
-        if inner.kind == "texts" or len(inner.labels) > 1:
+        if inner.kind == "texts":
             return inner
+        if len(inner.labels) > 1:
+            rows = [
+                row._replace(item=row.item and f"{folders[0].name}/{row.item}")
+                for row in inner.rows
+            ]
+            return replace(inner, rows=rows)
     return read_image_folder(root)
 
 

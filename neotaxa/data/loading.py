@@ -96,7 +96,14 @@ def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:
         if value and key not in _FOR_EMBEDDED_DATA:
             flag = "--" + key.replace("_", "-")
             raise InputError(f"{flag} is for images or texts, and the data is embedded already")
-    if options.encoder and dataset.encoder and not same_encoder(options.encoder, dataset.encoder):
+    # An encoder's folder that is gone may be the one that the user now names.
+    recorded = Path(dataset.encoder or "")
+    has_moved = recorded.is_absolute() and not recorded.exists()
+    if (
+        options.encoder
+        and dataset.encoder
+        and not (has_moved or same_encoder(options.encoder, dataset.encoder))
+    ):
         raise InputError(
             f"the features come from a different encoder, {dataset.encoder}, not {options.encoder}"
         )

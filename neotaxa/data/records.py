@@ -2,7 +2,8 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,10 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _SEPARATORS = ",;\t"
 _NO_SEPARATOR = "\x1f"
 _MOST_TITLE_LINES = 50
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"\s*')
+_FIXED = "UTF-8"
+"""The encoding of a file for which the user cannot name another."""
+_MOST_CELL = 10_000_000
 
 Record = tuple[str, dict[str, Any]]
 """Where a row is, and its cells by `column_key`."""
@@ -45,7 +50,7 @@ def records(
 
 
 @contextmanager
-def text_file(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+def text_file(path: Path, encoding: str | None = _FIXED) -> Iterator[TextIO]:
     """`path` open for reading, with its failures as errors for the user."""
     codec = "utf-8-sig" if (encoding or "utf-8").lower() in ("utf-8", "utf8") else encoding
     try:
@@ -58,9 +63,8 @@ def text_file(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
         with file:
             yield file
     except UnicodeError:
-        raise InputError(
-            f"{path} is not {encoding or 'UTF-8'} text; pass --encoding, such as cp1252 or utf-16"
-        ) from None
+        advice = "save it as UTF-8" if encoding is _FIXED else "pass --encoding, such as cp1252"
+        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; {advice}") from None
 
 
 def _separated(
@@ -74,8 +78,15 @@ def _separated(
         if twice := next((name for name in names if name and names.count(name) > 1), None):
             raise InputError(f"{path} has two columns named {twice!r}; rename one")
         file.seek(0)
+        quoting = _quoting(islice(file, above + 1, None), separator, len(names))
+        file.seek(0)
+        csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL))
         reader = csv.reader(
-            islice(file, above + 1, None), delimiter=separator, skipinitialspace=True, strict=True
+            islice(file, above + 1, None),
+            delimiter=separator,
+            skipinitialspace=True,
+            strict=True,
+            quoting=quoting,
         )
         named = max(position for position, name in enumerate(names) if name) + 1
         where = f"{path}, line {above + 2}"
@@ -91,6 +102,20 @@ def _separated(
                 where = f"{path}, line {above + 2 + reader.line_num}"
         except csv.Error as error:
             raise InputError(f"{where}: {error}; check the quotes there") from None
+
+
+def _quoting(lines: Iterable[str], separator: str, columns: int) -> Any:
+    """Many tab-separated files use no quoting: each line is a row, and a quote is only text."""
+    if separator != "\t":
+        return csv.QUOTE_MINIMAL
+    has_bare_quotes = False
+    for cells in (line.rstrip("\r\n").split("\t") for line in lines if line.strip()):
+        if len(cells) != columns:
+            return csv.QUOTE_MINIMAL
+        has_bare_quotes |= any(
+            cell.startswith('"') and not _QUOTED.fullmatch(cell) for cell in cells
+        )
+    return csv.QUOTE_NONE if has_bare_quotes else csv.QUOTE_MINIMAL
 
 
 def _header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, str, list[str]] | None:
@@ -109,6 +134,10 @@ def _header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, str, list
         }
         if fitting:
             separator, keys = max(fitting.items(), key=lambda each: len(each[1]))
+            # A title has fewer cells than a header, or a gap under it. This is then a row of data.
+            previous = next(csv.reader(lines[above - 1 : above], delimiter=separator), [])
+            if 1 < sum(map(bool, keys)) <= sum(map(bool, previous)):
+                return None
             # A lone column shows no separator, so none may cut its texts.
             return above, separator if len(keys) > 1 else _NO_SEPARATOR, keys
     return None

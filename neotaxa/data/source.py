@@ -68,9 +68,12 @@ def with_one_test_part(rows: Sequence[Row], origin: object) -> list[Row]:
     parts = {row.part for row in rows}
     if parts <= {"", "train"}:
         return [row._replace(part="") for row in rows]
+    rows = [row._replace(part=row.part or "train") for row in rows]
     if "val" not in parts:
-        return list(rows)
-    labelled = {row.part for row in rows if row.label}
+        return rows
+    # A test folder without labels often keeps its images in one subfolder, which is no class.
+    trained = {row.label for row in rows if row.part == "train"} - {""}
+    labelled = {row.part for row in rows if row.label in trained}
     held = "test" if "test" in (labelled or parts) else "val"
     kept = [row for row in rows if row.part in ("train", held)]
     if len(kept) < len(rows):

@@ -100,8 +100,8 @@ class RunFolder:
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and not prefix:
+            yield from _flat(value, f"{key}.")
         else:
             yield prefix + key, value
 

@@ -103,6 +103,10 @@ class Privileges:
         if not (needy or dataset.template) and vectors is None:
             return Lexicon()
 
+        if strategy.uses_names and all(name.isdecimal() for name in dataset.names):
+            warnings.warn(
+                f"{name} reads class names, and these are numbers; see --class-names", stacklevel=3
+            )
         template = dataset.template
         if dataset.encoder and not template:
             template = TEMPLATES["images" if is_clip(dataset.encoder) else "texts"]

@@ -16,8 +16,7 @@ from neotaxa.metrics.accuracy import Ints
 
 Floats = NDArray[np.float64]
 
-_MOST_NEW_ROWS = 1000
-_MOST_KNOWN_ROWS = 1000
+_MOST_ROWS = 1000
 _NEIGHBOURS = 10
 
 
@@ -70,8 +69,7 @@ def diagnose(
     """
     if not classes:
         return np.zeros((0, 4))
-    known, known_classes = known[:_MOST_KNOWN_ROWS], known_classes[:_MOST_KNOWN_ROWS]
-    new, truth = new[:_MOST_NEW_ROWS], truth[:_MOST_NEW_ROWS]
+    (known, known_classes), (new, truth) = _sample(known, known_classes), _sample(new, truth)
     indicators = (truth[:, None] == np.array(classes)).astype(np.float64)
     n_known, sizes = len(np.unique(known_classes)), indicators.sum(0).clip(min=1)
 
@@ -84,6 +82,14 @@ def diagnose(
             *ignorance_and_coverage(both, n_known, k, indicators),
         ]
     )
+
+
+def _sample(rows: NDArray[Any], classes: Ints) -> tuple[NDArray[Any], Ints]:
+    """The first rows of every class, as many of each as keeps the graph small."""
+    present = np.unique(classes)
+    most = max(_MOST_ROWS // len(present), 2)
+    kept = np.concatenate([np.flatnonzero(classes == each)[:most] for each in present])
+    return rows[kept], classes[kept]
 
 
 def _graph(known: NDArray[Any], known_classes: Ints, new: NDArray[Any]) -> Floats:

@@ -16,7 +16,7 @@ TEST, VALIDATION, ORDER, DRAWS, ABSENT, OUTLIERS = range(6)
 
 ANY_DOMAIN = -1
 Mix = Mapping[int, float]
-"""The share of a stage that each domain supplies."""
+"""For each domain, the part that it supplies of what it would supply alone."""
 
 
 class Dealer:

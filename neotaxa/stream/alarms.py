@@ -14,6 +14,7 @@ from neotaxa.stream.state import State
 
 # Some classes are rejected more often than others, and a stage may happen to hold more of those.
 _RATE_MARGIN = 2
+_STILL_LIKE = 0.3
 
 
 def raised(
@@ -24,12 +25,17 @@ def raised(
     assert novelty is not None
     common: dict[str, Any] = {"stage": before.stage, "false_alarm_rate": rate}
 
-    # A class that has moved far loses its rows to -1, so those count for the nearest class.
-    classes = positions.where(positions >= 0, (rows @ memory.prototypes.T).argmax(1))
-    old = classes < k
-    places = before.looks.nearest(memory, rows[old], classes[old])
+    # A class that moves loses its rows to -1, so those count for it if they are still like it.
+    familiarity, criteria = (
+        novelty.familiarity(rows, memory, before.looks),
+        novelty.criteria_for(memory),
+    )
+    assigned = (positions >= 0) & (positions < k)
+    old = assigned | ((positions < 0) & (familiarity > max(criteria.unfamiliar / 2, _STILL_LIKE)))
+    classes = positions.where(assigned, (rows @ memory.prototypes.T).argmax(1))[old]
+    places = before.looks.nearest(memory, rows[old], classes)
     chances = k * alarms.moved(
-        rows[old], classes[old], places, memory.spread, memory.support, novelty.space.dimensions
+        rows[old], classes, places, memory.spread, memory.support, novelty.space.dimensions
     )
     has_moved = chances < rate
     if has_moved.any():
@@ -38,13 +44,9 @@ def raised(
 
     if "threshold" not in novelty.defaults:
         # Once classes move, any old class may look unfamiliar; only rows in new ones still tell.
-        counted = rows[~old] if has_moved.any() else rows
-        familiarity, criteria = (
-            novelty.familiarity(counted, memory, before.looks),
-            novelty.criteria_for(memory),
-        )
+        counted = familiarity[positions >= k] if has_moved.any() else familiarity
         unfamiliar, foreign = (
-            int((familiarity < bar).sum()) for bar in (criteria.unfamiliar, criteria.foreign)
+            int((counted < bar).sum()) for bar in (criteria.unfamiliar, criteria.foreign)
         )
         # The stricter bar catches a small class that is far from all others.
         tests = (
@@ -59,7 +61,7 @@ def raised(
             yield events.NoveltyArrived(**common, p_value=chance, share=unfamiliar / len(rows))
 
     earlier = (before.shares[1:] * before.last_rows).round()
-    now = group_sizes(positions[(positions >= 0) & old], k)
+    now = group_sizes(positions[assigned], k)
     if (chance := alarms.shares_differ(earlier, now)) < rate:
         change = float((earlier / earlier.sum() - now / now.sum()).abs().sum() / 2)
         yield events.SharesChanged(**common, p_value=chance, change=change)

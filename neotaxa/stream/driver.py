@@ -63,7 +63,7 @@ class Driver:
         self.strategy._serves_an_engine = True
 
     def discover(
-        self, state: State, batch: Batch, told: Told
+        self, state: State, batch: Batch, told: Told, reject_rate: float
     ) -> tuple[CheckedProposal, Found | None]:
         """The strategy's answer, and the engine's search if it ran. `batch` ends with the pool."""
         if "names" in self.strategy.requires and told.names is None and not self.lexicon.vocabulary:
@@ -71,7 +71,8 @@ class Driver:
         memory = state.memory
         fields: dict[str, Any] = vars(told) | {"waiting": len(state.pool)}
         if found := self._search(state, batch, told):
-            share = float((found.assignments >= len(memory)).float().mean())
+            own = found.assignments[: len(batch) - len(state.pool)]
+            share = _unknown_share(own, len(memory), reject_rate)
             fields |= {"n_new": found.n_new, "clusters": found.assignments}
             fields |= {"unknown_share": share} if told.unknown_share is None else {}
             fields |= {"shifted": None if found.shifted is None else found.shifted.clone()}
@@ -84,7 +85,7 @@ class Driver:
     def _search(self, state: State, batch: Batch, told: Told) -> Found | None:
         assert state.novelty is not None
         untold = {key for key in ("n_new", "unknown_share") if getattr(told, key) is None}
-        if not self.strategy.requires & {"clusters", *untold}:
+        if not self.strategy.requires & {"clusters", "shift", *untold}:
             return None
         rows, follow = batch.features, "shift" in self.strategy.requires
         with stage_randomness(self.seed, state.stage, rows.device, Purpose.SEARCH) as generator:
@@ -170,3 +171,13 @@ class Driver:
                 )
         finally:
             self.at_work = False
+
+
+def _unknown_share(assignments: Tensor, n_old: int, reject_rate: float) -> float:
+    """The rows in new classes; and the strays too, if they are far more than old classes shed."""
+    new, strays = (float(mask.float().mean()) for mask in (assignments >= n_old, assignments < 0))
+    return (
+        min(new + (strays - reject_rate) / (1 - reject_rate), 1)
+        if strays > 2 * reject_rate
+        else new
+    )

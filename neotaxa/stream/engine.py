@@ -146,6 +146,9 @@ class Engine:
             state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
             state = state.after_learning(batch, positions)
             state = with_portraits(state, len(before.memory), batch, positions)
+            has_looks = torch.isin(positions, state.looks.owners)
+            if has_looks.any():
+                state = state.with_looks(before.memory, batch.features, positions, has_looks)
             if "labelled_rows" in self.strategy.requires:
                 state = state.keeping_labelled(batch, positions)
             self._driver.learn(before.stage, batch, positions, state.memory)
@@ -266,7 +269,7 @@ class Engine:
         batch, before = joined(self._open), self._state
         adapted = self._driver.adapted(before.memory)
         rows = joined([batch, before.pool.with_plain_views(batch.n_views)])
-        proposal, found = self._driver.discover(before, rows, told)
+        proposal, found = self._driver.discover(before, rows, told, self._options.reject_rate)
         state, positions, placed = before.after_discovery(rows, proposal, self._options.pool_rows)
         state = with_portraits(state, len(before.memory), rows, torch.cat([positions, placed]))
         state = with_names(

@@ -1,7 +1,7 @@
-"""The words that set a class's texts apart. No list of stop words, so no language is assumed."""
+"""The words that set a class's texts apart. There are no stop words, so any language will do."""
 
 import math
-import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,6 @@ from typing import Self
 
 from neotaxa.data.folders import IMAGE_FILE
 
-_WORD = re.compile(r"[^\W\d_]{2,}(?:['\u2019][^\W\d_]+)?")
 _MOST_WORDS_KEPT = 2000
 _LEAST_LIFT = 3
 
@@ -22,7 +21,12 @@ def are_texts(items: Sequence[int | str]) -> bool:
 
 
 def words_in(item: int | str) -> set[str]:
-    return set(_WORD.findall(str(item).lower()))
+    # Marks are kept since scripts such as Devanagari write vowels with them.
+    spaced = (
+        c if c in "'\u2019" or unicodedata.category(c)[0] in "LM" else " "
+        for c in str(item).lower()
+    )
+    return {word for each in "".join(spaced).split() if len(word := each.strip("'\u2019")) > 1}
 
 
 @dataclass(frozen=True)

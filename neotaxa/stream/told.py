@@ -35,6 +35,9 @@ class Told:
             raise InputError(f"n_new is {n_new}, but the stage has only {rows} rows")
         if share is not None and not (isinstance(share, Real) and 0 <= float(share) <= 1):
             raise InputError(f"unknown_share must be a number from 0 to 1, not {share!r}")
+        if share == 0 and n_new:
+            raise InputError(f"unknown_share is 0, but n_new is {n_new}")
+        n_new = 0 if share == 0 else n_new
         return cls(
             None if n_new is None else int(n_new), names, None if share is None else float(share)
         )

@@ -81,6 +81,7 @@ def test_every_kind_of_image_opens_as_it_looks(tmp_path):
         "clear": (Image.new("RGBA", (3, 3)), {}, Image.new("RGB", (3, 3), "white")),
         "grey": (grey, {}, grey),
         "deep": (Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), {}, grey),
+        "shallow": (Image.fromarray(np.asarray(grey).astype(np.uint16)), {}, grey),
         "turned": (colour.rotate(90, expand=True), {"exif": turned}, colour),
     }
     for name, (image, keys, expected) in cases.items():
@@ -215,3 +216,19 @@ def test_the_default_encoders_reproduce_the_shared_features(real_data):
     assert best_cosines(texts, "banking77-minilm.npz").min() > 0.99
     images = embed(sorted((real_data / "cifar100-sample/apple").iterdir())[:2], size=168)
     assert best_cosines(images, "cifar100-dinov2s.npz").min() > 0.99
+
+
+@pytest.mark.parametrize("family", ["vision", "sentences"])
+def test_a_checkpoint_that_lacks_its_weights_is_refused(folder, tmp_path, family, request):
+    import shutil
+
+    from safetensors.torch import load_file, save_file
+
+    weights = shutil.copytree(request.getfixturevalue(family), tmp_path / "m") / "model.safetensors"
+    save_file({f"student.{key}": v.clone() for key, v in load_file(weights).items()}, weights)
+    with pytest.raises(InputError, match="has no weights for"):
+        embed(folder if family == "vision" else TEXTS, weights.parent)
+
+
+def test_half_of_an_emoji_can_be_stored(sentences):
+    assert embed(["red \ud83d"], sentences).items == ["red ?"]

@@ -99,3 +99,19 @@ def test_imagenet_as_kaggle_packs_it(tmp_path):
 def test_a_cifar_folder_with_other_content_is_never_unpickled(tmp_path):
     with pytest.raises(InputError, match="is damaged"):
         listed(tmp_path, ["cifar-100-python/train"], at="cifar-100-python")
+
+
+def test_the_split_may_lie_within_the_classes(tmp_path):
+    found = listed(tmp_path, [f"{c}/{part}/1.png" for c in "ab" for part in ("train", "test")])
+    assert [row[1:] for row in found] == [
+        ("a", "test"),
+        ("a", "train"),
+        ("b", "test"),
+        ("b", "train"),
+    ]
+
+
+def test_a_test_folder_of_one_nameless_subfolder_is_not_a_class(tmp_path):
+    with pytest.warns(UserWarning, match="unlabelled test"):
+        found = listed(tmp_path, ["zip/train/a/1.png", "zip/val/a/1.png", "zip/test/images/1.png"])
+    assert found == [("zip/train/a/1.png", "a", "train"), ("zip/val/a/1.png", "a", "test")]

@@ -129,3 +129,18 @@ def test_class_names_that_do_not_fit_the_labels_are_reported():
         read_class_names({"a": "ant"}, ["a", "b"], None)
     with pytest.raises(InputError, match="lists no label"):
         read_class_names({"c": "cat"}, ["a", "b"], None)
+
+
+def test_a_row_that_holds_the_word_text_is_no_header(tmp_path):
+    with pytest.raises(InputError, match="no column 'text', but 'message,label'"):
+        read(tmp_path, "message,label\nsend a pic,voice\nwrite to mum,text\ncall dad,voice\n")
+
+
+def test_quotes_are_text_in_a_tab_separated_file_that_does_not_use_them(tmp_path):
+    rows = [('"I lost my card', "a"), ('"Pending" it says', "b"), ('a pizza of 12"', "c")]
+    assert pairs(read(tmp_path, "text\tlabel\n" + "\n".join(map("\t".join, rows)))) == rows
+
+
+def test_a_very_long_text_is_read_and_its_item_is_short(tmp_path):
+    (row,) = read(tmp_path, "text,label\n" + "a" * 200_000 + ",x\n").rows
+    assert (len(row.content), len(row.item)) == (200_000, 500)

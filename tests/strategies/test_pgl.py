@@ -134,3 +134,21 @@ def test_cartoons_on_real_data(real_data):
     settings = {"mode": "paper", "rounds": 2 * QUICK_PGL["rounds"]}
     summary = run(scenario, "pgl", settings=settings, true_unknown_share=True).summary
     assert summary.stages[1].open_set.hos > 74
+
+
+def test_a_shift_is_followed_when_all_else_is_told():
+    result = trained("pgl").discover(shifted(X), 2, unknown_share=0.4)
+    assert same_partition(result.assignments, LABELS)
+
+
+def test_a_told_share_is_of_the_stages_own_rows():
+    engine = trained("pgl", mode="paper")
+    assert [np.mean(engine.discover(X, unknown_share=0.4).assignments < 0) for _ in "ab"] == [
+        0.4
+    ] * 2
+    assert trained("pgl").discover(X, unknown_share=0).new_classes == ()
+
+
+def test_unknown_rows_need_not_form_clusters():
+    x = np.concatenate([blobs(range(3), seed=1)[0], blobs(range(5, 20), 3)[0]])
+    assert np.mean(trained("pgl", mode="paper").discover(x).assignments[90:] < 0) > 0.8

@@ -129,3 +129,9 @@ def test_a_strategy_holds_nothing_of_the_names_to_come():
     )
     (found,) = run(scenario, Scripted(script)).summary.discovered
     assert set(LABELS[found.typical]) == {2}
+
+
+def test_words_keep_their_marks():
+    from neotaxa.stream.terms import words_in
+
+    assert words_in("मेरा कार्ड, 'Isn't' a_b 42") == {"मेरा", "कार्ड", "isn't"}

@@ -123,3 +123,16 @@ def test_sketches_raise_moved_and_new_photos_raise_new(real_data):
 
     assert ClassMoved in heard("sketch", 0)
     assert heard("photo", 3) & {ClassMoved, NoveltyArrived} == {NoveltyArrived}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_strays_do_not_make_an_absent_class_move(learned, seed):
+    x = np.concatenate([blobs([0, 1], seed=seed + 1)[0], blobs([6], 10, seed=seed)[0]])
+    assert alarms(learned, x).keys() & {ClassMoved, NoveltyArrived} == {NoveltyArrived}
+
+
+def test_labels_add_a_look_to_a_class_that_has_moved(learned):
+    engine = deepcopy(learned)
+    engine.discover(shifted(X[OLD]))
+    engine.learn(blobs([10], 60)[0], [0] * 60)
+    assert np.mean(engine.predict(blobs([10], seed=1)[0], reject=True) == 0) > 0.7

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
 from neotaxa.data.encoders.encoder import Encoder, quietly
 
@@ -17,6 +18,11 @@ class Vision(Encoder):
     def prepare(self, content: Any) -> Any:
         processor, sizes = self.model.processor, {}
         if self.size:
+            patch = getattr(self.model.config, "patch_size", None)
+            if isinstance(patch, int) and self.size < patch:
+                raise InputError(
+                    f"--size must be at least {patch}, the side of {self.name}'s patches"
+                )
             content = need("PIL.ImageOps", "images").fit(content, (self.size, self.size))
             sizes = {"do_resize": False, "do_center_crop": False}
         found = processor(content, return_tensors="pt", **sizes)

@@ -30,6 +30,8 @@ def read_scenario_file(source: str | PathLike[str]) -> dict[str, Any]:
             and named not in _BUILT_IN_DATA
         ):
             values[key] = path.parent / Path(str(named)).expanduser()
+    if (folder := path.parent / str(values.get("encoder"))).is_dir():
+        values["encoder"] = folder
     if (parent := values.pop("extends", None)) is None:
         return values
     if str(parent) not in presets():

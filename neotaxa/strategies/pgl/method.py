@@ -47,7 +47,8 @@ class PGL(Strategy):
 
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
         assert stage.unknown_share is not None
-        settings, n_old, order = self.settings, len(memory), canonical_order(stage.features)
+        settings, n_old = self.settings, len(memory)
+        order = canonical_order(stage.features[: len(stage.features) - stage.waiting])
         rows, n_new = stage.features[order], 0 if settings.mode == "paper" else stage.n_new or 0
         shifted = settings.mode == "paper" or stage.shifted is not None
         source = Rows(*completed(stage.labelled, memory, settings.replay, stage.generator))
@@ -72,7 +73,9 @@ class PGL(Strategy):
                 labels = probe_scores(embedded, self._probe).argmax(1)
 
         means = group_means(rows, labels.clamp(min=0), n_old + n_new)[n_old:]
-        assignments, follows = labels[order.argsort()], shifted and settings.mode == "continual"
+        waiting = self.scores(stage.features[len(rows) :], memory).argmax(1)
+        assignments = torch.cat([labels[order.argsort()], waiting.where(waiting >= n_old, UNKNOWN)])
+        follows = shifted and settings.mode == "continual"
         weights = (assignments >= (0 if follows else n_old)).float()
         return Proposal(assignments, means.where(means.any(1, keepdim=True), centres), weights)
 

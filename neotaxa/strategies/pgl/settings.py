@@ -1,9 +1,9 @@
 """PGL's settings."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from neotaxa.base.settings import setting
 
@@ -24,7 +24,7 @@ class PGLSettings:
     balance: bool = setting(True, "In a shifted stage, rank a row against its class's best.")
 
     ways: PositiveInt = setting(8, "Most classes in an episode, which bounds the edges.")
-    episodes: PositiveInt = setting(4, "Episodes in one graph.")
+    episodes: Annotated[int, Field(ge=2)] = setting(4, "Episodes in one graph.")
     neighbours: NonNegativeInt = setting(8, "Rows of the stage in the graph that scores a row.")
     steps: PositiveInt = setting(15, "Graphs trained on in a round.")
     lr: PositiveFloat = setting(1e-3, "Adam's rate for the graph and the discriminator.")

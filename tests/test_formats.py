@@ -1,0 +1,46 @@
+"""What a released version saved must open in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from neotaxa import Engine, Scenario, run
+from neotaxa.base import snapshots
+from neotaxa.base.summary import Summary
+from neotaxa.experiment import folder as run_folder
+
+from worlds import by_name
+
+FIXTURES = Path(__file__).parent / "fixtures"
+ENGINES = sorted(path.parent for path in FIXTURES.glob("format-*/*/current.json"))
+
+
+def test_the_current_formats_have_fixtures():
+    for version in (snapshots.FORMAT, run_folder.FORMAT):
+        assert (FIXTURES / f"format-{version}/run/summary.json").is_file()
+
+
+@pytest.mark.parametrize("saved", ENGINES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_saved_engine_predicts_as_it_did_and_goes_on(saved):
+    engine, data = (
+        Engine.load(saved, "cpu", text_encoder=by_name),
+        np.load(saved.parent / "data.npz"),
+    )
+    np.testing.assert_allclose(
+        engine.predict_proba(data["features"][:10]), data[saved.name], atol=1e-3
+    )
+    assert [record.name for record in engine.classes][:4] == ["0", "1", "2", "3"]
+    assert engine.classes[4].name.startswith("axis")
+    assert len(engine.close_stage(n_new=0).assignments) == 3
+
+
+@pytest.mark.parametrize("version", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+def test_a_run_folder_resumes_to_its_own_summary(version, tmp_path):
+    saved = Summary.model_validate(json.loads((version / "run/summary.json").read_text()))
+    scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])
+    copy = shutil.copytree(version / "run", tmp_path / "run")
+    resumed = run(scenario, "frozen", out=copy, resume=True, device="cpu").summary
+    assert (resumed.final, resumed.class_matrix) == (saved.final, saved.class_matrix)
