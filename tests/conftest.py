@@ -1,9 +1,12 @@
 import os
+import shlex
 import warnings
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from neotaxa.cli import main
 
 import models
 
@@ -22,6 +25,20 @@ def real_data():
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NEOTAXA_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def neotaxa(tmp_path, monkeypatch, capsys):
+    """Runs a command line in `tmp_path`. Returns its exit status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        with pytest.raises(SystemExit) as ended, warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            main(shlex.split(line))
+        return ended.value.code, *capsys.readouterr()
+
+    return call
 
 
 @pytest.fixture(scope="session")

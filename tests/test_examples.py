@@ -17,10 +17,14 @@ PRINTS = {
 }
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
-def test_an_example_runs(path, capsys):
-    runpy.run_path(str(path), run_name="__main__")
-    assert PRINTS[path.name] in capsys.readouterr().out
+def test_every_example_is_run_here_or_by_the_tutorial():
+    assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTS, "banking_weeks.py"}
+
+
+@pytest.mark.parametrize("name", PRINTS)
+def test_an_example_runs(name, capsys):
+    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    assert PRINTS[name] in capsys.readouterr().out
 
 
 def test_a_trained_module_survives_resuming(tmp_path):

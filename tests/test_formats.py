@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from neotaxa import Engine, Scenario, run
-from neotaxa.base import snapshots
+from neotaxa.base import pointer
 from neotaxa.base.summary import Summary
 from neotaxa.experiment import folder as run_folder
 
@@ -19,7 +19,7 @@ ENGINES = sorted(path.parent for path in FIXTURES.glob("format-*/*/current.json"
 
 
 def test_the_current_formats_have_fixtures():
-    for version in (snapshots.FORMAT, run_folder.FORMAT):
+    for version in (pointer.FORMAT, run_folder.FORMAT):
         assert (FIXTURES / f"format-{version}/run/summary.json").is_file()
 
 

@@ -34,11 +34,17 @@ def check_views_shape(shape: Sequence[int], rows: int, width: int) -> None:
         raise InputError(f"views must have shape ({rows}, V, {width}), not {tuple(shape)}")
 
 
-def check_directions(peaks: NDArray[Any], name: str) -> None:
+def peaks_of(array: NDArray[Any]) -> NDArray[np.float64]:
+    """The largest size along the last axis."""
+    peaks: NDArray[np.float64] = np.maximum(array.max(-1), -array.min(-1).astype(np.float64))
+    return peaks
+
+
+def check_directions(peaks: NDArray[Any], name: str, first_row: int = 0) -> None:
     """Refuse the first vector with no direction. peaks: (N,) or (N, V), each one's largest size."""
     faults = np.argwhere(~np.isfinite(peaks) | (peaks == 0))
     if len(faults):
         peak = peaks[tuple(faults[0])]
         cause = "is all zeros" if peak == 0 else "has NaN" if np.isnan(peak) else "is infinite"
         others = f" ({len(faults) - 1} more have no direction either)" if len(faults) > 1 else ""
-        raise InputError(f"row {faults[0][0]} of {name} {cause}{others}")
+        raise InputError(f"row {first_row + faults[0][0]} of {name} {cause}{others}")

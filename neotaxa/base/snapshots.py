@@ -1,90 +1,105 @@
-"""A saved engine's folder: immutable snapshots, and one pointer that names the current one."""
+"""Reading a saved folder: immutable snapshots, and the blobs that they share. It takes no lock."""
 
 import hashlib
-import json
-import shutil
-from collections.abc import Mapping
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from neotaxa.base.atomic import write_atomically
-from neotaxa.base.errors import InputError
+from pydantic import BaseModel
 
-FORMAT = 1
-_POINTER = "current.json"
-_MANIFEST = "manifest.json"
-_PREFIX = "snapshot-"
+from neotaxa.base.errors import InputError
+from neotaxa.base.pointer import POINTER, DamagedError, Origin, Pointer
+
+MANIFEST = "manifest.json"
+DESCRIPTION = "engine.json"
+TENSORS = "tensors.safetensors"
+JOURNAL = "journal.json"
+"""Only a live model has one."""
+BLOBS = "blobs"
+
+
+class Manifest(BaseModel, frozen=True):
+    """It repeats what the pointer says of its snapshot, so that a lost pointer can be rebuilt."""
+
+    format: int
+    origin: Origin
+    next_id: int
+    sha256: dict[str, str]
+    blobs: list[str]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The current one, with its files checked against their checksums."""
+
+    folder: Path
+    pointer: Pointer
+    files: dict[str, bytes]
 
 
 def has_snapshot(folder: Path) -> bool:
-    """Whether a save into `folder` has ever completed."""
-    return (folder / _POINTER).is_file()
+    """Whether a save into `folder` has ever completed. A lone snapshot may be one that did not."""
+    return (folder / POINTER).is_file() or max(numbers_on_disk(folder), default=0) > 1
 
 
-def publish(folder: Path, files: Mapping[str, bytes], keep: int) -> None:
-    """Add a snapshot made of `files`, point to it, and drop all but the last `keep`."""
-    if has_snapshot(folder):
-        _current(folder)  # A later release's folder must not be pointed back to this format.
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError):
-        raise InputError(f"cannot make the folder {folder}: a file is in the way") from None
-    earlier = _snapshots(folder)
-    snapshot = folder / f"{_PREFIX}{max(earlier, default=0) + 1:06d}"
-    manifest = {"format": FORMAT, "sha256": {name: _digest(data) for name, data in files.items()}}
-    pointer = {"format": FORMAT, "snapshot": snapshot.name}
-
-    snapshot.mkdir()
-    try:
-        for name, content in {**files, _MANIFEST: json.dumps(manifest).encode()}.items():
-            write_atomically(snapshot / name, content)
-        write_atomically(folder / _POINTER, json.dumps(pointer).encode())
-    except OSError:
-        shutil.rmtree(snapshot, ignore_errors=True)
-        raise
-    for number in sorted(earlier, reverse=True)[keep - 1 :]:
-        shutil.rmtree(earlier[number], ignore_errors=True)
-
-
-def read_current(folder: Path) -> dict[str, bytes]:
-    """The files of the current snapshot, each checked against its checksum."""
+def refuse_unsaved(folder: Path) -> None:
     if not has_snapshot(folder):
-        raise InputError(f"{folder} holds no saved engine: it has no {_POINTER}")
-    snapshot = _current(folder)
-    advice = f"name an earlier snapshot in {folder / _POINTER} to open that one"
+        raise InputError(f"{folder} holds no saved engine or model: it has no {POINTER}")
+
+
+def read_current(folder: Path) -> Snapshot:
+    refuse_unsaved(folder)
+    while True:
+        pointer = Pointer.read(folder)
+        try:
+            return Snapshot(folder, pointer, read_files(folder, pointer.snapshot))
+        except DamagedError as error:
+            if Pointer.read(folder) == pointer:  # Or else a writer has just dropped that snapshot.
+                advice = f"`neotaxa rollback {folder}` goes back to the last whole snapshot"
+                raise DamagedError(f"{error}; {advice}") from None
+
+
+def read_manifest(folder: Path, number: int) -> Manifest:
+    path = place(folder, number) / MANIFEST
     try:
-        digests = json.loads((snapshot / _MANIFEST).read_bytes())["sha256"]
-        files = {name: (snapshot / name).read_bytes() for name in digests}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{snapshot} is damaged ({error}); {advice}") from None
-    for name, content in files.items():
-        if _digest(content) != digests[name]:
-            raise InputError(f"{snapshot / name} is damaged (its checksum differs); {advice}")
+        return Manifest.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        raise DamagedError(f"{path} is damaged or missing") from None
+
+
+def read_files(folder: Path, number: int) -> dict[str, bytes]:
+    files = {}
+    for name, expected in read_manifest(folder, number).sha256.items():
+        path = place(folder, number) / name
+        try:
+            files[name] = path.read_bytes()
+        except FileNotFoundError:
+            raise DamagedError(f"{path} is missing") from None
+        if digest(files[name]) != expected:
+            raise DamagedError(f"{path} is damaged (its checksum differs)")
     return files
 
 
-def check_format(found: int, supported: int, folder: Path) -> None:
-    """Refuse a folder that a later release wrote."""
-    if found > supported:
-        raise InputError(
-            f"{folder} has format {found}, and this neotaxa reads up to format {supported}; "
-            "upgrade neotaxa"
+def read_blob(folder: Path, name: str) -> bytes:
+    """A blob's name is its checksum."""
+    path = folder / BLOBS / name
+    content = path.read_bytes() if path.is_file() else b""
+    if digest(content) != name:
+        raise DamagedError(
+            f"{path} is damaged or missing; restore it from a copy, or go back to before the "
+            f"command that wrote it with `neotaxa rollback {folder}`"
         )
+    return content
 
 
-def _current(folder: Path) -> Path:
-    try:
-        pointer = json.loads((folder / _POINTER).read_bytes())
-        version, snapshot = int(pointer["format"]), folder / str(pointer.get("snapshot"))
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder / _POINTER} is damaged, or is not neotaxa's") from None
-    check_format(version, FORMAT, folder)
-    return snapshot
+def place(folder: Path, number: int) -> Path:
+    return folder / f"snapshot-{number:06d}"
 
 
-def _snapshots(folder: Path) -> dict[int, Path]:
-    numbers = {path: path.name.removeprefix(_PREFIX) for path in folder.glob(f"{_PREFIX}*")}
-    return {int(number): path for path, number in numbers.items() if number.isdecimal()}
+def numbers_on_disk(folder: Path) -> list[int]:
+    found = (re.fullmatch(r"snapshot-(\d{6,})", path.name) for path in folder.glob("snapshot-*"))
+    return sorted(int(match[1]) for match in found if match)
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

@@ -7,6 +7,7 @@ import warnings
 import typer
 
 from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.cli import live
 from neotaxa.cli.embed import embed_command
 from neotaxa.cli.listing import list_command
 from neotaxa.cli.run import run_command
@@ -20,18 +21,27 @@ app = typer.Typer(
 )
 app.command("run")(run_command)
 app.command("embed")(embed_command)
+app.command("init")(live.init_command)
+app.command("ingest")(live.ingest_command)
+app.command("predict")(live.predict_command)
+app.command("status")(live.status_command)
+app.command("export")(live.export_command)
+app.command("rename")(live.rename_command)
+app.command("merge")(live.merge_command)
+app.command("label")(live.label_command)
+app.command("rollback")(live.rollback_command)
 app.command("list")(list_command)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 2 and one line for a user's mistake, 1 for a strategy's."""
+    """Exits with 2 and one line for a user's mistake, 1 for a strategy's or the disk's."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be in any script.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             app(arguments, prog_name="neotaxa")
-    except (InputError, StrategyError) as error:
+    except (InputError, StrategyError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 

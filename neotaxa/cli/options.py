@@ -10,6 +10,14 @@ from typer import Option
 from neotaxa.data.options import EmbedOptions
 
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Strategy = Annotated[str, Option(help="A name from `neotaxa list`, module:Class or file.py:Class.")]
+Pairs = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting of the strategy; may be repeated."),
+]
+Vocabulary = Annotated[
+    Path | None, Option(metavar="FILE", help="Candidate names for new classes, one per line.")
+]
 Encoder = Annotated[
     str | None,
     Option(

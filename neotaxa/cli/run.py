@@ -17,13 +17,8 @@ def run_command(
     data: Annotated[
         Path | None, Option(help="The dataset: an .npz file, or any input of `neotaxa embed`.")
     ] = None,
-    strategy: Annotated[
-        str, Option(help="A name from `neotaxa list`, module:Class or file.py:Class.")
-    ] = "scout",
-    pairs: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A setting of the strategy; may be repeated."),
-    ] = None,
+    strategy: options.Strategy = "scout",
+    pairs: options.Pairs = None,
     settings: Annotated[
         Path | None, Option(help="A YAML file of the strategy's settings; --set overrides it.")
     ] = None,
@@ -41,9 +36,7 @@ def run_command(
         Path | None, Option(help="The run folder. Default: a new one under runs/.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
-    vocabulary: Annotated[
-        Path | None, Option(metavar="FILE", help="Candidate names for new classes, one per line.")
-    ] = None,
+    vocabulary: options.Vocabulary = None,
     true_count: Annotated[
         bool, Option("--true-count", help="Privileged: tell each stage's number of new classes.")
     ] = False,

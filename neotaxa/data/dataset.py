@@ -2,8 +2,6 @@
 
 import hashlib
 import warnings
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +15,12 @@ from neotaxa.base.arrays import (
     check_directions,
     check_features_shape,
     check_views_shape,
+    peaks_of,
     real_array,
 )
 from neotaxa.base.errors import InputError
 from neotaxa.base.labels import encode_labels, one_per_row
+from neotaxa.data.array_file import ArrayFile
 
 _REQUIRED = ("features", "labels")
 _OPTIONAL = (
@@ -72,11 +72,11 @@ class Dataset:
         """The arrays of a dataset file. Beside `class_names`, the label -1 leaves a row out."""
         features = _numbers(features, "features")
         check_features_shape(features.shape, "features")
-        check_directions(_peaks(features), "features")
+        check_directions(peaks_of(features), "features")
         if views is not None:
             views = _numbers(views, "views")
             check_views_shape(views.shape, *features.shape)
-            check_directions(_peaks(views), "views")
+            check_directions(peaks_of(views), "views")
         distinct, classes = encode_labels(labels, len(features))
         is_test = None if split is None else _is_test(split, len(features))
         if items is not None:
@@ -108,21 +108,10 @@ class Dataset:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """The dataset in an `.npz` file. Nothing is ever unpickled."""
-        if not path.exists():
-            raise InputError(f"there is no data file {path}")
-        if not zipfile.is_zipfile(path):
-            raise InputError(f"{path} is not an .npz file, or is cut short")
-        try:
-            with np.load(path, allow_pickle=False) as file:
-                keys = {key.lower(): key for key in file}
-                arrays = {key: file[keys[key]] for key in _REQUIRED + _OPTIONAL if key in keys}
-        except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            advice = "; store text with dtype=str" if "pickle" in str(error) else ""
-            raise InputError(f"cannot read {path}: {error}{advice}") from None
-        for key in _REQUIRED:
-            if key not in arrays:
-                raise InputError(f"{path} has no {key!r} array; it has {sorted(keys.values())}")
+        """The dataset in an `.npz` file."""
+        file = ArrayFile(path)
+        keys = [*_REQUIRED, *(key for key in _OPTIONAL if key in file)]
+        arrays = {key: file.whole(key) for key in keys}
         try:
             return cls.from_arrays(**arrays)
         except InputError as error:
@@ -197,7 +186,7 @@ def _by_class(given: Any, labels: list[int | str], class_names: Any, width: int)
             f"name_features must have a row per class name and the width of the features, "
             f"{(len(listed), width)}, not {rows.shape}; do they come from a different encoder?"
         )
-    check_directions(_peaks(rows), "name_features")
+    check_directions(peaks_of(rows), "name_features")
     if class_names is None:
         return rows
     position: dict[int | str, int] = {name: index for index, name in enumerate(listed)}
@@ -205,11 +194,6 @@ def _by_class(given: Any, labels: list[int | str], class_names: Any, width: int)
     if absent := [label for label in labels if label not in position]:
         raise InputError(f"label {absent[0]!r} is not among the class_names")
     return rows[[position[label] for label in labels]]
-
-
-def _peaks(array: NDArray[Any]) -> NDArray[np.float64]:
-    peaks: NDArray[np.float64] = np.maximum(array.max(-1), -array.min(-1).astype(np.float64))
-    return peaks
 
 
 def _names(labels: list[int | str], class_names: Any) -> tuple[str, ...]:

@@ -13,16 +13,13 @@ from neotaxa.data.cache import open_cache
 from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.encoders import encoder_for
 from neotaxa.data.encoders.encoder import TextTower
-from neotaxa.data.encoding import Encoding
+from neotaxa.data.encoding import BATCH_SIZES, Encoding
 from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.prompts import TEMPLATES, prompt
-from neotaxa.data.source import Row, Source
+from neotaxa.data.source import Row, Source, some_of, storable
 from neotaxa.data.word_lists import read_class_names
 from neotaxa.ops.device import resolve_device
-
-_BATCH_SIZES = {"images": 32, "texts": 1024}
-_MOST_LINES_NAMED = 10
 
 
 def embed(
@@ -61,8 +58,8 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     codes, words = source.labels, dict(source.words)
     if options.class_names is not None:
         words |= read_class_names(options.class_names, codes, options.encoding)
-    names = [_storable(words.get(code, code)) for code in codes]
-    batch_size = options.batch_size or _BATCH_SIZES[source.kind]
+    names = [storable(words.get(code, code)) for code in codes]
+    batch_size = options.batch_size or BATCH_SIZES[source.kind]
 
     with open_cache(encoder.identity if options.cache else None) as cache:
         encoding = Encoding(encoder, cache, batch_size, options.views)
@@ -76,7 +73,7 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     rows = [source.rows[position] for position in encoding.kept]
     return Embeddings(
         features=features,
-        items=[_storable(row.item) for row in rows],
+        items=[storable(row.item) for row in rows],
         encoder=encoder.name,
         views=views if options.views else None,
         labels=_numbered(rows, codes) if codes else None,
@@ -92,7 +89,9 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
 def _numbered(rows: Sequence[Row], codes: Sequence[str]) -> Any:
     position = {code: index for index, code in enumerate(codes)}
     if bare := [row.where or row.item for row in rows if not row.label]:
-        warnings.warn(f"{len(bare)} of {len(rows)} rows have no label: {_some(bare)}", stacklevel=4)
+        warnings.warn(
+            f"{len(bare)} of {len(rows)} rows have no label: {some_of(bare)}", stacklevel=4
+        )
     return np.array([position.get(row.label, -1) for row in rows], dtype=np.int64)
 
 
@@ -104,20 +103,10 @@ def _report(source: Source, failed: Mapping[int, str]) -> list[str]:
         cause = f"{skipped[0]}: {failed[0]}" if failed else "there are none"
         raise InputError(f"none of the {source.kind} can be read ({cause})")
     if blank := [row.where for row in rows if not row.item]:
-        warnings.warn(f"skipped what is blank: {_some(blank)}", stacklevel=4)
+        warnings.warn(f"skipped what is blank: {some_of(blank)}", stacklevel=4)
     for row, cause in zip(rows, failed.values(), strict=True):
         if row.item:
             warnings.warn(f"skipped {row.item}: {cause}", stacklevel=4)
     if skipped:
         warnings.warn(f"skipped {len(skipped)} of {len(source.rows)} {source.kind}", stacklevel=4)
     return skipped
-
-
-def _storable(text: str) -> str:
-    """JSON can hold half of an emoji, and a file's name need not be text at all."""
-    return text.encode(errors="replace").decode()
-
-
-def _some(places: Sequence[str]) -> str:
-    more = len(places) - _MOST_LINES_NAMED
-    return "; ".join(places[:_MOST_LINES_NAMED]) + (f"; and {more} more" if more > 0 else "")

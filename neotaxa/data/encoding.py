@@ -11,6 +11,8 @@ from neotaxa.data import contents
 from neotaxa.data.cache import Cache, Vector
 from neotaxa.data.encoders.encoder import Encoder
 
+BATCH_SIZES = {"images": 32, "texts": 1024}
+
 
 class Encoding:
     """Fills `features` and `views`. Nothing else that it holds outlasts a batch."""

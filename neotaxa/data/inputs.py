@@ -18,7 +18,7 @@ from neotaxa.data.folders import (
 from neotaxa.data.layouts import layout_of
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import PARTS, Row, Source, refuse_twins, with_one_test_part
-from neotaxa.data.tables import read_table, text_row
+from neotaxa.data.tables import Columns, read_table, text_row
 
 
 def read_source(given: str | PathLike[str] | Iterable[Any], options: EmbedOptions) -> Source:
@@ -26,32 +26,40 @@ def read_source(given: str | PathLike[str] | Iterable[Any], options: EmbedOption
     if not isinstance(given, str | PathLike):
         return _from_list(list(given))
     path = Path(given).expanduser()
-    if not path.exists():
-        raise InputError(f"there is no file or folder {path}")
-    if path.is_dir():
-        source = _from_folder(path, options)
-    elif path.suffix.lower() in records.SUFFIXES:
-        source = read_table(path, options)
-    elif is_image(path):
-        source = Source("images", [Row(path.name, path)])
-    else:
-        raise InputError(f"{path} is neither a folder nor a table ({', '.join(records.SUFFIXES)})")
+    source = read_path(path, options, Columns.of(options))
     return replace(source, rows=with_one_test_part(source.rows, path))
 
 
-def _from_folder(root: Path, options: EmbedOptions) -> Source:
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in records.SUFFIXES and path.is_file()
+
+
+def read_path(path: Path, options: EmbedOptions, columns: Columns) -> Source:
+    """Every row, whatever its part of the split."""
+    if not path.exists():
+        raise InputError(f"there is no file or folder {path}")
+    if path.is_dir():
+        return _from_folder(path, options, columns)
+    if is_table(path):
+        return read_table(path, columns, options.encoding)
+    if is_image(path):
+        return Source("images", [Row(path.name, path)])
+    raise InputError(f"{path} is neither a folder nor a table ({', '.join(records.SUFFIXES)})")
+
+
+def _from_folder(root: Path, options: EmbedOptions, columns: Columns) -> Source:
     if layout := layout_of(root):
         return layout(root)
     folders, files = entries(root)
-    tables = [f for f in files if f.suffix.lower() in records.SUFFIXES and f.stem.lower() in PARTS]
+    tables = [f for f in files if is_table(f) and f.stem.lower() in PARTS]
     if tables:
-        return _from_tables(root, tables, options)
+        return _from_tables(root, tables, columns, options.encoding)
     by_domain = has_domains(root) if options.domain_folders is None else options.domain_folders
     if by_domain and len(folders) > 1:
         return read_domain_folders(root)
     # An archive often unpacks into one folder that holds the classes.
     if len(folders) == 1 and not any(map(is_image, files + entries(folders[0])[1])):
-        inner = _from_folder(folders[0], options)
+        inner = _from_folder(folders[0], options, columns)
         if inner.kind == "texts":
             return inner
         if len(inner.labels) > 1:
@@ -63,10 +71,10 @@ def _from_folder(root: Path, options: EmbedOptions) -> Source:
     return read_image_folder(root)
 
 
-def _from_tables(root: Path, tables: list[Path], options: EmbedOptions) -> Source:
+def _from_tables(root: Path, tables: list[Path], columns: Columns, encoding: str | None) -> Source:
     refuse_twins([table.name for table in tables], root)
     tables.sort(key=lambda table: PARTS[table.stem.lower()] != "train")
-    sources = [read_table(table, options, PARTS[table.stem.lower()]) for table in tables]
+    sources = [read_table(table, columns, encoding, PARTS[table.stem.lower()]) for table in tables]
     if len({source.kind for source in sources}) > 1:
         raise InputError(f"some tables in {root} hold texts and others images")
     return Source(sources[0].kind, [row for source in sources for row in source.rows])
@@ -79,7 +87,7 @@ def _from_list(contents: list[Any]) -> Source:
     rows = []
     for index, content in enumerate(contents):
         if are_texts and isinstance(content, str):
-            rows.append(text_row(content)._replace(where=f"row {index}"))
+            rows.append(text_row(content, f"row {index}"))
         elif not are_texts and isinstance(content, PathLike):
             rows.append(Row(str(content), Path(content)))
         elif not are_texts and hasattr(content, "getbands"):

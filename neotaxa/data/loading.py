@@ -11,7 +11,7 @@ from neotaxa.data.cache import cache_folder
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.embed import embed_source
 from neotaxa.data.embeddings import Embeddings
-from neotaxa.data.encoders import full_name, same_encoder
+from neotaxa.data.encoders import full_name, stands_for
 from neotaxa.data.inputs import read_source
 from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
 from neotaxa.data.options import EmbedOptions
@@ -96,14 +96,7 @@ def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:
         if value and key not in _FOR_EMBEDDED_DATA:
             flag = "--" + key.replace("_", "-")
             raise InputError(f"{flag} is for images or texts, and the data is embedded already")
-    # An encoder's folder that is gone may be the one that the user now names.
-    recorded = Path(dataset.encoder or "")
-    has_moved = recorded.is_absolute() and not recorded.exists()
-    if (
-        options.encoder
-        and dataset.encoder
-        and not (has_moved or same_encoder(options.encoder, dataset.encoder))
-    ):
+    if options.encoder and dataset.encoder and not stands_for(options.encoder, dataset.encoder):
         raise InputError(
             f"the features come from a different encoder, {dataset.encoder}, not {options.encoder}"
         )

@@ -12,7 +12,8 @@ from typing import Any, TextIO
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+JSON_LINES = (".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", *JSON_LINES, ".parquet")
 _SEPARATORS = ",;\t"
 _NO_SEPARATOR = "\x1f"
 _MOST_TITLE_LINES = 50
@@ -40,7 +41,7 @@ def records(
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         found = _parquet(path)
-    elif suffix in (".jsonl", ".ndjson"):
+    elif suffix in JSON_LINES:
         found = _json_lines(path, encoding)
     else:
         found = _separated(path, wanted, encoding, missing)

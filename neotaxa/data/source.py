@@ -21,6 +21,7 @@ PARTS = {
     "dev": "val",
 }
 """What a folder, a file or a cell may call a part of the split."""
+_MOST_LINES_NAMED = 10
 
 
 class Row(NamedTuple):
@@ -33,6 +34,7 @@ class Row(NamedTuple):
     domain: str = ""
     where: str = ""
     """Its file and line, if it comes from a table."""
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,3 +89,13 @@ def refuse_twins(names: Sequence[str], origin: object) -> None:
     parts = [PARTS[name.lower().partition(".")[0]] for name in names]
     if twins := [name for name, part in zip(names, parts, strict=True) if parts.count(part) > 1]:
         raise InputError(f"{origin} has both {twins[0]} and {twins[1]}; keep one")
+
+
+def storable(text: str) -> str:
+    """JSON can hold half of an emoji, and a file's name need not be text at all."""
+    return text.encode(errors="replace").decode()
+
+
+def some_of(places: Sequence[str]) -> str:
+    more = len(places) - _MOST_LINES_NAMED
+    return "; ".join(places[:_MOST_LINES_NAMED]) + (f"; and {more} more" if more > 0 else "")

@@ -1,13 +1,16 @@
 """A table of texts or of image paths."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from neotaxa.base import limits
 from neotaxa.base.errors import InputError
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.records import column_key, records
+from neotaxa.data.records import JSON_LINES, Record, column_key, records
 from neotaxa.data.source import PARTS, Kind, Row, Source
 
 _IMAGE_COLUMNS = ("image", "image_path", "path", "file", "filename", "file_name")
@@ -16,68 +19,109 @@ _MOST_TEXT_IN_AN_ITEM = 500
 """An array of strings gives each the room of the longest."""
 
 
-def read_table(path: Path, options: EmbedOptions, part: str = "") -> Source:
-    """Every row that is not empty. Image paths count from the table's folder."""
-    kinds = _content_columns(options)
+@dataclass(frozen=True)
+class Columns:
+    """For each role, the headers that may play it, the likeliest first."""
 
-    def missing(found: str) -> InputError:
+    content: Mapping[str, Kind]
+    label: Sequence[str]
+    required: Mapping[str, str]
+    """The flags that named a column which must then be there."""
+    id: Sequence[str] = ()
+    labelled: bool = True
+    """Whether labels, the split and domains are read at all."""
+
+    @classmethod
+    def of(cls, given: EmbedOptions, usual: EmbedOptions | None = None) -> Self:
+        """A column that is `given` is the only choice. A `usual` one comes before the defaults."""
+        usual = usual or EmbedOptions()
+        defaults: dict[str, Kind] = {"text": "texts", **dict.fromkeys(_IMAGE_COLUMNS, "images")}
+        return cls(
+            _content(given) or _content(usual) | defaults | _content(usual),
+            _keys(given.label_column) or [*_keys(usual.label_column), *_LABEL_COLUMNS],
+            {"--label-column": given.label_column} if given.label_column else {},
+        )
+
+    def with_id(self, given: str | None, usual: str | None) -> Self:
+        required = {"--id-column": given} if given else {}
+        return replace(self, id=_keys(given or usual), required={**self.required, **required})
+
+
+class Table:
+    """The rows that are not empty, read anew and one by one each time they are gone through.
+
+    Image paths count from the table's folder. `part` overrides the split.
+    """
+
+    def __init__(self, path: Path, columns: Columns, encoding: str | None, part: str = "") -> None:
+        self._path, self._columns, self._encoding, self._part = path, columns, encoding, part
+        # The lines of a JSONL file may differ in their keys, so all of them tell its columns.
+        telling = islice(self._records(), None if path.suffix.lower() in JSON_LINES else 1)
+        present = {key: None for _, cells in telling for key in cells}
+        if not present:
+            raise InputError(f"{path} has no rows")
+        listed = ", ".join(map(repr, present))
+        for flag, name in columns.required.items():
+            if column_key(name) not in present:
+                raise InputError(f"{path} has no {flag} {name!r}, but {listed}")
+        roles = {"content": columns.content, "id": columns.id}
+        if columns.labelled:
+            roles |= {"label": columns.label, "split": ["split"], "domain": ["domain"]}
+        self._keys = {
+            role: key
+            for role, choices in roles.items()
+            if (key := next((each for each in choices if each in present), None))
+        }
+        if "content" not in self._keys:
+            raise self._missing(listed)
+        self.kind = columns.content[self._keys["content"]]
+
+    def __iter__(self) -> Iterator[Row]:
+        for where, cells in self._records():
+            texts = {role: _text(cells.get(key), key, where) for role, key in self._keys.items()}
+            value, split = texts.pop("content"), texts.pop("split", None)
+            if split is not None and not self._part and split.lower() not in PARTS:
+                raise InputError(f"{where}: split must say train, test or val, not {split!r}")
+            row = text_row(value, where)
+            if self.kind == "images":
+                row = Row(
+                    value, value and self._path.parent / value.replace("\\", "/"), where=where
+                )
+            part = self._part or PARTS.get((split or "").lower(), "")
+            yield row._replace(part=part, **texts)
+
+    def _records(self) -> Iterator[Record]:
+        return records(self._path, list(self._columns.content), self._encoding, self._missing)
+
+    def _missing(self, found: str) -> InputError:
         return InputError(
-            f"{path} has no column {next(iter(kinds))!r}, but {found or 'nothing'}; name one with "
-            "--text-column or --image-column"
+            f"{self._path} has no column {next(iter(self._columns.content))!r}, but "
+            f"{found or 'nothing'}; name one with --text-column or --image-column"
         )
 
-    # Keys may differ between the lines of a JSONL file, so the columns are known only at its end.
-    labels = [column_key(options.label_column)] if options.label_column else _LABEL_COLUMNS
-    used, columns, kept = {*kinds, *labels, "split", "domain"}, {}, []
-    for where, cells in records(path, list(kinds), options.encoding, missing):
-        columns.update(dict.fromkeys(cells))
-        kept.append((where, {key: cells[key] for key in used.intersection(cells)}))
-    if not kept:
-        raise InputError(f"{path} has no rows")
-    listed = ", ".join(map(repr, columns))
-    content, label = _first(list(kinds), columns), _first(labels, columns)
-    if content is None:
-        raise missing(listed)
-    if options.label_column and label is None:
-        raise InputError(f"{path} has no --label-column {options.label_column!r}, but {listed}")
 
-    rows = []
-    for where, cells in kept:
-        value, name, split, domain = (
-            _text(cells.get(k or ""), k, where) for k in (content, label, "split", "domain")
-        )
-        if "split" in columns and not part and split.lower() not in PARTS:
-            raise InputError(f"{where}: split must say train, test or val, not {split!r}")
-        row = text_row(value)
-        if kinds[content] == "images":
-            row = Row(value, value and path.parent / value.replace("\\", "/"))
-        rows.append(
-            row._replace(
-                label=name, part=part or PARTS.get(split.lower(), ""), domain=domain, where=where
-            )
-        )
-    return Source(kinds[content], rows)
+def read_table(path: Path, columns: Columns, encoding: str | None, part: str = "") -> Source:
+    table = Table(path, columns, encoding, part)
+    return Source(table.kind, list(table))
 
 
-def text_row(text: str) -> Row:
+def text_row(text: str, where: str) -> Row:
+    limits.TEXT.check(len(text), where)
     # A line break within a cell is the same break, whichever system saved the file.
     text = text.strip().replace("\r\n", "\n")
-    return Row(text[:_MOST_TEXT_IN_AN_ITEM], text)
+    return Row(text[:_MOST_TEXT_IN_AN_ITEM], text, where=where)
 
 
-def _content_columns(options: EmbedOptions) -> dict[str, Kind]:
-    if options.text_column:
-        return {column_key(options.text_column): "texts"}
-    if options.image_column:
-        return {column_key(options.image_column): "images"}
-    return {"text": "texts", **dict.fromkeys(_IMAGE_COLUMNS, "images")}
+def _content(options: EmbedOptions) -> dict[str, Kind]:
+    named: dict[Kind, str | None] = {"texts": options.text_column, "images": options.image_column}
+    return {column_key(name): kind for kind, name in named.items() if name}
 
 
-def _first(choices: Sequence[str], columns: Collection[str]) -> str | None:
-    return next((choice for choice in choices if choice in columns), None)
+def _keys(name: str | None) -> list[str]:
+    return [column_key(name)] if name else []
 
 
-def _text(cell: Any, column: str | None, where: str) -> str:
+def _text(cell: Any, column: str, where: str) -> str:
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, list | dict | bytes):

@@ -88,6 +88,6 @@ class Evaluator:
         predicted = engine._ids(scores.argmax(1) if joint is None else joint)
         if rows is stage.rows and not event.labelled:  # The stage is scored on its own rows.
             predicted = event.assignments
-        probabilities = (scores / engine._novelty.temperature).softmax(1)
+        probabilities = engine._probabilities(scores)
         rejected = engine._state.unfamiliar(x)
         return predicted, rejected.cpu().numpy(), probabilities.cpu().numpy()

@@ -14,7 +14,7 @@ import numpy as np
 
 from neotaxa.base.atomic import PARTIAL, write_atomically
 from neotaxa.base.errors import InputError
-from neotaxa.base.snapshots import check_format
+from neotaxa.base.pointer import check_format
 from neotaxa.base.summary import Cost, Summary
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.stream.events import Event

@@ -39,7 +39,7 @@ def raised(
     )
     has_moved = chances < rate
     if has_moved.any():
-        ids = tuple(id_ for id_, yes in zip(memory.ids, has_moved.tolist(), strict=True) if yes)
+        ids = tuple(sorted(set(before.ids[:-1][has_moved.cpu().numpy()].tolist())))
         yield events.ClassMoved(**common, p_value=float(chances.min()), class_ids=ids)
 
     if "threshold" not in novelty.defaults:

@@ -1,6 +1,6 @@
 """A caller's arrays, checked and turned into unit rows on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from neotaxa.base import limits
 from neotaxa.base.arrays import (
     check_directions,
     check_features_shape,
@@ -16,9 +17,6 @@ from neotaxa.base.arrays import (
     real_array,
 )
 from neotaxa.base.errors import InputError
-
-MAX_WIDTH = 16_384
-"""The pooled scatter is d x d: a gigabyte at this width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +45,14 @@ class Batch:
             for part in (slice(rows), slice(rows, None))
         )
         return first, rest
+
+    def parts(self, stage_rows: int | None, open_rows: int) -> Iterator["Batch"]:
+        """Cut where stages of `stage_rows` rows end, if the first has `open_rows` already."""
+        rest, room = self, max(stage_rows - open_rows, 1) if stage_rows else len(self)
+        while len(rest):
+            part, rest = rest.split(room)
+            room = stage_rows or room
+            yield part
 
     def select(self, mask: Tensor) -> "Batch":
         """A copy of the rows in `mask`."""
@@ -80,8 +86,7 @@ def unit_inputs(
     n_rows, found = rows.shape
     if width is not None and found != width:
         raise InputError(f"x has width {found}, but this engine learned on rows of width {width}")
-    if found > MAX_WIDTH:
-        raise InputError(f"x has width {found}; the limit is {MAX_WIDTH}")
+    limits.WIDTH.check(found, f"x, of width {found},")
     if views is not None:
         views = _as_tensor(views, "views")
         check_views_shape(views.shape, n_rows, found)

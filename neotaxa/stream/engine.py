@@ -1,6 +1,6 @@
 """The engine: it takes rows in stages, asks a strategy what they are, and commits the answer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
@@ -12,12 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from neotaxa.base import limits
 from neotaxa.base.errors import InputError
 from neotaxa.base.labels import encode_labels, one_per_row
 from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
+from neotaxa.base.snapshots import read_current
 from neotaxa.ops.device import resolve_device
-from neotaxa.stream import alarms, events, registry, saving
+from neotaxa.stream import alarms, corrections, events, registry, saving
 from neotaxa.stream.batch import Batch, joined, unit_inputs
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.drift import measure_drift
@@ -25,7 +27,6 @@ from neotaxa.stream.driver import Driver
 from neotaxa.stream.lexicon import Lexicon, Vocabulary
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.naming import with_names, with_portraits
-from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.options import Options
 from neotaxa.stream.results import ClassRecord, StageResult
 from neotaxa.stream.state import State
@@ -80,7 +81,9 @@ class Engine:
         self._changing = False
 
     def __repr__(self) -> str:
-        return f"<Engine {self._driver.name}: {len(self.memory)} classes after {self.stage} stages>"
+        return (
+            f"<Engine {self._driver.name}: {len(self.classes)} classes after {self.stage} stages>"
+        )
 
     @property
     def classes(self) -> tuple[ClassRecord, ...]:
@@ -142,7 +145,7 @@ class Engine:
 
             self._receive(batch, labelled=True)
             before, adapted = self._state, self._driver.adapted(self.memory)
-            novelty = self._calibrate(state, batch, positions)
+            novelty = calibrate(self._driver, state, batch, positions, self._options)
             state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
             state = state.after_learning(batch, positions)
             state = with_portraits(state, len(before.memory), batch, positions)
@@ -152,8 +155,8 @@ class Engine:
             if "labelled_rows" in self.strategy.requires:
                 state = state.keeping_labelled(batch, positions)
             self._driver.learn(before.stage, batch, positions, state.memory)
-            placed = self._place_waiting(state, n_old=len(before.memory))
-            state = state.after_waiting(placed)
+            fitting = self._place_waiting(state, n_old=len(before.memory))
+            state, placed = state.after_waiting(fitting, batch, positions)
             return self._commit(state, batch, positions, placed, adapted, labelled=True)
 
     def feed(self, x: Any, *, items: Any = None, views: Any = None) -> NDArray[np.int64]:
@@ -163,15 +166,25 @@ class Engine:
         """
         with self._all_or_nothing():
             self._refuse_untrained()
-            rest, answers, limit = self._batch(x, items, views), [], self._options.stage_rows
-            while len(rest):
-                room = limit - self._open_rows if limit else len(rest)
-                part, rest = rest.split(room)
+            answers, limit = [], self._options.stage_rows
+            for part in self._batch(x, items, views).parts(limit, self._open_rows):
                 self._receive(part, labelled=False)
                 answers.append(self._predict(part.features, part.views, reject=True))
-                if self._open_rows == limit:
+                if limit and self._open_rows >= limit:
                     self._close(Told())
             return np.concatenate(answers)
+
+    def stream(
+        self, batches: Iterable[Any], stage_rows: int | None = None
+    ) -> Iterator[StageResult]:
+        """Feed batches of any size, and yield stages of `stage_rows` rows, then one of the rest.
+
+        A batch is rows, or a dict of `feed`'s arguments. Each stage commits on its own.
+        """
+        limit = self._options.stage_rows if stage_rows is None else stage_rows
+        limits.STAGE_ROWS.check(whole_number(limit, "stage_rows", least=1), "stage_rows")
+        self._refuse_untrained()
+        return self._streamed(iter(batches), limit)
 
     def close_stage(
         self, n_new: int | None = None, *, names: Any = None, unknown_share: float | None = None
@@ -212,21 +225,27 @@ class Engine:
     def predict_proba(self, x: Any, *, views: Any = None) -> NDArray[np.float32]:
         """N x K calibrated probabilities, with columns in the order of `classes`."""
         scores = self._driver.scores(*self._inputs(x, views), self.memory)
-        return (scores / self._novelty.temperature).softmax(1).cpu().numpy()
+        return self._probabilities(scores).cpu().numpy()
+
+    def rename(self, id: int, name: str) -> None:
+        """Give a class a name that no other has. `learn` then takes it as a label of that class."""
+        with self._all_or_nothing():
+            self._refuse_open_stage("rename")
+            self._state = corrections.renamed(self._state, id, name)
+
+    def merge(self, id: int, into: int) -> None:
+        """From now on, report the rows of one class as those of another."""
+        with self._all_or_nothing():
+            self._refuse_open_stage("merge")
+            self._state = corrections.merged(self._state, id, into)
+
+    def resolve(self, id: int) -> int:
+        """The id that a class goes by today: its own, unless it was merged into another."""
+        return self._state.resolve(id)
 
     def save(self, folder: str | PathLike[str], *, keep: int = 10) -> None:
         """Add a snapshot to `folder`, an open stage included, and keep the last `keep`."""
-        self._refuse_unsettled()
-        open_stage = joined(self._open) if self._open else None
-        saved = saving.Saved(
-            self.strategy,
-            self._driver.seed,
-            self._options,
-            self._state,
-            open_stage,
-            self._driver.lexicon,
-        )
-        saving.write(Path(folder), saved, whole_number(keep, "keep", least=1))
+        saving.write(Path(folder), self._saved(), whole_number(keep, "keep", least=1))
 
     @classmethod
     def load(
@@ -241,8 +260,12 @@ class Engine:
 
         Pass `strategy` if it is not installed, and `text_encoder` if it is a function or has moved.
         """
-        saved = saving.read(Path(folder), resolve_device(device), strategy)
-        engine = cls(saved.strategy, saved.seed, device, **vars(saved.options))
+        saved = saving.read(read_current(Path(folder)), resolve_device(device), strategy)
+        return cls._restored(saved, text_encoder)
+
+    @classmethod
+    def _restored(cls, saved: saving.Saved, text_encoder: TextSource | None) -> Self:
+        engine = cls(saved.strategy, saved.seed, saved.state.shares.device, **vars(saved.options))
         engine._state, lexicon = saved.state, saved.lexicon
         engine._driver.use(
             lexicon if text_encoder is None else lexicon.with_source(text_encoder, engine.device)
@@ -251,8 +274,23 @@ class Engine:
             engine._open, engine._open_rows = [saved.open_stage], len(saved.open_stage)
         return engine
 
-    def _calibrate(self, state: State, batch: Batch, positions: Tensor) -> Novelty | None:
-        return calibrate(self._driver, state, batch, positions, self._options)
+    def _saved(self) -> saving.Saved:
+        self._refuse_unsettled()
+        driver, open_stage = self._driver, joined(self._open) if self._open else None
+        return saving.Saved(
+            self.strategy, driver.seed, self._options, self._state, open_stage, driver.lexicon
+        )
+
+    def _streamed(self, batches: Iterator[Any], limit: int | None) -> Iterator[StageResult]:
+        for given in batches:
+            batch = self._batch(**given) if isinstance(given, Mapping) else self._batch(given)
+            for part in batch.parts(limit, self._open_rows):
+                with self._all_or_nothing():
+                    self._receive(part, labelled=False)
+                if limit and self._open_rows >= limit:
+                    yield self.close_stage()
+        if self._open:
+            yield self.close_stage()
 
     def _place_waiting(self, state: State, n_old: int) -> Tensor:
         """For each waiting row, the class just founded by labels that it fits, or -1."""
@@ -291,14 +329,16 @@ class Engine:
         """positions: of the batch's rows. placed: of the rows that were waiting."""
         before, index, emit = self._state, self.stage, self._events.emit
         self._state, self._open, self._open_rows = state, [], 0
-        born = self.classes[len(before.memory) :]
-        waited = zip(before.pool.items, self._ids(placed).tolist(), strict=True)
+        classes, placed_ids = self.classes, self._ids(placed)
+        born = [record for record in classes if record.born == index]
+        waited = zip(before.pool.items, placed_ids.tolist(), strict=True)
         result = StageResult(
             stage=index,
             assignments=self._ids(positions),
             new_classes=tuple(record.id for record in born),
             items=batch.items,
             resolved={item: class_id for item, class_id in waited if class_id >= 0},
+            _placed=placed_ids,
         )
         for new in () if labelled else born:
             emit(events.ClassDiscovered(stage=index, id=new.id, name=new.name, count=new.count))
@@ -310,7 +350,7 @@ class Engine:
             () if labelled else alarms.raised(before, batch.features, positions, self._options)
         ):
             emit(alarm)
-        emit(events.finished(result, labelled, classes=len(state.memory)))
+        emit(events.finished(result, labelled, classes=len(classes)))
         return result
 
     @contextmanager
@@ -332,7 +372,7 @@ class Engine:
                 self._changing = False
                 self._driver.forget_undo()
 
-    def _batch(self, x: Any, items: Any, views: Any) -> Batch:
+    def _batch(self, x: Any, items: Any = None, views: Any = None) -> Batch:
         features, views = unit_inputs(x, views, self.memory.width or None, self._device)
         first, rows = self._state.rows_seen, len(features)
         ids = range(first, first + rows) if items is None else one_per_row(items, rows, "items")
@@ -346,6 +386,7 @@ class Engine:
         return batch
 
     def _receive(self, batch: Batch, labelled: bool) -> None:
+        limits.STAGE_ROWS.check(self._open_rows + len(batch), "the stage")
         if not self._open:
             self._events.emit(events.StageStarted(stage=self.stage, labelled=labelled))
         self._state = replace(self._state, rows_seen=self._state.rows_seen + len(batch))
@@ -360,20 +401,19 @@ class Engine:
         return unit_inputs(x, views, self.memory.width, self._device)
 
     def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
-        positions = self._driver.scores(features, views, self.memory).argmax(1)
+        state, scores = self._state, self._driver.scores(features, views, self.memory)
+        columns = (self._probabilities(scores) if state.aliases else scores).argmax(1)
+        ids: NDArray[np.int64] = np.unique(state.ids[:-1])[columns.cpu().numpy()]
         if reject:
-            positions.masked_fill_(self._state.unfamiliar(features), -1)
-        return self._ids(positions)
+            ids[state.unfamiliar(features).cpu().numpy()] = -1
+        return ids
 
-    @property
-    def _novelty(self) -> Novelty:
+    def _probabilities(self, scores: Tensor) -> Tensor:
         assert self._state.novelty is not None
-        return self._state.novelty
+        return self._state.by_class((scores / self._state.novelty.temperature).softmax(1))
 
     def _ids(self, positions: Tensor) -> NDArray[np.int64]:
-        # Position -1 picks the last entry.
-        ids = np.array([*self.memory.ids, -1], dtype=np.int64)
-        return np.asarray(ids[positions.cpu().numpy()])
+        return np.asarray(self._state.ids[positions.cpu().numpy()])
 
     def _refuse_open_stage(self, action: str) -> None:
         if self._open:

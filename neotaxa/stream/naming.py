@@ -9,7 +9,7 @@ from neotaxa.ops.matching import best_pairs
 from neotaxa.stream.batch import Batch
 from neotaxa.stream.lexicon import Lexicon
 from neotaxa.stream.state import Portrait, State
-from neotaxa.stream.terms import WordCounts, are_texts, distinctive_terms
+from neotaxa.stream.terms import WordCounts, are_texts, as_phrase, distinctive_terms
 
 _TYPICAL = 5
 _TERMS = 5
@@ -55,8 +55,8 @@ def with_names(
 
     taken, renamed = {*memory.names, *state.labels}, {}
     for offset, class_id in enumerate(ids):
-        terms = state.portraits.get(class_id, Portrait()).terms
-        if name := names.get(offset) or " ".join(terms[:_TERMS_IN_A_NAME]):
+        typical, terms = state.portraits.get(class_id, Portrait())
+        if name := names.get(offset) or as_phrase(terms[:_TERMS_IN_A_NAME], typical):
             renamed[class_id] = f"{name} ({class_id})" if name in taken else name
             taken.add(renamed[class_id])
     return replace(state, memory=memory._with_names(renamed))

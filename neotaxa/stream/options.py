@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
+
+from neotaxa.base import limits
 
 
 @dataclass(frozen=True)
@@ -11,5 +13,5 @@ class Options:
     reject_rate: Annotated[float, Field(gt=0, lt=1)]
     min_class_rows: Annotated[int, Field(ge=2)]
     pool_rows: NonNegativeInt
-    stage_rows: PositiveInt | None
+    stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None
     alarm_rate: Annotated[float, Field(ge=0, lt=1)]

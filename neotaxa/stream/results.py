@@ -18,6 +18,8 @@ class ClassRecord:
     """The items nearest to its prototype in its stage of birth, the nearest first."""
     terms: tuple[str, ...] = field(default=(), repr=False)
     """The words that set it apart, if those items were texts."""
+    merged: tuple[int, ...] = field(default=(), repr=False)
+    """The ids of the classes merged into it, whose rows `count` includes."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,4 +34,6 @@ class StageResult:
     items: tuple[int | str, ...] = field(repr=False)
     """The caller's id for each row."""
     resolved: dict[int | str, int] = field(repr=False)
-    """Items that had waited since an earlier stage, and the id of the new class that took each."""
+    """Items that had waited since an earlier stage, and the id of the class that took each."""
+    _placed: NDArray[np.int64] = field(repr=False)
+    """The id, or -1, for each row that was waiting before the stage. Items need not be distinct."""

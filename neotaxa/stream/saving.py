@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from neotaxa.base import snapshots
 from neotaxa.base.errors import InputError
+from neotaxa.base.pointer import Pointer
+from neotaxa.base.publishing import writing
 from neotaxa.base.settings import as_json
 from neotaxa.stream import registry
 from neotaxa.stream.batch import Batch
@@ -24,9 +26,6 @@ from neotaxa.stream.options import Options
 from neotaxa.stream.state import Portrait, State
 from neotaxa.stream.strategy import Labelled, Strategy
 from neotaxa.stream.terms import WordCounts
-
-_DESCRIPTION = "engine.json"
-_TENSORS = "tensors.safetensors"
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,19 @@ class Saved:
 
 def write(folder: Path, saved: Saved, keep: int) -> None:
     """Publish `saved` as the folder's current snapshot."""
+    files = as_files(saved)
+    with writing(folder) as writer:
+        if snapshots.has_snapshot(folder):
+            current = snapshots.place(folder, Pointer.read(folder).snapshot)
+            if (current / snapshots.JOURNAL).exists():
+                raise InputError(
+                    f"{folder} is a live model, whose record of what it ingested an engine lacks; "
+                    "save to another folder"
+                )
+        writer.publish(files, next_id=saved.state.next_id, keep=keep, action="save")
+
+
+def as_files(saved: Saved) -> dict[str, bytes]:
     state, strategy, open_stage = saved.state, saved.strategy, saved.open_stage
     novelty, space = state.novelty.plain() if state.novelty else (None, {})
     description = {
@@ -61,6 +73,7 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
         "last_rows": state.last_rows,
         "labels": state.labels,
         "classes": state.records(),
+        "memory": state.memory._records(),
         "lexicon": saved.lexicon.plain(),
         "words": vars(state.words),
         "open_items": open_stage.items if open_stage else None,
@@ -68,7 +81,7 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
     learned = strategy.state_dict()
     if not learned and any(isinstance(held, nn.Module) for held in vars(strategy).values()):
         name = type(strategy).__name__
-        warnings.warn(f"{name} holds an nn.Module that its state_dict does not save", stacklevel=3)
+        warnings.warn(f"{name} holds an nn.Module that its state_dict does not save", stacklevel=4)
     groups: dict[str, Mapping[str, Tensor | None]] = {
         "memory": state.memory._tensors,
         "drift": {"shares": state.shares},
@@ -86,19 +99,19 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
         for key, tensor in members.items()
         if tensor is not None
     }
-    files = {
-        _DESCRIPTION: json.dumps(description, indent=1).encode(),
-        _TENSORS: safetensors.torch.save(tensors),
+    return {
+        snapshots.DESCRIPTION: json.dumps(description, indent=1).encode(),
+        snapshots.TENSORS: safetensors.torch.save(tensors),
     }
-    snapshots.publish(folder, files, keep)
 
 
-def read(folder: Path, device: torch.device, strategy: str | Strategy | None) -> Saved:
-    """The folder's current snapshot, on `device`."""
-    files = snapshots.read_current(folder)
-    description = json.loads(files[_DESCRIPTION])
+def read(
+    snapshot: snapshots.Snapshot, device: torch.device, strategy: str | Strategy | None
+) -> Saved:
+    folder, files = snapshot.folder, snapshot.files
+    description = json.loads(files[snapshots.DESCRIPTION])
     groups: dict[str, dict[str, Tensor]] = {"strategy": {}}
-    for name, tensor in safetensors.torch.load(files[_TENSORS]).items():
+    for name, tensor in safetensors.torch.load(files[snapshots.TENSORS]).items():
         group, _, key = name.partition(".")
         groups.setdefault(group, {})[key] = tensor.to(device, copy=True)
 
@@ -109,7 +122,7 @@ def read(folder: Path, device: torch.device, strategy: str | Strategy | None) ->
     state = State(
         novelty=novelty and Novelty.from_plain(novelty, groups["novelty"]),
         pool=Batch(groups["pool"]["features"], None, tuple(description["waiting_items"])),
-        memory=PrototypeMemory._from_records(description["classes"], groups["memory"]),
+        memory=PrototypeMemory._from_records(description["memory"], groups["memory"]),
         shares=groups["drift"]["shares"],
         portraits={
             c["id"]: Portrait(tuple(c["typical"]), tuple(c["terms"]))
@@ -118,10 +131,9 @@ def read(folder: Path, device: torch.device, strategy: str | Strategy | None) ->
         looks=Looks(**groups["looks"]),
         words=WordCounts(**description["words"]),
         labelled=Labelled(**groups["labelled"]) if "labelled" in groups else None,
-        **{
-            key: description[key]
-            for key in ("stage", "next_id", "rows_seen", "last_rows", "labels")
-        },
+        aliases={old: c["id"] for c in description["classes"] for old in c["merged"]},
+        next_id=max(description["next_id"], snapshot.pointer.next_id),
+        **{key: description[key] for key in ("stage", "rows_seen", "last_rows", "labels")},
     )
     open_stage = None
     if rows := groups.get("open"):
@@ -141,7 +153,7 @@ def _rebuild_strategy(
         if saved["name"] not in registry.installed():
             raise InputError(
                 f"{folder} was saved with the strategy {saved['name'] or saved['class']}, which is "
-                "not installed; pass it as strategy="
+                "not installed; pass it as strategy= or --strategy"
             )
         given = saved["name"]
     kind = registry.find(given) if isinstance(given, str) else type(given)

@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from neotaxa.base import limits
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
+from neotaxa.ops.groups import group_sums
+from neotaxa.ops.neighbours import blocked_search
 from neotaxa.stream.batch import Batch, joined
 from neotaxa.stream.drift import class_shares
 from neotaxa.stream.looks import Looks
@@ -17,6 +23,8 @@ from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.proposal import CheckedProposal
 from neotaxa.stream.strategy import Labelled
 from neotaxa.stream.terms import WordCounts
+
+_SAME_ROW = 0.9999
 
 
 class Portrait(NamedTuple):
@@ -36,6 +44,8 @@ class State:
     """Rows received so far, those of an open stage included: the default id of the next item."""
     labels: Mapping[str, int]
     """The class id that each label stands for."""
+    aliases: Mapping[int, int] = field(default_factory=dict)
+    """The id of each class that was merged away, and that of the class it is now part of."""
     shares: Tensor
     """The last stage's `class_shares`."""
     last_rows: int = 0
@@ -70,16 +80,14 @@ class State:
         """With a class for each label: the one it had, the one in `same_as`, or a new one."""
         known, renamed = dict(self.labels), {}
         for key, value in same_as.items():
-            label, class_id = str(key), whole_number(value, "an id in same_as")
+            label, class_id = str(key), self.resolve(value, "an id in same_as")
             if label not in labels:
                 raise unknown("label in same_as:", label, labels)
-            if class_id not in self.memory.ids:
-                raise InputError(f"same_as names class {class_id}, which does not exist")
-            if known.get(label, class_id) != class_id:
-                raise InputError(f"the label {label!r} belongs to class {known[label]} already")
+            if (owner := self.resolve(known.get(label, class_id))) != class_id:
+                raise InputError(f"the label {label!r} belongs to class {owner} already")
             if class_id not in known.values():
                 renamed[class_id] = label
-            known[label] = class_id
+            known.setdefault(label, class_id)
         fresh = [label for label in labels if label not in known]
         for label in fresh:
             if label in self.memory.names:
@@ -93,11 +101,41 @@ class State:
         return state._with_classes(fresh)
 
     def records(self) -> list[dict[str, Any]]:
-        """The fields of a `ClassRecord` for each class."""
-        return [
-            record | self.portraits.get(record["id"], Portrait())._asdict()
-            for record in self.memory._records()
-        ]
+        """The fields of a `ClassRecord` for each class that was not merged away."""
+        records = {
+            each["id"]: each | self.portraits.get(each["id"], Portrait())._asdict() | {"merged": ()}
+            for each in self.memory._records()
+        }
+        for old, new in sorted(self.aliases.items()):
+            records[new]["count"] += records.pop(old)["count"]
+            records[new]["merged"] += (old,)
+        return list(records.values())
+
+    def resolve(self, class_id: Any, name: str = "a class id") -> int:
+        """The id that a class goes by today."""
+        number = whole_number(class_id, name)
+        if number not in self.memory.ids:
+            raise InputError(f"class {number} does not exist")
+        return self.aliases.get(number, number)
+
+    def owners(self) -> dict[str, int]:
+        """Today's id for each label, and for each name that a class has or had when merged."""
+        names = dict(zip(self.memory.names, self.memory.ids, strict=True))
+        return {key: self.aliases.get(id_, id_) for key, id_ in (names | dict(self.labels)).items()}
+
+    @cached_property
+    def ids(self) -> NDArray[np.int64]:
+        """Today's id for each position in the memory. Position -1 picks a last entry of -1."""
+        return np.array([*(self.aliases.get(id_, id_) for id_ in self.memory.ids), -1], np.int64)
+
+    def by_class(self, probabilities: Tensor) -> Tensor:
+        """From a column per position to one per record, in which merged classes add up."""
+        if not self.aliases:
+            return probabilities
+        # Ids rise with position, so their sorted order is that of the records.
+        ids, columns = np.unique(self.ids[:-1], return_inverse=True)
+        groups = torch.from_numpy(columns).to(probabilities.device)
+        return group_sums(probabilities.T, groups, len(ids)).T
 
     def unfamiliar(self, rows: Tensor) -> Tensor:
         """(N,) whether each unit row is too far from every class."""
@@ -134,11 +172,21 @@ class State:
         rows = Labelled(torch.cat([earlier[0], batch.features]), torch.cat([earlier[1], positions]))
         return replace(self, labelled=rows)
 
-    def after_waiting(self, placed: Tensor) -> Self:
-        """With the pool's rows counted where `placed` says. They move no labelled class."""
-        weights = self.shares.new_zeros(len(placed))
-        state = self._with_rows(self.pool.features, placed, weights)
-        return replace(state, pool=self.pool.select(placed < 0))
+    def after_waiting(
+        self, fitting: Tensor, batch: Batch, positions: Tensor
+    ) -> tuple[Self, Tensor]:
+        """Without the pool's rows that are among the labelled `batch`, or have a `fitting` class.
+
+        The latter are counted, but move no labelled class. Also returns where each row went.
+        """
+        cosines, twins = (
+            each[:, 0] for each in blocked_search(self.pool.features, batch.features, 1)
+        )
+        is_labelled = cosines > _SAME_ROW
+        weights = self.shares.new_zeros(len(fitting))
+        state = self._with_rows(self.pool.features, fitting.where(~is_labelled, -1), weights)
+        placed = positions[twins].where(is_labelled, fitting)
+        return replace(state, pool=self.pool.select(placed < 0)), placed
 
     def after_discovery(
         self, rows: Batch, proposal: CheckedProposal, pool_rows: int
@@ -162,6 +210,7 @@ class State:
         return replace(state._closed(own), pool=pool.select(newest)), own, waited
 
     def _with_classes(self, names: Sequence[str]) -> Self:
+        limits.CLASSES.check(len(self.memory) + len(names), "the engine, with this stage,")
         ids = range(self.next_id, self.next_id + len(names))
         memory = self.memory._with_classes(ids, names, self.stage)
         return replace(self, memory=memory, next_id=ids.stop)

@@ -58,3 +58,9 @@ def distinctive_terms(own: WordCounts, everything: WordCounts, n: int) -> tuple[
         if count >= min(2, own.texts) and inside > _LEAST_LIFT * outside:
             scores[word] = inside * math.log(inside / outside)
     return tuple(sorted(scores, key=lambda word: (-scores[word], word))[:n])
+
+
+def as_phrase(terms: Sequence[str], texts: Sequence[int | str]) -> str:
+    """The terms in the order in which they stand in the first text that has most of them."""
+    model = str(max(texts, key=lambda text: len(words_in(text) & {*terms}), default="")).lower()
+    return " ".join(sorted(terms, key=lambda term: (term not in model, model.find(term))))

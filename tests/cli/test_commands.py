@@ -4,20 +4,6 @@ import sys
 
 import pytest
 
-from neotaxa.cli import main
-
-
-@pytest.fixture
-def neotaxa(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def call(line):
-        with pytest.raises(SystemExit) as ended:
-            main(line.split())
-        return ended.value.code, *capsys.readouterr()
-
-    return call
-
 
 def test_run_digits_prints_a_table_and_writes_a_folder(neotaxa, tmp_path):
     code, out, err = neotaxa("run digits")

@@ -19,8 +19,9 @@ def test_new_classes_get_the_next_ids_and_old_ones_keep_theirs():
     assert (result.assignments[labels < 3] == labels[labels < 3]).all()
     assert (engine.predict(x) == result.assignments).all()
     assert engine.predict(x).dtype == result.assignments.dtype == np.int64
-    assert replace(engine.classes[0], typical=()) == ClassRecord(id=0, name="0", count=60, born=0)
-    assert engine.classes[4] == ClassRecord(id=4, name="new-4", count=30, born=1)
+    first, *_, last = (replace(record, typical=()) for record in engine.classes)
+    assert first == ClassRecord(id=0, name="0", count=60, born=0)
+    assert last == ClassRecord(id=4, name="new-4", count=30, born=1)
 
 
 def test_probabilities_sum_to_one_and_follow_the_classes():

@@ -8,6 +8,7 @@ from neotaxa import (
     DriftMeasured,
     Event,
     InputError,
+    NoveltyArrived,
     StageFinished,
     StageStarted,
     ValuesLogged,
@@ -35,7 +36,7 @@ def test_a_stage_announces_itself_in_order():
         ValuesLogged(stage=1, values={"loss": 0.5}),
         ClassDiscovered(stage=1, id=3, name="new-3", count=30),
     ]
-    assert [type(event) for event in heard[5:]] == [DriftMeasured, StageFinished]
+    assert [type(event) for event in heard[5:]] == [DriftMeasured, NoveltyArrived, StageFinished]
 
 
 def test_a_listener_hears_only_its_type_until_it_unsubscribes():

@@ -163,5 +163,5 @@ def test_cuda_without_cuda_is_refused(monkeypatch):
 
 
 def test_rows_past_the_width_limit_are_refused():
-    with pytest.raises(InputError, match="limit is 16384"):
+    with pytest.raises(InputError, match="limit of 16,384"):
         Engine().learn(np.ones((2, 20_000)), [0, 1])

@@ -135,3 +135,10 @@ def test_words_keep_their_marks():
     from neotaxa.stream.terms import words_in
 
     assert words_in("मेरा कार्ड, 'Isn't' a_b 42") == {"मेरा", "कार्ड", "isn't"}
+
+
+def test_a_name_reads_as_its_typical_texts_do():
+    from neotaxa.stream.terms import as_phrase
+
+    typical = ["a debit", "Dispute this direct debit"]
+    assert as_phrase(["debit", "fee", "direct", "dispute"], typical) == "dispute direct debit fee"

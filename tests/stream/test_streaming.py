@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from neotaxa import Engine, Proposal, StageFinished
+from neotaxa import Engine, InputError, Proposal, StageFinished
 
 from worlds import Scripted, blobs, contents, trained
 
@@ -112,3 +112,30 @@ def test_a_failed_stage_leaves_the_pool_as_it_was():
     with pytest.raises(ZeroDivisionError):
         engine.discover(blobs([7], seed=1)[0])
     assert engine.waiting == tuple("abcd")
+
+
+def test_any_iterable_of_batches_is_cut_into_stages_as_it_is_read():
+    x, taken = blobs(range(5), 50, seed=1)[0], []
+
+    def batches():
+        for start in range(0, 250, 70):
+            taken.append(start)
+            rows = x[start : start + 70]
+            yield {"x": rows, "items": range(start, start + len(rows))} if start else rows
+
+    engine, whole = trained("scout", range(4)), trained("scout", range(4))
+    stages = engine.stream(batches(), stage_rows=100)
+    first = next(stages)
+    assert taken == [0, 70]
+    for result, start in zip([first, *stages], (0, 100, 200), strict=True):
+        assert (result.assignments == whole.discover(x[start : start + 100]).assignments).all()
+    assert result.items == tuple(range(200, 250))
+
+
+def test_a_bad_batch_ends_a_stream_and_keeps_what_came_before():
+    x, engine = blobs(range(3), seed=1)[0], trained("frozen")
+    with pytest.raises(InputError, match="width"):
+        list(engine.stream([x, x[:, :5]], stage_rows=60))
+    assert (engine.stage, len(engine.close_stage().assignments)) == (2, 30)
+    with pytest.raises(InputError, match="stage_rows"):
+        engine.stream([x])

@@ -37,6 +37,12 @@ def same_encoder(a: str | Path, b: str | Path) -> bool:
     return a.removeprefix("sentence-transformers/") == b.removeprefix("sentence-transformers/")
 
 
+def stands_for(named: str | Path, recorded: str) -> bool:
+    """Whether `named` may be the `recorded` encoder: the same one, or its folder after a move."""
+    has_moved = Path(recorded).is_absolute() and not Path(recorded).exists()
+    return has_moved or same_encoder(named, recorded)
+
+
 def encoder_for(
     kind: Kind, name: str | Path | None, device: torch.device, size: int | None
 ) -> Encoder:

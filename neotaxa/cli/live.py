@@ -1,0 +1,225 @@
+"""The commands on a model folder."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from neotaxa.base import limits
+from neotaxa.base.settings import parse_pairs, validated
+from neotaxa.cli import options
+from neotaxa.data.options import EmbedOptions
+
+if TYPE_CHECKING:
+    from neotaxa.live.opened import Given
+
+_INPUT = "a folder of images, a table of texts or image paths, or an .npz file."
+_STAGE_ROWS = "A larger input is taken as several stages of this many rows."
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
+Labelled = Annotated[Path, Argument(metavar="LABELLED", help=f"With labels: {_INPUT}")]
+Class = Annotated[str, Argument(metavar="CLASS", help="A class's id or name.")]
+Out = Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")]
+IdColumn = Annotated[
+    str | None, Option(help="The column of ids, which name the rows and tell repeated ones.")
+]
+OwnStrategy = Annotated[
+    str | None, Option(help="The model's module:Class or file.py:Class, if it is not installed.")
+]
+MovedEncoder = Annotated[
+    str | None, Option(metavar="NAME", help="The model's encoder, if its folder has moved.")
+]
+
+
+def init_command(
+    model: Model,
+    labelled: Labelled,
+    encoder: options.Encoder = None,
+    strategy: options.Strategy = "scout",
+    pairs: options.Pairs = None,
+    vocabulary: options.Vocabulary = None,
+    probe: Annotated[
+        Path | None, Option(metavar="FILE", help="Labelled rows to score after each stage.")
+    ] = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    id_column: IdColumn = None,
+    encoding: options.Encoding = None,
+    stage_rows: Annotated[int, Option(min=1, help=_STAGE_ROWS)] = 50_000,
+    keep: Annotated[int, Option(min=1, help="Snapshots to keep.")] = 10,
+    min_class_rows: Annotated[int, Option(help="The fewest rows that found a class.")] = 12,
+    reject_rate: Annotated[float, Option(help="Share of known rows that may wait.")] = 0.05,
+    pool_rows: Annotated[int, Option(help="The most rows that wait.")] = 1000,
+    alarm_rate: Annotated[float, Option(help="Each alarm's false-alarm rate.")] = 0.01,
+    seed: Annotated[int, Option(help="Seeds the strategy.")] = 0,
+    size: options.Size = None,
+    views: options.Views = 0,
+    template: options.Template = None,
+    batch_size: options.BatchSize = None,
+    cache: options.Cache = True,
+    device: options.Device = "auto",
+) -> None:
+    """Start a model from labelled rows. It remembers these options."""
+    arguments = dict(locals())
+    limits.STAGE_ROWS.check(stage_rows, "--stage-rows")
+    keys = ("seed", "min_class_rows", "reject_rate", "pool_rows", "alarm_rate")
+    engine = {key: arguments[key] for key in keys} | {"settings": parse_pairs(pairs or [])}
+
+    from neotaxa.cli.live_text import show_outcome
+    from neotaxa.live.starting import init
+
+    extras: dict[str, Any] = {"vocabulary": vocabulary, "stage_rows": stage_rows, "keep": keep}
+    given = _given(arguments)
+    show_outcome(init(model, labelled, given, probe_path=probe, engine_options=engine, **extras))
+
+
+def ingest_command(
+    model: Model,
+    batch: Annotated[Path, Argument(metavar="BATCH", help=f"Unlabelled: {_INPUT}")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Also write each row's class.")
+    ] = None,
+    stage_rows: Annotated[int | None, Option(min=1, help=_STAGE_ROWS)] = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    id_column: IdColumn = None,
+    encoding: options.Encoding = None,
+    encoder: MovedEncoder = None,
+    strategy: OwnStrategy = None,
+    batch_size: options.BatchSize = None,
+    cache: options.Cache = True,
+    device: options.Device = "auto",
+) -> None:
+    """Take unlabelled rows, and show the classes that are new in them."""
+    given = _given(locals())
+
+    from neotaxa.cli.live_text import show_outcome, show_progress
+    from neotaxa.live.ingesting import ingest
+
+    show_outcome(ingest(model, batch, given, out, stage_rows, show_progress))
+
+
+def predict_command(
+    model: Model,
+    source: Annotated[Path, Argument(metavar="INPUT", help=f"What to classify: {_INPUT}")],
+    out: Out,
+    reject: Annotated[bool, Option("--reject", help="Write -1 where no class fits.")] = False,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    id_column: IdColumn = None,
+    encoding: options.Encoding = None,
+    encoder: MovedEncoder = None,
+    strategy: OwnStrategy = None,
+    batch_size: options.BatchSize = None,
+    cache: options.Cache = True,
+    device: options.Device = "auto",
+) -> None:
+    """Write each row's class, and leave the model as it is."""
+    given = _given(locals())
+
+    from neotaxa.live.predicting import predict
+
+    print(f"Saved {out}: {predict(model, source, given, out, reject):,} rows")
+
+
+def status_command(
+    model: Model,
+    as_json: Annotated[bool, Option("--json", help="Print all of it as JSON.")] = False,
+) -> None:
+    """Show a model's classes, stages and snapshots."""
+    from neotaxa.cli.live_text import show_status
+    from neotaxa.live.status import status
+
+    if as_json:
+        json.dump(status(model), sys.stdout, indent=1)
+        print()
+    else:
+        show_status(status(model))
+
+
+def export_command(model: Model, out: Out) -> None:
+    """Write every ingested item with its class as of today."""
+    from neotaxa.live.output import export
+
+    print(f"Saved {out}: {export(model, out):,} rows")
+
+
+def rename_command(
+    model: Model,
+    which: Class,
+    name: Annotated[str, Argument(metavar="NAME", help="Its new name.")],
+    strategy: OwnStrategy = None,
+) -> None:
+    """Give a class another name."""
+    from neotaxa.cli.live_text import say
+    from neotaxa.live.corrections import rename
+
+    done, snapshot = rename(model, which, name, _given({"strategy": strategy, "device": "cpu"}))
+    say(f"Renamed {done}. Saved snapshot {snapshot}.")
+
+
+def merge_command(
+    model: Model,
+    which: Class,
+    into: Annotated[str, Argument(metavar="INTO", help="The class that it becomes part of.")],
+    strategy: OwnStrategy = None,
+) -> None:
+    """Make one class part of another. Its id keeps resolving."""
+    from neotaxa.cli.live_text import say
+    from neotaxa.live.corrections import merge
+
+    done, snapshot = merge(model, which, into, _given({"strategy": strategy, "device": "cpu"}))
+    say(f"Merged {done}. Saved snapshot {snapshot}.")
+
+
+def label_command(
+    model: Model,
+    labelled: Labelled,
+    which: Annotated[
+        str | None,
+        Option("--class", metavar="CLASS", help="The class of all rows; a new name founds one."),
+    ] = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    label_column: options.LabelColumn = None,
+    id_column: IdColumn = None,
+    encoding: options.Encoding = None,
+    encoder: MovedEncoder = None,
+    strategy: OwnStrategy = None,
+    batch_size: options.BatchSize = None,
+    cache: options.Cache = True,
+    device: options.Device = "auto",
+) -> None:
+    """Add labelled rows to old, discovered or new classes."""
+    given = _given(locals())
+
+    from neotaxa.cli.live_text import show_outcome
+    from neotaxa.live.corrections import label
+
+    show_outcome(label(model, labelled, which, given))
+
+
+def rollback_command(
+    model: Model,
+    to: Annotated[
+        str | None, Option(metavar="SNAPSHOT", help="A number from `neotaxa status`.")
+    ] = None,
+) -> None:
+    """Undo the last change, or go to any snapshot that is kept."""
+    from neotaxa.base.publishing import roll_back
+    from neotaxa.cli.live_text import say
+
+    pointer = roll_back(model, to)
+    say(f"Now at snapshot {pointer.snapshot}: {pointer.kept[pointer.snapshot].action}")
+
+
+def _given(arguments: Mapping[str, Any]) -> "Given":
+    reading = validated(EmbedOptions, options.for_embedding(arguments), "option")
+
+    from neotaxa.live.opened import Given
+
+    return Given(reading, arguments.get("id_column"), arguments["strategy"])

@@ -1,0 +1,161 @@
+"""What the commands on a model folder print."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from neotaxa.live.catalogue import Catalogue
+from neotaxa.live.journal import Alarm, StageEntry
+from neotaxa.live.outcome import Outcome
+
+_EXAMPLES = 3
+_LONGEST_EXAMPLE = 110
+_MOST_NAMES = 8
+_MOST_STAGES = 20
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
+
+
+def say(line: str = "") -> None:
+    """A user's text can neither break the line nor steer the terminal."""
+    print(_CONTROL.sub(" ", line))
+
+
+def show_progress(entry: StageEntry) -> None:
+    found = _count(len(entry.new_classes), "new class")
+    print(f"Stage {entry.stage}: {_count(entry.rows, 'row')}, {found}", file=sys.stderr)
+
+
+def show_outcome(outcome: Outcome) -> None:
+    stages, catalogue = outcome.stages, outcome.catalogue
+    if earlier := outcome.same_as:
+        name = Path(earlier.source).name
+        say(f"The model has these rows already, from {name} (stage {earlier.stage}).")
+    elif outcome.skipped:
+        say(f"Skipped {_count(outcome.skipped, 'row')} that the model has already.")
+    if not stages:
+        return say("Nothing was added.")
+
+    last, rows = stages[-1], _count(sum(entry.rows for entry in stages), "row")
+    born = [catalogue.classes[id_] for entry in stages for id_ in entry.new_classes]
+    if last.command == "init":
+        say(f"Learned {_count(len(born), 'class')} from {rows}.")
+    else:
+        verb = "Ingested" if last.command == "ingest" else "Learned"
+        say(f"{verb} {rows}: {_count(len(born), 'new class')}, {len(catalogue.classes)} in all.")
+        for record in born:
+            say(f"  {record['name']} (id {record['id']}, {_count(record['count'], 'row')})")
+            _show_items(record["typical"])
+        if resolved := sum(entry.resolved for entry in stages):
+            say(f"Placed {_count(resolved, 'earlier row')}.")
+        say(f"Waiting for a class: {_count(last.waiting, 'row')}.")
+        _show_items(outcome.waiting[::-1])
+    for entry in stages:
+        where = f" in stage {entry.stage}" if stages[1:] else ""
+        for alarm in entry.alarms:
+            say(f"Alarm{where}: {_alarm(alarm, catalogue)}.")
+    if score := last.probe:
+        parts = {"on known labels": score.known, "on the others": score.other}
+        told = [f"{value:.1f}% {what}" for what, value in parts.items() if value is not None]
+        lost = "" if score.forgetting is None else f"; forgetting {score.forgetting:.1f} points"
+        say(f"Probe: {', '.join(told)}{lost}.")
+    return say(f"Saved snapshot {outcome.snapshot}.")
+
+
+def show_status(status: Mapping[str, Any]) -> None:
+    classes, stages = status["classes"], status["stages"]
+    say(
+        f"{_count(len(classes), 'class')}, {_count(status['waiting'], 'row')} waiting. "
+        f"Strategy {status['strategy']}, encoder {status['encoder'] or 'not named'}."
+    )
+    _show_table(
+        ["Id", "Name", "Rows", "Born", "Last stages", "Probe/best"],
+        [
+            [
+                each["id"],
+                each["name"],
+                each["count"],
+                f"{each['born']}{'*' * each['discovered']}",
+                " ".join(map(str, each["recent"])),
+                " ".join(f"{s['accuracy']:.0f}/{s['best']:.0f}" for s in each["probe"]),
+            ]
+            for each in classes
+        ],
+    )
+    if any(each["discovered"] for each in classes):
+        say("* discovered")
+    changes = sorted(
+        (e["time"], e["stage"], c["id"], e["what"]) for c in classes for e in c["history"][1:]
+    )
+    _show_table(
+        ["Class", "After stage", "Correction"], [[id_, s, what] for _, s, id_, what in changes]
+    )
+    _show_table(
+        ["Stage", "Input", "Rows", "New", "Waiting", "Probe", "Forgetting", "Alarms"],
+        [
+            [
+                entry["stage"],
+                Path(entry["source"]).name,
+                entry["rows"],
+                len(entry["new_classes"]),
+                entry["waiting"],
+                *(_percent((entry["probe"] or {}).get(key)) for key in ("known", "forgetting")),
+                " ".join(alarm["kind"] for alarm in entry["alarms"]),
+            ]
+            for entry in stages[-_MOST_STAGES:]
+        ],
+    )
+    _show_table(
+        ["Snapshot", "Time (UTC)", "Action", "State"],
+        [
+            [
+                each["snapshot"],
+                each["time"][:16].replace("T", " "),
+                each["action"],
+                "current" if each["snapshot"] == status["snapshot"] else "undone" * each["undone"],
+            ]
+            for each in status["snapshots"]
+        ],
+    )
+
+
+def _show_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Without the columns that are empty."""
+    used = [n for n in range(len(header)) if any(row[n] != "" for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for n in used:
+        justify: Any = "right" if isinstance(rows[0][n], int) else "left"
+        table.add_column(header[n], justify=justify, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_CONTROL.sub(" ", str(row[n]))) for n in used))
+    if rows:
+        say()
+        Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def _show_items(items: Sequence[int | str]) -> None:
+    for text in map(str, items[:_EXAMPLES]):
+        say(f"      {text[:_LONGEST_EXAMPLE]}{'...' * (len(text) > _LONGEST_EXAMPLE)}")
+
+
+def _alarm(alarm: Alarm, catalogue: Catalogue) -> str:
+    if ids := alarm.class_ids:
+        more = f" and {len(ids) - _MOST_NAMES} more" * (len(ids) > _MOST_NAMES)
+        return f"moved: {', '.join(map(catalogue.title, ids[:_MOST_NAMES]))}{more}"
+    if alarm.share is not None:
+        return f"something new arrived; {alarm.share:.0%} of the rows fit no earlier class"
+    return f"the old classes' shares changed by {alarm.change:.0%}"
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.1f}"
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,0 +1,75 @@
+"""An `.npz` file, whose arrays can be read a few rows at a time. Nothing is ever unpickled."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from neotaxa.base.errors import InputError
+
+_BLOCK_BYTES = 2**22
+
+
+class ArrayFile:
+    """Keys are in lower case, however the file spells them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.exists():
+            raise InputError(f"there is no data file {path}")
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"{path} is not an .npz file, or is cut short")
+        with self._reading() as archive:
+            self._members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._members
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        with self._member(key) as file:
+            return _header(file)[0]
+
+    def whole(self, key: str) -> NDArray[Any]:
+        with self._member(key) as file:
+            return npy.read_array(file, allow_pickle=False)
+
+    def blocks(self, key: str) -> Iterator[NDArray[Any]]:
+        """The array, cut along its first axis."""
+        with self._member(key) as file:
+            shape, by_columns, dtype = _header(file)
+            if not (by_columns or dtype.hasobject):
+                size = math.prod(shape[1:]) * dtype.itemsize
+                step = max(_BLOCK_BYTES // max(size, 1), 1)
+                for start in range(0, shape[0], step):
+                    rows = min(step, shape[0] - start)
+                    yield np.frombuffer(file.read(rows * size), dtype).reshape(rows, *shape[1:])
+                return
+        yield self.whole(key)
+
+    @contextmanager
+    def _member(self, key: str) -> Iterator[IO[bytes]]:
+        if key not in self:
+            raise InputError(f"{self.path} has no {key!r} array; it has {sorted(self._members)}")
+        with self._reading() as archive, archive.open(self._members[key]) as file:
+            yield file
+
+    @contextmanager
+    def _reading(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                yield archive
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+            advice = "; store text with dtype=str" if "pickle" in str(error) else ""
+            raise InputError(f"cannot read {self.path}: {error}{advice}") from None
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    is_first = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)

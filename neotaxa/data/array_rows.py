@@ -1,0 +1,98 @@
+"""The rows of a dataset file one by one, so that it need not fit in memory."""
+
+from collections.abc import Iterator
+from itertools import chain, count, repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neotaxa.base import arrays, limits
+from neotaxa.base.errors import InputError
+from neotaxa.base.labels import one_per_row
+from neotaxa.data.array_file import ArrayFile
+from neotaxa.data.records import column_key
+from neotaxa.data.source import PARTS, Row
+from neotaxa.data.tables import Columns
+
+
+class Embedded(NamedTuple):
+    """The content of a row that needs no encoder."""
+
+    features: NDArray[Any]
+    views: NDArray[Any] | None
+
+
+class ArrayRows:
+    """Arrays play the part of a table's columns. Without `items`, a row goes by its number."""
+
+    def __init__(self, path: Path, columns: Columns) -> None:
+        self._file = file = ArrayFile(path)
+        shape = file.shape("features")
+        arrays.check_features_shape(shape, f"'features' in {path}")
+        self._rows, self.width = shape
+        limits.WIDTH.check(self.width, path)
+        if "views" in file:
+            arrays.check_views_shape(file.shape("views"), *shape)
+        for flag, name in columns.required.items():
+            if column_key(name) not in file:
+                raise InputError(f"{path} has no array {name!r}, which {flag} names")
+        roles = {"item": ["items"], "id": columns.id}
+        if columns.labelled:
+            roles |= {"label": [*columns.label, "labels"], "part": ["split"]}
+        self._keys = {
+            role: key
+            for role, choices in roles.items()
+            if (key := next((each for each in choices if each in file), None))
+        }
+        for key in self._keys.values():
+            if file.shape(key) not in ((self._rows,), (self._rows, 1)):
+                raise InputError(f"{key!r} in {path} needs an entry for each of {self._rows} rows")
+        self.encoder, self.template = self._text("encoder"), self._text("template")
+        self.has_text_tower = bool(self.template) or "name_features" in file
+
+    def __iter__(self) -> Iterator[Row]:
+        path, file = self._file.path, self._file
+        columns = {role: self._texts(key) for role, key in self._keys.items()}
+        if "label" in columns and "class_names" in file:
+            columns["label"] = self._named(columns["label"])
+        views = self._vectors("views") if "views" in file else repeat(None)
+        for number, features, others in zip(count(), self._vectors("features"), views):
+            texts = {"item": str(number)} | {role: next(each) for role, each in columns.items()}
+            texts["part"] = PARTS.get(texts.get("part", "").lower(), "")
+            yield Row(content=Embedded(features, others), where=f"{path}, row {number}", **texts)
+
+    def _vectors(self, key: str) -> Iterator[NDArray[Any]]:
+        name, first = f"{key!r} in {self._file.path}", 0
+        for block in self._file.blocks(key):
+            arrays.check_directions(arrays.peaks_of(arrays.real_array(block, name)), name, first)
+            first += len(block)
+            yield from block
+
+    def _texts(self, key: str) -> Iterator[str]:
+        cells = chain.from_iterable(block.ravel().tolist() for block in self._file.blocks(key))
+        for cell in cells:
+            if isinstance(cell, float):
+                cell = "" if np.isnan(cell) else int(cell) if cell.is_integer() else cell
+            yield (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+
+    def _named(self, labels: Iterator[str]) -> Iterator[str]:
+        """Whole numbers are positions in `class_names`, or -1 for no label."""
+        if self._file.whole(self._keys["label"]).dtype.kind in "SU":
+            yield from labels
+            return
+        given = self._file.whole("class_names")
+        listed = one_per_row(given, given.size, "class_names")
+        names = {"": "", "-1": ""} | {str(n): str(name) for n, name in enumerate(listed)}
+        for label in labels:
+            if label not in names:
+                raise InputError(f"label {label} is no position in the {len(listed)} class_names")
+            yield names[label]
+
+    def _text(self, key: str) -> str | None:
+        return (
+            "".join(self._file.whole(key).ravel().astype(str)) or None
+            if key in self._file
+            else None
+        )

@@ -1,0 +1,1 @@
+"""A user's model folder, which takes new data week after week."""

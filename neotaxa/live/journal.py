@@ -1,0 +1,110 @@
+"""What a model's snapshot records beside its engine: the options of `init`, and each change."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from neotaxa.data.source import Kind
+
+NOWHERE = (-1, -1)
+"""The place of a waiting row on which the ledger needs no later verdict."""
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Setup(BaseModel, frozen=True):
+    kind: Kind | None = None
+    """None if the model began on embeddings."""
+    encoder: str | None = None
+    size: int | None = None
+    views: int = 0
+    text_column: str | None = None
+    image_column: str | None = None
+    label_column: str | None = None
+    id_column: str | None = None
+    encoding: str | None = None
+    stage_rows: int = 50_000
+    keep: int = 10
+
+
+class Alarm(BaseModel, frozen=True):
+    kind: str
+    """The name of its event, whose fields the rest are."""
+    p_value: float
+    class_ids: list[int] | None = None
+    share: float | None = None
+    change: float | None = None
+
+
+class ProbeScore(BaseModel, frozen=True):
+    """In percent. None where the probe has no such rows."""
+
+    known: float | None
+    """Accuracy on the rows whose label a class has."""
+    other: float | None
+    """Accuracy on the rest, with each label matched to at most one class that has none of them."""
+    all: float
+    forgetting: float | None
+    """How far the known labels' accuracies lie below their best, on average."""
+
+
+class StageEntry(BaseModel, frozen=True):
+    stage: int
+    command: Literal["init", "ingest", "label"]
+    source: str
+    time: str = Field(default_factory=_now)
+    rows: int
+    new_classes: list[int]
+    resolved: int
+    """Rows of earlier stages that this one gave a class."""
+    waiting: int
+    alarms: list[Alarm]
+    probe: ProbeScore | None
+    ledger: str
+    """The blob of the rows' keys and classes."""
+    items: str | None
+    """The blob of their items, if they were ingested."""
+
+
+class Change(BaseModel, frozen=True):
+    """Something that a user did to a class."""
+
+    id: int
+    stage: int
+    """The latest stage at the time."""
+    time: str = Field(default_factory=_now)
+    what: str
+
+
+class Fingerprint(BaseModel, frozen=True):
+    """An input's rows, whatever their order and however the file was saved."""
+
+    content: str
+    ids: str | None
+
+
+class Probe(BaseModel):
+    blob: str
+    latest: dict[str, float] = {}
+    """Accuracy by known label."""
+    best: dict[str, float] = {}
+
+
+class Journal(BaseModel):
+    setup: Setup = Setup()
+    stages: list[StageEntry] = []
+    changes: list[Change] = []
+    inputs: dict[int, Fingerprint] = {}
+    """By the first stage that each became."""
+    waiting: list[tuple[int, int]] = []
+    """The stage and row of each item in the engine's pool."""
+    recent: list[dict[int, int]] = []
+    """Rows by class id, for the last few ingested stages."""
+    probe: Probe | None = None
+
+    def blobs(self) -> list[str]:
+        names = [name for entry in self.stages for name in (entry.ledger, entry.items) if name]
+        return [*names, self.probe.blob] if self.probe else names

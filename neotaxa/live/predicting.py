@@ -1,0 +1,23 @@
+"""Classes for an input, which leaves the model as it is."""
+
+from pathlib import Path
+
+from neotaxa.live import ledger, output
+from neotaxa.live.opened import Given, Opened
+
+_CHUNK_ROWS = 20_000
+
+
+def predict(folder: Path, source: Path, given: Given, out: Path, reject: bool = False) -> int:
+    """Returns the number of rows written."""
+    output.check(out, folder, source)
+    model = Opened.read(folder, given)
+    with output.replacing_table(out) as file:
+        intake = model.take(source)
+        verdicts = ledger.undecided(len(intake))
+        for chunk in model.embedder.chunks(intake, intake.usable, _CHUNK_ROWS):
+            x, views = chunk.features, chunk.views
+            ids = model.engine.predict(x, views=views, reject=True) if reject else None
+            verdicts[chunk.positions] = model.verdicts(x, views, ids)
+        output.write(file, intake.items(), [verdicts], model.catalogue())
+    return len(intake)

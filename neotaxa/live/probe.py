@@ -1,0 +1,48 @@
+"""Labelled rows that are scored after each stage, and never learned."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+
+from neotaxa.base.snapshots import read_blob
+from neotaxa.live.embedder import Chunk
+from neotaxa.live.journal import Probe, ProbeScore
+from neotaxa.ops.matching import best_match
+from neotaxa.stream.engine import Engine
+
+
+def pack(chunk: Chunk, labels: list[str]) -> bytes:
+    views = {} if chunk.views is None else {"views": chunk.views}
+    arrays = {"features": chunk.features, "labels": np.array(json.dumps(labels)), **views}
+    np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+    return content.getvalue()
+
+
+def score(engine: Engine, folder: Path, probe: Probe) -> ProbeScore:
+    """Also brings the accuracies in `probe` up to date."""
+    with np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
+        predicted = engine.predict(arrays["features"], views=arrays.get("views"))
+        labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)
+    owners = engine._state.owners()
+    meant = np.array([owners.get(label, -1) for label in labels.tolist()])
+    known = meant[truth] >= 0
+
+    unclaimed = np.where(np.isin(predicted, meant), -1, predicted)
+    match = best_match(unclaimed[~known], truth[~known])
+    matched = np.array([match.get(class_id, -1) for class_id in predicted.tolist()])
+    right = 100.0 * np.where(known, predicted == meant[truth], matched == truth)
+
+    by_label = np.bincount(truth, right) / np.bincount(truth)
+    probe.latest = {str(labels[n]): float(by_label[n]) for n in np.flatnonzero(meant >= 0)}
+    drops = [
+        max(probe.best[each] - now, 0) for each, now in probe.latest.items() if each in probe.best
+    ]
+    probe.best |= {each: max(now, probe.best.get(each, 0)) for each, now in probe.latest.items()}
+    return ProbeScore(
+        known=right[known].mean() if known.any() else None,
+        other=None if known.all() else right[~known].mean(),
+        all=right.mean(),
+        forgetting=sum(drops) / len(drops) if drops else None,
+    )

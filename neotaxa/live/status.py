@@ -1,0 +1,59 @@
+"""All that `neotaxa status` shows, as plain values."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from neotaxa.live.model import Model
+
+
+def status(folder: Path) -> dict[str, Any]:
+    model = Model(folder)
+    description, journal, pointer = model.description, model.journal, model.snapshot.pointer
+    line = pointer.line
+    return {
+        "snapshot": pointer.snapshot,
+        "strategy": description["strategy"]["name"] or description["strategy"]["class"],
+        "encoder": journal.setup.encoder,
+        "waiting": len(description["waiting_items"]),
+        "classes": _classes(model),
+        "stages": [entry.model_dump(exclude={"ledger", "items"}) for entry in journal.stages],
+        "snapshots": [
+            {"snapshot": number, **origin.model_dump(), "undone": number not in line}
+            for number, origin in pointer.kept.items()
+        ],
+    }
+
+
+def _classes(model: Model) -> list[dict[str, Any]]:
+    catalogue, journal = model.catalogue, model.journal
+    history = defaultdict(list)
+    for entry in journal.stages:
+        verb = "discovered" if entry.command == "ingest" else "labelled"
+        what = f"{verb} in {Path(entry.source).name}"
+        for class_id in entry.new_classes:
+            history[class_id].append({"stage": entry.stage, "time": entry.time, "what": what})
+    for change in journal.changes:
+        history[catalogue.today(change.id)].append(change.model_dump(exclude={"id"}))
+
+    recent = [Counter[int]() for _ in journal.recent]
+    for total, counts in zip(recent, journal.recent, strict=True):
+        for class_id, rows in counts.items():
+            total[catalogue.today(class_id)] += rows
+
+    scores, probe = defaultdict(list), journal.probe
+    owners = {record["name"]: id_ for id_, record in catalogue.classes.items()}
+    owners |= {label: catalogue.today(id_) for label, id_ in model.description["labels"].items()}
+    for label, now in probe.latest.items() if probe else ():
+        best = probe.best[label] if probe else now
+        scores[owners.get(label)].append({"label": label, "accuracy": now, "best": best})
+
+    return [
+        record
+        | {
+            "recent": [total[class_id] for total in recent],
+            "history": history[class_id],
+            "probe": scores[class_id],
+        }
+        for class_id, record in catalogue.classes.items()
+    ]

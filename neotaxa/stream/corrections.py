@@ -1,0 +1,30 @@
+"""Renames and merges. Neither moves a class in the memory, so they hold for every strategy."""
+
+from dataclasses import replace
+from typing import Any
+
+from neotaxa.base.errors import InputError
+from neotaxa.stream.state import State
+
+
+def renamed(state: State, class_id: Any, name: Any) -> State:
+    """The name becomes a label of the class, beside those that it had."""
+    class_id = state.resolve(class_id)
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"a name must be text that is not blank, not {name!r}")
+    for other in state.records():
+        if other["name"] == name and other["id"] != class_id:
+            raise InputError(
+                f"class {other['id']} is called {name!r} already; merge them if they are one class"
+            )
+    memory = state.memory._with_names({class_id: name})
+    return replace(state, memory=memory, labels={**state.labels, name: class_id})
+
+
+def merged(state: State, class_id: Any, into: Any) -> State:
+    """Every alias points straight at a class that is no alias."""
+    source, target = state.resolve(class_id), state.resolve(into)
+    if source == target:
+        raise InputError(f"{class_id} and {into} are the same class")
+    aliases = {old: target if new == source else new for old, new in state.aliases.items()}
+    return replace(state, aliases=aliases | {source: target})
