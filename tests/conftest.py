@@ -33,9 +33,10 @@ def neotaxa(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def call(line):
-        with pytest.raises(SystemExit) as ended, warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
-            main(shlex.split(line))
+            with pytest.raises(SystemExit) as ended:
+                main(shlex.split(line))
         return ended.value.code, *capsys.readouterr()
 
     return call

@@ -3,6 +3,7 @@ import torch
 
 from neotaxa import DriftMeasured, Engine, run
 
+from desks import Desk, write_rows
 from worlds import STANDALONE, blobs, contents, same_partition, small_scenario, trained, views_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -30,6 +31,18 @@ def test_cuda_finds_the_classes_and_its_save_opens_on_a_cpu(strategy, tmp_path):
     engine.save(tmp_path)
     assert same_partition(engine.predict(X), LABELS)
     assert (Engine.load(tmp_path, "cpu").predict(X) == engine.predict(X)).all()
+
+
+def test_a_live_model_from_cuda_goes_on_on_a_cpu(neotaxa):
+    desk = Desk(neotaxa)
+    write_rows("labelled.npz", range(4))
+    axes = write_rows("week.npz", range(5), seed=1)
+    write_rows("later.npz", range(6), seed=2)
+    desk("init m labelled.npz --device cuda")
+    desk("ingest m week.npz --device cuda")
+    desk("ingest m later.npz --device cpu")
+    assert len(desk.names()) == 6
+    assert (desk.predicted("week.npz --device cpu") == axes).all()
 
 
 def test_drift_agrees_with_the_cpu():

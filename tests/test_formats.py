@@ -12,9 +12,11 @@ from neotaxa.base import pointer
 from neotaxa.base.summary import Summary
 from neotaxa.experiment import folder as run_folder
 
+from desks import Desk, read_table
 from worlds import by_name
 
 FIXTURES = Path(__file__).parent / "fixtures"
+VERSIONS = sorted(FIXTURES.glob("format-*"))
 ENGINES = sorted(path.parent for path in FIXTURES.glob("format-*/*/current.json"))
 
 
@@ -37,7 +39,19 @@ def test_a_saved_engine_predicts_as_it_did_and_goes_on(saved):
     assert len(engine.close_stage(n_new=0).assignments) == 3
 
 
-@pytest.mark.parametrize("version", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_live_model_keeps_its_rows_corrections_and_snapshots(version, neotaxa, tmp_path):
+    shutil.copytree(version / "live", tmp_path, dirs_exist_ok=True)
+    desk = Desk(neotaxa)
+    assert desk.names() == {0: "c0", 2: "c2", 3: "c3", 4: "parcels"}
+    assert {row["class_name"] for row in desk.exported()} == {"c0", "c2", "c3", "parcels", ""}
+    assert "Ingested" not in desk("ingest m week.npz")
+    assert "Probe: 100.0%" in desk("ingest m probe.npz")
+    desk("rollback m --to 2")
+    assert desk.exported() == read_table("ingested.csv")
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_a_run_folder_resumes_to_its_own_summary(version, tmp_path):
     saved = Summary.model_validate(json.loads((version / "run/summary.json").read_text()))
     scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from neotaxa.base import limits
+from neotaxa.base.errors import InputError
 from neotaxa.data.source import storable
 from neotaxa.live.editing import editing
 from neotaxa.live.opened import Given
@@ -42,6 +43,8 @@ def label(folder: Path, labelled: Path, which: str | None, given: Given) -> Outc
             labels, wanted = intake.labels, intake.labelled_rows(leave_out="test")
         else:
             new = storable(which).strip().removeprefix("name:")
+            if not new:
+                raise InputError("--class is blank; give a class's name or id")
             name = new if chosen is None else before.classes[chosen]["name"]
             labels, wanted = [name] * len(intake), intake.usable
         limits.STAGE_ROWS.check(int(wanted.sum()), labelled)

@@ -60,7 +60,9 @@ def test_a_long_input_becomes_several_stages_and_one_snapshot(model):
     status = model.status()
     assert [stage["rows"] for stage in status["stages"]] == [120, 200, 200, 100]
     assert (status["snapshot"], len(status["classes"])) == (2, 5)
-    assert (class_ids("long.csv") == axes).mean() > 0.9
+    found = class_ids("long.csv")
+    assert (found == axes)[found != -1].all()
+    assert (found == -1).mean() < 0.2
     assert model.exported() == read_table("long.csv")
 
 
@@ -118,11 +120,12 @@ def test_labelled_rows_are_no_probe(desk):
 
 
 def test_a_class_that_moves_is_named_in_the_alarm(model):
+    model("init fixed labelled.npz --strategy frozen")
     x, axes = blobs(range(4), 60, seed=1)
     x[axes == 2] += (shifted(x) - x)[axes == 2] / 6
     np.savez("moved.npz", features=x)
-    assert "Alarm: moved: c2 (id 2)." in model("ingest m moved.npz")
-    assert model.status()["stages"][1]["alarms"][0]["class_ids"] == [2]
+    assert "Alarm: moved: c2 (id 2)." in model("ingest fixed moved.npz")
+    assert model.status("fixed")["stages"][1]["alarms"][0]["class_ids"] == [2]
 
 
 def test_status_tells_each_class_s_history_without_torch(model):
@@ -167,7 +170,7 @@ def test_a_strategy_from_a_file_is_named_each_time(desk):
         ("init . labelled.npz", "needs a new or empty folder"),
         ("init n bare.npz", "has no labels"),
         ("init n labelled.npz --set rnk=1", "did you mean 'rank'"),
-        ("init n labelled.npz --strategy soc", "text tower"),
+        ("init n labelled.npz --strategy soc", "pass --vocabulary"),
         ("init n labelled.npz --probe narrow.npz", "width 5"),
         ("init n wide.npz", "limit of 16,384 dimensions"),
         ("init n many.npz", "limit of 25,000 classes"),
