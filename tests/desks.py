@@ -51,8 +51,8 @@ class Desk:
     def status(self, model="m"):
         return json.loads(self(f"status {model} --json"))
 
-    def names(self):
-        return {each["id"]: each["name"] for each in self.status()["classes"]}
+    def names(self, model="m"):
+        return {each["id"]: each["name"] for each in self.status(model)["classes"]}
 
     def predicted(self, source, model="m"):
         self(f"predict {model} {source} --out predicted.csv")

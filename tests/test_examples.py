@@ -18,7 +18,8 @@ PRINTS = {
 
 
 def test_every_example_is_run_here_or_by_the_tutorial():
-    assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTS, "banking_weeks.py"}
+    tutorial = {"banking_weeks.py", "photo_weeks.py"}
+    assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTS, *tutorial}
 
 
 @pytest.mark.parametrize("name", PRINTS)

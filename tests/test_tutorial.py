@@ -1,0 +1,88 @@
+"""docs/tutorial.md, command by command."""
+
+import re
+import runpy
+import shlex
+import sys
+from collections import Counter
+from pathlib import Path
+from string import Template
+
+import numpy as np
+import pytest
+import torch
+
+from neotaxa.data.cache import open_cache
+from neotaxa.data.contents import digest
+from neotaxa.data.encoders import encoder_for
+
+from desks import Desk, read_table
+
+ROOT = Path(__file__).parent.parent
+TEXTS, PHOTOS = (ROOT / "docs/tutorial.md").read_text("utf-8").split("## The same with photos")
+
+
+@pytest.fixture
+def desk(neotaxa):
+    return Desk(neotaxa)
+
+
+@pytest.fixture
+def follow(desk, real_data, monkeypatch, capsys):
+    """Runs the commands of a part of the page, and returns what they print."""
+    folders = {"BANKING": real_data / "banking77", "PHOTOS": real_data / "cifar100-sample"}
+    quoted = {key: shlex.quote(str(path)) for key, path in {**folders, "NEOTAXA": ROOT}.items()}
+
+    def run(line):
+        program, _, rest = Template(line).substitute(quoted).partition(" ")
+        if program == "neotaxa":
+            return desk(rest)
+        monkeypatch.setattr(sys, "argv", shlex.split(rest))
+        runpy.run_path(sys.argv[0])
+        return capsys.readouterr().out
+
+    return lambda part: "".join(
+        map(run, "".join(re.findall("```sh\n(.*?)```", part, re.DOTALL)).splitlines())
+    )
+
+
+@pytest.fixture
+def tickets(real_data):
+    """Each text's intent. To save two minutes, 19 of 20 texts start out in the cache."""
+    rows = [
+        row for part in ("train", "test") for row in read_table(f"{real_data}/banking77/{part}.csv")
+    ]
+    features = np.load(real_data / "banking77-minilm.npz")["features"]
+    vectors = {digest(row["text"].strip()): features[n] for n, row in enumerate(rows) if n % 20}
+    with open_cache(encoder_for("texts", None, torch.device("cpu"), None).identity) as cache:
+        cache.put(vectors)
+    return {row["text"].strip(): row["category"] for row in rows}
+
+
+def test_tickets_end_as_in_simulation_with_names_that_fit(follow, desk, tickets):
+    printed = follow(TEXTS)
+    simulated = float(re.search(r"these stages end at ([\d.]+)%", printed)[1])
+    status = desk.status("tickets")
+    assert status["stages"][-1]["probe"]["all"] == pytest.approx(simulated, abs=1)
+    assert simulated > 83
+    assert desk.names("tickets")[44] == "charged twice"
+    assert [each["snapshot"] for each in status["snapshots"] if each["undone"]] == [5]
+    assert not any(each["merged"] for each in status["classes"])
+
+    rows, fits = read_table("all-weeks.csv"), []
+    for found in (each for each in status["classes"] if each["discovered"]):
+        own = (row["item"] for row in rows if row["class_id"] == str(found["id"]))
+        ((intent, _),) = Counter(map(tickets.get, own)).most_common(1)
+        stems = {word[:4] for word in intent.lower().split("_")}
+        fits.append(any(word[:4] in stems for word in found["name"].split()))
+    assert len(fits) > 30
+    assert np.mean(fits) > 0.8
+
+
+def test_photos_find_a_class_a_week(follow, desk):
+    follow(PHOTOS)
+    status = desk.status("photos")
+    assert [len(stage["new_classes"]) for stage in status["stages"]] == [5, 1, 1, 1, 1, 1]
+    assert status["stages"][-1]["probe"]["all"] > 90
+    clocks = [row["item"] for row in read_table("all-photos.csv") if row["class_name"] == "clock"]
+    assert np.mean(["clock" in item for item in clocks]) > 0.6
