@@ -48,8 +48,8 @@ def many_stages(folder: Path, device: str) -> list[list[str]]:
         started = time.perf_counter()
         outcome = ingest(model, folder / "week.npz", given)
         seconds.append(time.perf_counter() - started)
-        if stage in (WINDOW, 100, 150, 200):
-            now, first = np.median(seconds[-WINDOW:]), np.median(seconds[:WINDOW])
+        if stage in (3 * WINDOW, 100, 150, 200):
+            now, first = np.median(seconds[-WINDOW:]), np.median(seconds[2 * WINDOW : 3 * WINDOW])
             snapshot = max(model.glob("snapshot-*"))
             journal = [snapshot / "journal.json"]
             engine = size([*snapshot.iterdir()]) - size(journal)

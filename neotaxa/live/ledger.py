@@ -4,7 +4,6 @@ A row is known by two 64-bit hashes, of its content and of its id. 0 means that 
 """
 
 import gzip
-import io
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -45,8 +44,8 @@ def side_by_side(dtype: np.dtype[Any], *parts: Records, **columns: Any) -> Recor
 
 
 def pack(rows: Records, amendments: Records) -> bytes:
-    np.savez(content := io.BytesIO(), rows=rows, amendments=amendments)
-    return content.getvalue()
+    """Bare records, since a check for known ids reads those of every stage."""
+    return rows.tobytes() + amendments.tobytes()
 
 
 def pack_items(items: Sequence[str]) -> bytes:
@@ -59,10 +58,10 @@ class Ledger:
 
     def today(self) -> Iterator[tuple[StageEntry, Records]]:
         """Each stage's rows, with their latest verdicts. Merges are left to the catalogue."""
-        made = [self._read(entry, "amendments") for entry in self._stages]
+        made = [self._amendments(entry) for entry in self._stages]
         amendments = np.concatenate([np.empty(0, AMENDMENT), *made])
         for entry in self._stages:
-            rows, own = self._read(entry, "rows"), amendments[amendments["stage"] == entry.stage]
+            rows, own = self._rows(entry).copy(), amendments[amendments["stage"] == entry.stage]
             for name, _ in _VERDICT:
                 rows[name][own["row"]] = own[name]  # Where a row repeats, the last value stays.
             yield entry, rows
@@ -76,9 +75,10 @@ class Ledger:
         """For each id, the content key of the latest row that has it, or 0."""
         wanted, found = np.unique(ids), [np.zeros(1, KEYS)]
         for entry in self._stages:
-            rows = self._read(entry, "rows")
+            rows = self._rows(entry)
             at = wanted.searchsorted(rows["id"]).clip(max=len(wanted) - 1)
-            found.append(rows[wanted[at] == rows["id"]][["content", "id"]].astype(KEYS))
+            if (is_wanted := wanted[at] == rows["id"]).any():
+                found.append(rows[is_wanted][["content", "id"]].astype(KEYS))
         held = np.concatenate(found)
         contents: Records = held["content"][last_equal(ids, held["id"]).clip(min=0)]
         return contents
@@ -95,16 +95,18 @@ class Ledger:
         """What these labelled rows say of the same rows in earlier stages."""
         found = [np.empty(0, AMENDMENT)]
         for entry in self._stages:
-            match = last_same(self._read(entry, "rows"), labelled)
+            match = last_same(self._rows(entry), labelled)
             (row,) = (match >= 0).nonzero()
             verdicts = verdicts_of(labelled[match[row]])
             found.append(side_by_side(AMENDMENT, verdicts, stage=entry.stage, row=row))
         return np.concatenate(found)
 
-    def _read(self, entry: StageEntry, name: str) -> Records:
-        with np.load(io.BytesIO(read_blob(self._folder, entry.ledger))) as arrays:
-            records: Records = arrays[name]
-        return records
+    def _rows(self, entry: StageEntry) -> Records:
+        return np.frombuffer(read_blob(self._folder, entry.ledger), ROW, count=entry.rows)
+
+    def _amendments(self, entry: StageEntry) -> Records:
+        content = read_blob(self._folder, entry.ledger)
+        return np.frombuffer(content[entry.rows * ROW.itemsize :], AMENDMENT)
 
 
 def last_same(asked: Records, held: Records) -> NDArray[np.int64]:
