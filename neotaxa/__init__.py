@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from neotaxa.base.settings import setting as setting
     from neotaxa.data.embed import embed as embed
     from neotaxa.data.embeddings import Embeddings as Embeddings
+    from neotaxa.experiment.comparison import Comparison as Comparison
     from neotaxa.experiment.evaluator import StageEvaluated as StageEvaluated
     from neotaxa.experiment.runner import Outcome as Outcome
     from neotaxa.experiment.runner import run as run
+    from neotaxa.experiment.sweep import compare as compare
     from neotaxa.metrics.spectral import spectral_residual as spectral_residual
     from neotaxa.ops.clustering import kmeans as kmeans
     from neotaxa.scenarios.scenario import Scenario as Scenario
@@ -45,8 +47,10 @@ _EXPORTS = {
     "base.settings": ["setting"],
     "data.embed": ["embed"],
     "data.embeddings": ["Embeddings"],
+    "experiment.comparison": ["Comparison"],
     "experiment.evaluator": ["StageEvaluated"],
     "experiment.runner": ["Outcome", "run"],
+    "experiment.sweep": ["compare"],
     "metrics.spectral": ["spectral_residual"],
     "ops.clustering": ["kmeans"],
     "scenarios.scenario": ["Scenario"],

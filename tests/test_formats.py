@@ -9,8 +9,7 @@ import pytest
 
 from neotaxa import Engine, Scenario, run
 from neotaxa.base import pointer
-from neotaxa.base.summary import Summary
-from neotaxa.experiment import folder as run_folder
+from neotaxa.base.summary import RUN_FORMAT, Summary
 
 from desks import Desk, read_table
 from worlds import by_name
@@ -21,7 +20,7 @@ ENGINES = sorted(path.parent for path in FIXTURES.glob("format-*/*/current.json"
 
 
 def test_the_current_formats_have_fixtures():
-    for version in (pointer.FORMAT, run_folder.FORMAT):
+    for version in (pointer.FORMAT, RUN_FORMAT):
         assert (FIXTURES / f"format-{version}/run/summary.json").is_file()
 
 

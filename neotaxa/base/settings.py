@@ -55,14 +55,14 @@ def as_json(settings: Any) -> dict[str, Any]:
     return values
 
 
-def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
-    """Read `KEY=VALUE` arguments; each value is YAML."""
+def parse_pairs(pairs: Iterable[str], as_lists: bool = False) -> dict[str, Any]:
+    """Read `KEY=VALUE` arguments; each value is YAML, or else the inside of a YAML list."""
     values = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
-        values[key.strip()] = _parse_yaml(text, f"--set {pair}")
+        values[key.strip()] = _parse_yaml(f"[{text}]" if as_lists else text, f"--set {pair}")
     return values
 
 

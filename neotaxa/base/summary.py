@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict
 
+RUN_FORMAT = 1
+"""The format version of a run's folder."""
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -69,6 +72,11 @@ class Scores(Accuracy):
     frozen_ids: Accuracy
     floor: Accuracy
     ceiling: Accuracy
+
+    def figures(self) -> dict[str, float | None]:
+        """The main ones, flat."""
+        others = {key: getattr(self, key).all for key in ("frozen_ids", "floor", "ceiling")}
+        return {"all": self.all, "old": self.old, "new": self.new, **others}
 
 
 class StageScores(Scores, Cost):
@@ -140,3 +148,7 @@ class Summary(_Record):
     stages: list[StageScores]
     class_matrix: ClassMatrix
     discovered: list[Discovered] = []
+
+    @property
+    def seconds(self) -> float:
+        return sum(stage.seconds for stage in self.stages)

@@ -8,8 +8,10 @@ import typer
 
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.cli import live
+from neotaxa.cli.compare import compare_command
 from neotaxa.cli.embed import embed_command
 from neotaxa.cli.listing import list_command
+from neotaxa.cli.report import report_command
 from neotaxa.cli.run import run_command
 
 app = typer.Typer(
@@ -20,6 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("run")(run_command)
+app.command("compare")(compare_command)
+app.command("report")(report_command)
 app.command("embed")(embed_command)
 app.command("init")(live.init_command)
 app.command("ingest")(live.ingest_command)

@@ -31,6 +31,8 @@ def embed_command(
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
     device: options.Device = "auto",
+    ray: options.Ray = None,
+    gpus_per_task: options.GpusPerTask = None,
 ) -> None:
     """Turn images or texts into a dataset file of embeddings."""
     chosen = options.for_embedding(locals())

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from neotaxa.data.options import EmbedOptions
 
@@ -48,6 +48,42 @@ DomainFolders = Annotated[
 ]
 BatchSize = Annotated[int | None, Option(help="Inputs encoded, and cached, at a time.")]
 Cache = Annotated[bool, Option(help="Keep embeddings in $NEOTAXA_CACHE, to resume and reuse.")]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS|local", help="Spread the work over a Ray cluster.")
+]
+GpusPerTask = Annotated[
+    float | None, Option(help="Each Ray task's share of a GPU. Default: 1, if the cluster has any.")
+]
+
+Scenario = Annotated[str, Argument(help="A preset's name or a YAML file.")]
+Data = Annotated[
+    Path | None, Option(help="The dataset: an .npz file, or any input of `neotaxa embed`.")
+]
+ClassOrder = Annotated[
+    str, Option(metavar="seeded|published", help="'published' keeps the order of seed 0.")
+]
+Domains = Annotated[
+    str | None, Option(metavar="A,B,...", help="The domain of stage 0 and of each later one.")
+]
+Eval = Annotated[str, Option(metavar="test|validation", help="The rows that are scored.")]
+TrueCount = Annotated[
+    bool, Option("--true-count", help="Privileged: tell each stage's number of new classes.")
+]
+TrueNames = Annotated[
+    bool, Option("--true-names", help="Privileged: tell their names, and so their number.")
+]
+TrueUnknownShare = Annotated[
+    bool, Option("--true-unknown-share", help="Privileged: tell their share of the rows.")
+]
+Transductive = Annotated[
+    bool, Option("--transductive", help="Privileged: let the scored rows inform each other.")
+]
+Spectral = Annotated[
+    bool, Option("--spectral", help="Measure whether the known classes help to find new ones.")
+]
+TensorBoard = Annotated[
+    Path | None, Option(metavar="DIR", help="Also log scores and losses there for TensorBoard.")
+]
 
 
 def for_embedding(arguments: Mapping[str, Any]) -> dict[str, Any]:

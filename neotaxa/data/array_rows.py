@@ -50,6 +50,7 @@ class ArrayRows:
             if file.shape(key) not in ((self._rows,), (self._rows, 1)):
                 raise InputError(f"{key!r} in {path} needs an entry for each of {self._rows} rows")
         self.encoder, self.template = self._text("encoder"), self._text("template")
+        self.image_folder = self._text("image_folder")
         self.has_text_tower = bool(self.template) or "name_features" in file
 
     def __iter__(self) -> Iterator[Row]:

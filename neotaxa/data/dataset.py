@@ -32,6 +32,7 @@ _OPTIONAL = (
     "template",
     "name_features",
     "domain",
+    "image_folder",
 )
 
 
@@ -47,6 +48,7 @@ class Dataset:
     names: tuple[str, ...]
     is_test: NDArray[np.bool_] | None
     items: NDArray[Any] | None = None
+    image_folder: str | None = None
     encoder: str | None = None
     template: str | None = None
     name_features: NDArray[Any] | None = None
@@ -68,6 +70,7 @@ class Dataset:
         template: Any = None,
         name_features: Any = None,
         domain: Any = None,
+        image_folder: Any = None,
     ) -> Self:
         """The arrays of a dataset file. Beside `class_names`, the label -1 leaves a row out."""
         features = _numbers(features, "features")
@@ -98,6 +101,7 @@ class Dataset:
             names=_names(distinct, class_names),
             is_test=is_test,
             items=items,
+            image_folder=_text(image_folder),
             encoder=_text(encoder),
             template=_text(template),
             name_features=name_features,

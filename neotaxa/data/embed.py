@@ -17,7 +17,8 @@ from neotaxa.data.encoding import BATCH_SIZES, Encoding
 from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.prompts import TEMPLATES, prompt
-from neotaxa.data.source import Row, Source, some_of, storable
+from neotaxa.data.sharding import fill_on_ray
+from neotaxa.data.source import Row, Source, image_folder, some_of, storable
 from neotaxa.data.word_lists import read_class_names
 from neotaxa.ops.device import resolve_device
 
@@ -38,6 +39,8 @@ def embed(
     batch_size: int | None = None,
     device: Any = "auto",
     cache: bool = True,
+    ray: str | None = None,
+    gpus_per_task: float | None = None,
 ) -> Embeddings:
     """Embed a folder, a table, or a list of texts or images. The options are `neotaxa embed`'s.
 
@@ -49,9 +52,8 @@ def embed(
 
 
 def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
-    encoder = encoder_for(
-        source.kind, options.encoder, resolve_device(options.device), options.size
-    )
+    device = resolve_device("cpu" if options.ray else options.device)
+    encoder = encoder_for(source.kind, options.encoder, device, options.size)
     template = options.template or TEMPLATES[source.kind]
     if options.template and not isinstance(encoder, TextTower):
         raise InputError(f"--template needs an encoder with a text tower, unlike {encoder.name}")
@@ -62,6 +64,8 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     batch_size = options.batch_size or BATCH_SIZES[source.kind]
 
     with open_cache(encoder.identity if options.cache else None) as cache:
+        if options.ray:
+            fill_on_ray(cache, source, encoder, options, batch_size)
         encoding = Encoding(encoder, cache, batch_size, options.views)
         features, views = encoding.run([row.content for row in source.rows], progress=True)
         skipped = _report(source, encoding.failed)
@@ -75,6 +79,7 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         features=features,
         items=[storable(row.item) for row in rows],
         encoder=encoder.name,
+        image_folder=image_folder(rows),
         views=views if options.views else None,
         labels=_numbered(rows, codes) if codes else None,
         class_names=names or None,

@@ -21,6 +21,8 @@ class Embeddings:
     items: list[str]
     """Each row's image path within the input, or the start of its text."""
     encoder: str
+    image_folder: str | None = None
+    """Where the paths in `items` are counted from."""
     views: NDArray[np.float32] | None = None
     labels: NDArray[np.int64] | None = None
     """(N,) positions in `class_names`, with -1 for a row that has no label."""

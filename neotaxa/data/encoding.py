@@ -30,7 +30,7 @@ class Encoding:
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """(N, d) features and (N, V, d) views of the readable contents."""
         features = views = np.empty((0, 0), np.float32)
-        for row, vectors in enumerate(self._vectors(_tracked(every) if progress else every)):
+        for row, vectors in enumerate(self._vectors(tracked(every) if progress else every)):
             if not row:
                 features = np.empty((len(every), len(vectors[0])), np.float32)
                 views = np.empty((len(every), self._n_views, len(vectors[0])), np.float32)
@@ -61,8 +61,7 @@ class Encoding:
     ) -> list[bytes]:
         """The keys of a content's vectors. Each goes to `known`, or with its input to `due`."""
         digest, opened = contents.digest(content), None
-        views = (f"{contents.AUGMENTATION}:{view + 1}" for view in range(self._n_views))
-        keys = [digest + tag.encode() for tag in ("", *views)]
+        keys = cache_keys(digest, self._n_views)
         for view, key in enumerate(keys):
             if (vector := self._cache.get(key)) is not None:
                 known[key] = vector
@@ -82,7 +81,13 @@ class Encoding:
         return ([known[key] for key in keys] for keys in rows)
 
 
-def _tracked(every: Sequence[Any]) -> Iterator[Any]:
+def cache_keys(digest: bytes, n_views: int) -> list[bytes]:
+    """Of a content's vector, then of its views'."""
+    views = (f"{contents.AUGMENTATION}:{view + 1}" for view in range(n_views))
+    return [digest + tag.encode() for tag in ("", *views)]
+
+
+def tracked(every: Sequence[Any]) -> Iterator[Any]:
     """With a bar on a terminal; in a log file, a line now and then."""
     from rich.console import Console
     from rich.progress import track

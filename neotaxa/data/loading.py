@@ -17,7 +17,15 @@ from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import Source, domain_key
 
-_FOR_EMBEDDED_DATA = ("encoder", "template", "device", "cache", "batch_size")
+_FOR_EMBEDDED_DATA = (
+    "encoder",
+    "template",
+    "device",
+    "cache",
+    "batch_size",
+    "ray",
+    "gpus_per_task",
+)
 
 
 class Wanted(NamedTuple):

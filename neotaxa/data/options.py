@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
+from neotaxa.base.executor import check_ray_options
 from neotaxa.data.prompts import check_template
 
 
@@ -24,9 +25,12 @@ class EmbedOptions:
     batch_size: PositiveInt | None = None
     device: str = "auto"
     cache: bool = True
+    ray: str | None = None
+    gpus_per_task: float | None = None
 
     def __post_init__(self) -> None:
         if self.text_column and self.image_column:
             raise ValueError("pass --text-column or --image-column, not both")
+        check_ray_options(self.ray, self.gpus_per_task)
         if self.template is not None:
             check_template(self.template)

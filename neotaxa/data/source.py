@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from neotaxa.base.errors import InputError
@@ -48,6 +49,16 @@ class Source:
     def labels(self) -> list[str]:
         """The distinct labels, in the order that numbers them."""
         return in_natural_order({row.label for row in self.rows} - {""})
+
+
+def image_folder(rows: Iterable[Row]) -> str | None:
+    """The folder that the items of image files are counted from."""
+    row = next((row for row in rows if isinstance(row.content, Path)), None)
+    if row is None:
+        return None
+    parents = row.content.absolute().parents
+    depth = len(Path(row.item.replace("\\", "/")).parts)
+    return storable(str(parents[min(depth, len(parents)) - 1]))
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

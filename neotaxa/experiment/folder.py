@@ -15,12 +15,13 @@ import numpy as np
 from neotaxa.base.atomic import PARTIAL, write_atomically
 from neotaxa.base.errors import InputError
 from neotaxa.base.pointer import check_format
-from neotaxa.base.summary import Cost, Summary
+from neotaxa.base.summary import RUN_FORMAT, Cost, Summary
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.stream.events import Event
+from neotaxa.stream.memory import PrototypeMemory
 
-FORMAT = 1
 _EVENT_LINE = re.compile(rb'^\{"event": "\w+", "stage": (\d+).*\n', re.MULTILINE)
+_CLASSES = ("ids", "names", "prototypes")
 
 
 class RunFolder:
@@ -33,24 +34,15 @@ class RunFolder:
     def check(self, run: Mapping[str, Any], resume: bool) -> None:
         """Refuse a folder that holds anything but this very run, to be resumed."""
         if not self._config.is_file():
-            if self.path.is_file():
-                raise InputError(f"{self.path} is a file; --out names a folder")
-            if any(not found.name.endswith(PARTIAL) for found in self.path.glob("[!.]*")):
-                raise InputError(f"{self.path} holds other files; choose an empty or new --out")
+            refuse_used(self.path)
             return
         try:
             saved = json.loads(self._config.read_bytes())
-            version, before = int(saved["format"]), dict(_flat(saved["run"]))
+            version, before = int(saved["format"]), dict(saved["run"])
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{self._config} is not a run's; choose another --out") from None
-        check_format(version, FORMAT, self.path)
-        now = dict(_flat(run))
-        # A key that this release has added cannot contradict the saved run.
-        if key := next((key for key in before if before[key] != now.get(key)), None):
-            raise InputError(
-                f"{self.path} holds another run: its {key} is {before[key]!r}, not "
-                f"{now.get(key)!r}; choose another --out"
-            )
+        check_format(version, RUN_FORMAT, self.path)
+        refuse_other(self.path, "run", before, run)
         if not resume:
             raise InputError(f"{self.path} holds this run already; pass --resume or another --out")
 
@@ -59,7 +51,7 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not self._config.exists():
-                content = json.dumps({"format": FORMAT, **config}, indent=1)
+                content = json.dumps({"format": RUN_FORMAT, **config}, indent=1)
                 write_atomically(self._config, content.encode())
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
@@ -74,9 +66,13 @@ class RunFolder:
         with self._events.open("a", encoding="utf-8") as file:
             file.write(line + "\n")
 
-    def write_stage(self, index: int, predictions: Predictions, cost: Cost) -> None:
+    def write_stage(
+        self, index: int, predictions: Predictions, cost: Cost, memory: PrototypeMemory
+    ) -> None:
         content = io.BytesIO()
         arrays = {key: value for key, value in vars(predictions).items() if value is not None}
+        classes = memory.ids, memory.names, memory.prototypes.half().cpu().numpy()
+        arrays |= zip(_CLASSES, classes, strict=True)
         np.savez_compressed(content, **arrays, cost=cost.model_dump_json())
         self._stage_file(index).parent.mkdir(exist_ok=True)
         write_atomically(self._stage_file(index), content.getvalue())
@@ -85,7 +81,7 @@ class RunFolder:
         path = self._stage_file(index)
         try:
             with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as file:
-                arrays = dict(file)
+                arrays = {key: file[key] for key in file if key not in _CLASSES}
         except (OSError, ValueError, EOFError, BadZipFile):
             raise InputError(f"cannot resume: {path} is missing or damaged") from None
         cost = Cost.model_validate_json(str(arrays.pop("cost")))
@@ -96,6 +92,24 @@ class RunFolder:
 
     def _stage_file(self, index: int) -> Path:
         return self.path / "predictions" / f"stage-{index}.npz"
+
+
+def refuse_used(path: Path) -> None:
+    if path.is_file():
+        raise InputError(f"{path} is a file; --out names a folder")
+    if any(not found.name.endswith(PARTIAL) for found in path.glob("[!.]*")):
+        raise InputError(f"{path} holds other files; choose an empty or new --out")
+
+
+def refuse_other(path: Path, what: str, saved: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    """A key that this release has added cannot contradict what was saved."""
+    now = dict(_flat(asked))
+    for key, before in _flat(saved):
+        if before != now.get(key):
+            raise InputError(
+                f"{path} holds another {what}: its {key} is {before!r}, not {now.get(key)!r}; "
+                "choose another --out"
+            )
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

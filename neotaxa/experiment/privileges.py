@@ -10,21 +10,20 @@ from neotaxa.base.errors import InputError
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.encoders import is_clip
 from neotaxa.data.prompts import TEMPLATES
-from neotaxa.data.word_lists import read_vocabulary
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream import registry
 from neotaxa.stream.engine import Engine
-from neotaxa.stream.lexicon import Lexicon, Vocabulary
+from neotaxa.stream.lexicon import Lexicon
 from neotaxa.stream.strategy import Strategy
 from neotaxa.stream.text_encoder import TextEncoder
 
 
 @dataclass(frozen=True, kw_only=True)
 class Privileges:
-    true_count: bool
-    true_names: bool
-    true_unknown_share: bool
-    transductive: bool
+    true_count: bool = False
+    true_names: bool = False
+    true_unknown_share: bool = False
+    transductive: bool = False
 
     def present(self, engine: Engine, dataset: Dataset, stage: StageRows) -> None:
         """The one place where a scenario's rows reach the engine."""
@@ -80,12 +79,11 @@ class Privileges:
         self,
         strategy: Strategy,
         dataset: Dataset,
-        vocabulary: Vocabulary | None,
+        words: tuple[str, ...],
         device: torch.device,
     ) -> Lexicon:
         """The dataset's text tower, if it has one. Refuses a run that lacks an input it needs."""
         name, requires = registry.display_name(strategy), strategy.requires
-        words = () if vocabulary is None else read_vocabulary(vocabulary)
         if "views" in requires and dataset.views is None:
             raise InputError(f"{name} needs augmented views; embed the data with --views")
         if "names" in requires and "labels" not in requires and not (words or self.true_names):

@@ -1,6 +1,5 @@
 """One strategy through one scenario."""
 
-import hashlib
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,13 +15,16 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.settings import as_json
 from neotaxa.base.snapshots import has_snapshot
 from neotaxa.base.summary import Discovered, Summary
+from neotaxa.base.tabular import Tabular
 from neotaxa.data.dataset import Dataset
+from neotaxa.data.word_lists import read_vocabulary
 from neotaxa.experiment.evaluator import Evaluator, StageEvaluated
 from neotaxa.experiment.folder import RunFolder
 from neotaxa.experiment.meter import Meter
-from neotaxa.experiment.privileges import Privileges
+from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
+from neotaxa.report.saved_run import SavedRun
 from neotaxa.scenarios.scenario import Scenario
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream import registry
@@ -31,9 +33,11 @@ from neotaxa.stream.events import Dispatcher, Event, StageFinished
 from neotaxa.stream.lexicon import Vocabulary
 from neotaxa.stream.strategy import Strategy
 
+_STAGE_COLUMNS = ("stream", "classes_found", "classes_true", "ece", "seconds", "peak_memory_mb")
+
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Outcome(Tabular):
     """A finished run: what `summary.json` holds, the engine after the last stage, the folder."""
 
     summary: Summary
@@ -43,6 +47,15 @@ class Outcome:
     def __repr__(self) -> str:
         s = self.summary
         return f"<Outcome of {s.strategy} on {s.scenario}: final All {s.final.all:.1f}>"
+
+    def _table(self) -> list[dict[str, Any]]:
+        return [
+            {"stage": stage.stage}
+            | stage.figures()
+            | {key: getattr(stage, key) for key in _STAGE_COLUMNS}
+            | {"privileged": ", ".join(self.summary.privileged)}
+            for stage in self.summary.stages
+        ]
 
 
 def run(
@@ -69,38 +82,70 @@ def run(
     Each listener is called with every event, `StageEvaluated` included. Without `out`, nothing
     is written.
     """
-    if not isinstance(scenario, Scenario):
-        raise InputError(f"run takes a Scenario, such as Scenario.load('digits'), not {scenario!r}")
-    engine = Engine(strategy, seed, device, settings=settings)
-    dataset, stages = scenario._dataset, scenario._stages(seed, class_order, eval)
-    told = Privileges(
+    options = RunOptions(
+        class_order=class_order,
+        eval=eval,
+        vocabulary=() if vocabulary is None else read_vocabulary(vocabulary),
         true_count=true_count,
         true_names=true_names,
         true_unknown_share=true_unknown_share,
         transductive=transductive,
+        spectral=spectral,
     )
+    check_scenario(scenario)
+    engine = Engine(strategy, seed, device, settings=settings)
+    outcome = run_stages(
+        scenario, engine, options, None if out is None else Path(out), resume, listeners
+    )
+    if outcome.folder:
+        write_report(outcome.folder)
+    return outcome
+
+
+def check_scenario(scenario: object) -> None:
+    if not isinstance(scenario, Scenario):
+        raise InputError(f"a Scenario is needed, such as Scenario.load('digits'), not {scenario!r}")
+
+
+def write_report(folder: Path) -> None:
+    from neotaxa.report.run_page import run_page  # It imports matplotlib.
+
+    run_page(SavedRun(folder)).write(folder)
+
+
+def run_stages(
+    scenario: Scenario,
+    engine: Engine,
+    options: RunOptions,
+    out: Path | None,
+    resume: bool,
+    listeners: Iterable[Callable[[Event], object]] = (),
+) -> Outcome:
+    """`run` without its report, for an engine that has had no stage."""
+    seed = engine._driver.seed
+    dataset, stages = scenario._dataset, scenario._stages(seed, options.class_order, options.eval)
     engine._driver.refuse_if_used()
-    lexicon = told.lexicon(engine.strategy, dataset, vocabulary, engine.device)
+    lexicon = options.lexicon(engine.strategy, dataset, options.vocabulary, engine.device)
     engine._driver.use(lexicon)
     header = {
         "scenario": scenario.name,
         "strategy": registry.display_name(engine.strategy),
         "seed": int(seed),
-        "eval": eval,
-        "privileged": told.listed(engine.strategy),
-        "anchors": told.anchors(engine.strategy, lexicon),
+        "eval": options.eval,
+        "privileged": options.listed(engine.strategy),
+        "anchors": options.anchors(engine.strategy, lexicon),
         "scored_on": scenario._spec.scored_on,
     }
     events, scorer = Dispatcher(), Scorer(dataset.names, dataset.domain_names)
     for listener in listeners:
         events.subscribe(Event, listener)
 
-    folder = None if out is None else RunFolder(Path(out))
+    folder = None if out is None else RunFolder(out)
     if folder:
-        config = _config(header | {"spectral": spectral}, scenario, stages, engine, class_order)
+        config = _config(header | {"spectral": options.spectral}, scenario, stages, engine, options)
         folder.check(config["run"], resume)
         if has_snapshot(folder.checkpoint):
-            engine = Engine.load(folder.checkpoint, device, strategy=engine.strategy)
+            engine = Engine.load(folder.checkpoint, engine.device, strategy=engine.strategy)
             engine._driver.use(lexicon)
         for index in range(engine.stage):
             scorer.add(*folder.read_stage(index))
@@ -111,7 +156,9 @@ def run(
 
     meter = Meter(engine.device)
     references = References(dataset, stages, seed, engine.device)
-    evaluator = Evaluator(engine, dataset, stages, references, transductive, spectral)
+    evaluator = Evaluator(
+        engine, dataset, stages, references, options.transductive, options.spectral
+    )
 
     def evaluate(event: StageFinished) -> None:
         cost = meter.read()
@@ -119,7 +166,7 @@ def run(
         scores = scorer.add(predictions, cost)
         events.emit(StageEvaluated(stage=event.stage, scores=scores, stages=len(stages)))
         if folder:
-            folder.write_stage(event.stage, predictions, cost)
+            folder.write_stage(event.stage, predictions, cost, engine.memory)
             engine.save(folder.checkpoint, keep=1)
 
     subscriptions = [
@@ -127,10 +174,10 @@ def run(
         engine.subscribe(StageFinished, evaluate),
     ]
     for stage in stages:
-        told.reveal_names(engine, dataset, stage)
+        options.reveal_names(engine, dataset, stage)
         if stage.index == engine.stage:
             with meter:
-                told.present(engine, dataset, stage)
+                options.present(engine, dataset, stage)
     for unsubscribe in subscriptions:
         unsubscribe()
 
@@ -156,25 +203,19 @@ def _config(
     scenario: Scenario,
     stages: Sequence[StageRows],
     engine: Engine,
-    class_order: str,
+    options: RunOptions,
 ) -> dict[str, Any]:
     """`run` holds all that decides the result, and so must agree on resuming; the rest informs."""
     dataset, packages = scenario._dataset, ("neotaxa", "torch", "numpy", "scipy")
-    words = engine._driver.lexicon.vocabulary
     return {
         "run": {
             **header,
             "settings": as_json(engine.strategy.settings),
-            "stages": as_json(scenario._spec),
-            "order": class_order,
             "device": engine.device.type,
-            "data_sha256": dataset.fingerprint(),
-            "vocabulary_sha256": hashlib.sha256(ascii(words).encode()).hexdigest()
-            if words
-            else None,
-            "template": dataset.template,
+            **options.inputs(scenario),
         },
         "encoder": dataset.encoder,
+        "image_folder": dataset.image_folder,
         "class_names": dataset.names,
         "class_order": [dataset.names[class_] for stage in stages for class_ in stage.introduced],
         "device": str(engine.device),

@@ -14,11 +14,11 @@ from neotaxa.data.source import storable
 from neotaxa.live import ledger, probe
 from neotaxa.live.embedder import Chunk
 from neotaxa.live.intake import Intake
-from neotaxa.live.journal import NOWHERE, Alarm, Change, StageEntry
+from neotaxa.live.journal import NOWHERE, Alarm, Change, Details, StageEntry
 from neotaxa.live.ledger import AMENDMENT, ROW, Records, side_by_side
 from neotaxa.live.opened import Given, Opened
 from neotaxa.stream import saving
-from neotaxa.stream.events import DriftAlarm
+from neotaxa.stream.events import DriftAlarm, DriftMeasured
 from neotaxa.stream.results import StageResult
 
 _RECENT_STAGES = 6
@@ -30,6 +30,11 @@ class Edit:
         self._pool = model.engine._state.pool
         self._alarms: list[DriftAlarm] = []
         model.engine.subscribe(DriftAlarm, self._alarms.append)
+        self._shift: dict[int, float | None] = {}
+        model.engine.subscribe(
+            DriftMeasured,
+            lambda drift: self._shift.update(zip(drift.class_ids, drift.shift, strict=True)),
+        )
 
     def discovered(self, intake: Intake, chunk: Chunk, result: StageResult) -> StageEntry:
         """Record the unlabelled stage that the engine has just taken."""
@@ -95,6 +100,10 @@ class Edit:
         left = [(result.stage, row) for row in np.flatnonzero(result.assignments < 0).tolist()]
         waiting = journal.waiting + left
         journal.waiting = waiting[len(waiting) - len(self._pool) :]
+        details = Details(image_folder=intake.image_folder, shift=self._shift)
+        scored = (
+            probe.score(engine, model.folder, journal.probe, details) if journal.probe else None
+        )
         entry = StageEntry(
             stage=result.stage,
             command=command,
@@ -104,11 +113,13 @@ class Edit:
             resolved=len(np.unique(amendments[["stage", "row"]])),
             waiting=len(self._pool),
             alarms=[Alarm(kind=type(each).__name__, **vars(each)) for each in self._alarms],
-            probe=probe.score(engine, model.folder, journal.probe) if journal.probe else None,
+            probe=scored,
             ledger=self._writer.store(ledger.pack(rows, amendments)),
             items=items,
+            details=self._writer.store(details.model_dump_json().encode()),
         )
         self._alarms.clear()
+        self._shift.clear()
         journal.stages.append(entry)
         return entry
 

@@ -16,7 +16,7 @@ from neotaxa.data import contents
 from neotaxa.data.array_rows import ArrayRows, Embedded
 from neotaxa.data.inputs import is_table, read_path
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Kind, Row, some_of, storable
+from neotaxa.data.source import Kind, Row, image_folder, some_of, storable
 from neotaxa.data.tables import Columns, Table
 from neotaxa.live.journal import Fingerprint, Setup
 from neotaxa.live.ledger import KEYS, Records
@@ -81,6 +81,12 @@ class Intake:
             )
             wanted &= ~aside
         return wanted
+
+    @property
+    def image_folder(self) -> str | None:
+        if self.arrays:
+            return self.arrays.image_folder
+        return image_folder(self._rows) if self.kind == "images" else None
 
     def fingerprint(self) -> Fingerprint:
         content, ids = (

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from neotaxa.base.summary import Bin
 from neotaxa.data.source import Kind
 
 NOWHERE = (-1, -1)
@@ -67,6 +68,21 @@ class StageEntry(BaseModel, frozen=True):
     """The blob of the rows' keys and classes."""
     items: str | None
     """The blob of their items, if they were ingested."""
+    details: str
+    """The blob of its `Details`."""
+
+
+class Details(BaseModel):
+    """What only the report needs of a stage. It grows with the classes, so it is read apart."""
+
+    image_folder: str | None
+    shift: dict[int, float | None]
+    """By class id, as in `DriftMeasured`."""
+    probe: dict[str, float] = {}
+    """Accuracy by known label. This and the rest are of the probe."""
+    reliability: list[Bin] = []
+    known_as_other: float | None = None
+    other_as_known: float | None = None
 
 
 class Change(BaseModel, frozen=True):
@@ -106,5 +122,10 @@ class Journal(BaseModel):
     probe: Probe | None = None
 
     def blobs(self) -> list[str]:
-        names = [name for entry in self.stages for name in (entry.ledger, entry.items) if name]
+        names = [
+            name
+            for entry in self.stages
+            for name in (entry.ledger, entry.items, entry.details)
+            if name
+        ]
         return [*names, self.probe.blob] if self.probe else names

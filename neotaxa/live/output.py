@@ -3,21 +3,19 @@
 import csv
 import io
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from neotaxa.base.atomic import replacing
+from neotaxa.base.cells import as_text
 from neotaxa.base.errors import InputError
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.ledger import Ledger, Records, verdicts_of
 from neotaxa.live.model import Model
 
 _COLUMNS = ("item", "class_id", "class_name", "confidence", "is_new")
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def export(folder: Path, out: Path) -> int:
@@ -75,8 +73,3 @@ def write(
         table.writerow((as_text(item), class_id, name, f"{confidence:.4f}", is_new))
     file.flush()
     os.fsync(file.fileno())
-
-
-def as_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -8,7 +8,9 @@ import numpy as np
 
 from neotaxa.base.snapshots import read_blob
 from neotaxa.live.embedder import Chunk
-from neotaxa.live.journal import Probe, ProbeScore
+from neotaxa.live.journal import Details, Probe, ProbeScore
+from neotaxa.metrics.accuracy import percent
+from neotaxa.metrics.calibration import reliability
 from neotaxa.ops.matching import best_match
 from neotaxa.stream.engine import Engine
 
@@ -20,11 +22,12 @@ def pack(chunk: Chunk, labels: list[str]) -> bytes:
     return content.getvalue()
 
 
-def score(engine: Engine, folder: Path, probe: Probe) -> ProbeScore:
-    """Also brings the accuracies in `probe` up to date."""
+def score(engine: Engine, folder: Path, probe: Probe, details: Details) -> ProbeScore:
+    """Also brings the accuracies in `probe` up to date, and fills in `details`."""
     with np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
-        predicted = engine.predict(arrays["features"], views=arrays.get("views"))
+        odds = engine.predict_proba(arrays["features"], views=arrays.get("views"))
         labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)
+    predicted = np.array([record.id for record in engine.classes])[odds.argmax(1)]
     owners = engine._state.owners()
     meant = np.array([owners.get(label, -1) for label in labels.tolist()])
     known = meant[truth] >= 0
@@ -40,6 +43,9 @@ def score(engine: Engine, folder: Path, probe: Probe) -> ProbeScore:
         max(probe.best[each] - now, 0) for each, now in probe.latest.items() if each in probe.best
     ]
     probe.best |= {each: max(now, probe.best.get(each, 0)) for each, now in probe.latest.items()}
+    details.probe, details.reliability = probe.latest, reliability(odds.max(1), right > 0)
+    details.known_as_other = percent(unclaimed[known] >= 0)
+    details.other_as_known = percent(unclaimed[~known] < 0)
     return ProbeScore(
         known=right[known].mean() if known.any() else None,
         other=None if known.all() else right[~known].mean(),

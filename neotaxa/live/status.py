@@ -17,7 +17,9 @@ def status(folder: Path) -> dict[str, Any]:
         "encoder": journal.setup.encoder,
         "waiting": len(description["waiting_items"]),
         "classes": _classes(model),
-        "stages": [entry.model_dump(exclude={"ledger", "items"}) for entry in journal.stages],
+        "stages": [
+            entry.model_dump(exclude={"ledger", "items", "details"}) for entry in journal.stages
+        ],
         "snapshots": [
             {"snapshot": number, **origin.model_dump(), "undone": number not in line}
             for number, origin in pointer.kept.items()

@@ -5,6 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import descriptions, validated
@@ -15,7 +18,13 @@ from neotaxa.data.options import EmbedOptions
 from neotaxa.scenarios.presets import read_scenario_file
 from neotaxa.scenarios.spec import Spec, spec_for
 from neotaxa.scenarios.stage_rows import StageRows
-from neotaxa.scenarios.staging import arrival_order, check_enough_classes, cut_stages, domain_mixes
+from neotaxa.scenarios.staging import (
+    arrival_order,
+    check_enough_classes,
+    cut_stages,
+    domain_mixes,
+    fixed_stages,
+)
 
 Data = str | PathLike[str] | Embeddings
 
@@ -29,6 +38,8 @@ class Scenario:
 
     _spec: Spec
     _dataset: Dataset
+    _fixed: NDArray[np.int64] | None = None
+    """Each training row's stage, where the data comes cut into stages."""
 
     def __post_init__(self) -> None:
         arrival_order(self._spec, self._dataset, seed=0)
@@ -109,5 +120,7 @@ class Scenario:
             raise unknown("class order", class_order, ["seeded", "published"])
         if eval not in ("test", "validation"):
             raise unknown("eval split", eval, ["test", "validation"])
+        if self._fixed is not None:
+            return fixed_stages(self._dataset, self._fixed, seed, eval == "validation")
         order = arrival_order(self._spec, self._dataset, 0 if class_order == "published" else seed)
         return cut_stages(self._spec, self._dataset, order, seed, eval == "validation")

@@ -49,7 +49,7 @@ def cut_stages(
     spec: Spec, dataset: Dataset, order: list[int], seed: int, validation: bool
 ) -> list[StageRows]:
     """Stage 0 and the unlabelled stages. Draws are independent, so a row may recur later."""
-    train, test = _held_out(spec, dataset, validation)
+    train, test = _held_out(spec.test_share, dataset, validation)
     dealer, mixes = Dealer(spec, dataset, train, seed), domain_mixes(spec, dataset)
     bounds = accumulate([0, spec.initial_classes, *spec.new_classes])
     stages = []
@@ -78,6 +78,21 @@ def cut_stages(
     return stages
 
 
+def fixed_stages(dataset: Dataset, stage_of: Rows, seed: int, validation: bool) -> list[StageRows]:
+    """Stages whose rows are given, in a dataset with a split. The seed only shuffles them."""
+    train, test = _held_out(0, dataset, validation)
+    every, random = np.concatenate(train), randomness(ORDER, seed)
+    seen: list[int] = []
+    stages = []
+    for index in range(stage_of.max() + 1):
+        rows = random.permutation(every[stage_of[every] == index])
+        introduced = tuple(sorted({*dataset.classes[rows].tolist()} - {*seen}))
+        seen += introduced
+        held = random.permutation(np.concatenate([test[class_] for class_ in seen]))
+        stages.append(StageRows(index=index, introduced=introduced, rows=rows, test_rows=held))
+    return stages
+
+
 def domain_mixes(spec: Spec, dataset: Dataset) -> list[Mix]:
     """For each stage, the shares of the domains that it draws from."""
     if spec.domains is None:
@@ -94,13 +109,15 @@ def domain_mixes(spec: Spec, dataset: Dataset) -> list[Mix]:
     return mixes
 
 
-def _held_out(spec: Spec, dataset: Dataset, validation: bool) -> tuple[list[Rows], list[Rows]]:
+def _held_out(
+    test_share: float, dataset: Dataset, validation: bool
+) -> tuple[list[Rows], list[Rows]]:
     """Each class's training and scoring rows. These are the same for every seed."""
     by_class = np.argsort(dataset.classes, kind="stable")
     train, test = [], []
     for class_, rows in enumerate(np.split(by_class, np.bincount(dataset.classes).cumsum()[:-1])):
         if dataset.is_test is None:
-            kept, held = _split(rows, spec.test_share, randomness(TEST, class_))
+            kept, held = _split(rows, test_share, randomness(TEST, class_))
         else:
             kept, held = rows[~dataset.is_test[rows]], rows[dataset.is_test[rows]]
         if validation:

@@ -28,7 +28,7 @@ from neotaxa.stream.lexicon import Lexicon, Vocabulary
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.naming import with_names, with_portraits
 from neotaxa.stream.options import Options
-from neotaxa.stream.results import ClassRecord, StageResult
+from neotaxa.stream.results import Classes, ClassRecord, StageResult
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import Strategy
 from neotaxa.stream.text_encoder import TextSource
@@ -86,9 +86,9 @@ class Engine:
         )
 
     @property
-    def classes(self) -> tuple[ClassRecord, ...]:
+    def classes(self) -> Classes:
         """The classes in order of birth, which is the column order of `predict_proba`."""
-        return tuple(ClassRecord(**record) for record in self._state.records())
+        return Classes(ClassRecord(**record) for record in self._state.records())
 
     @property
     def memory(self) -> PrototypeMemory:

@@ -1,9 +1,12 @@
 """What the engine returns to its caller."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from neotaxa.base.tabular import Tabular
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +25,15 @@ class ClassRecord:
     """The ids of the classes merged into it, whose rows `count` includes."""
 
 
+class Classes(Tabular, tuple[ClassRecord, ...]):
+    """What `Engine.classes` returns."""
+
+    def _table(self) -> list[dict[str, Any]]:
+        return [vars(record) for record in self]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class StageResult:
+class StageResult(Tabular):
     """A committed stage."""
 
     stage: int
@@ -37,3 +47,7 @@ class StageResult:
     """Items that had waited since an earlier stage, and the id of the class that took each."""
     _placed: NDArray[np.int64] = field(repr=False)
     """The id, or -1, for each row that was waiting before the stage. Items need not be distinct."""
+
+    def _table(self) -> dict[str, Any]:
+        is_new = np.isin(self.assignments, self.new_classes)
+        return {"item": self.items, "class_id": self.assignments, "born_here": is_new}

@@ -1,12 +1,17 @@
-"""A run's summary as a table for the terminal."""
+"""Results as tables for the terminal."""
+
+from functools import partial
 
 from rich import box
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from neotaxa.base.cells import number
 from neotaxa.base.summary import Scores, Summary
+from neotaxa.report import table as plain
 
+_number = partial(number, missing="-")
 _MOST_NAMES = 8
 _COLUMNS = (
     "Stage",
@@ -75,5 +80,11 @@ def _cells(scores: Scores, stream: float | None) -> list[str]:
     return [_number(value) for value in (*own, scores.floor.all, scores.ceiling.all)]
 
 
-def _number(value: float | None, decimals: int = 1) -> str:
-    return "-" if value is None else f"{value:.{decimals}f}"
+def shown(table: plain.Table) -> Group:
+    """With its caption below. No cell is read as markup."""
+    grid = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    for name, is_numeric in zip(table.header, table.numeric, strict=True):
+        grid.add_column(Text(name), justify="right" if is_numeric else "left", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(Text, row))
+    return Group(grid, Text(table.caption, style="dim"))

@@ -1,0 +1,76 @@
+"""Embedding on Ray. Workers get the contents and return vectors, so they need no shared disk."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from neotaxa.base.errors import InputError
+from neotaxa.base.executor import on_ray
+from neotaxa.data import contents
+from neotaxa.data.cache import Cache, Vector, open_cache
+from neotaxa.data.encoders import encoder_for
+from neotaxa.data.encoders.encoder import Encoder
+from neotaxa.data.encoding import Encoding, cache_keys, tracked
+from neotaxa.data.options import EmbedOptions
+from neotaxa.data.source import Kind, Source
+from neotaxa.ops.device import resolve_device
+
+_BATCHES_IN_A_SHARD = 8
+_loaded = lru_cache(maxsize=1)(encoder_for)
+
+
+class _Recipe(NamedTuple):
+    kind: Kind
+    encoder: str
+    identity: str
+    options: EmbedOptions
+    batch_size: int
+
+
+def fill_on_ray(
+    cache: Cache, source: Source, encoder: Encoder, options: EmbedOptions, batch_size: int
+) -> None:
+    """Put the vectors of all readable contents in `cache`."""
+    assert options.ray
+    missing = _missing(cache, source, options.views)
+    shards = iter(lambda: list(islice(missing, _BATCHES_IN_A_SHARD * batch_size)), [])
+    if (first := next(shards, None)) is None:
+        return
+    recipe = _Recipe(source.kind, encoder.name, encoder.identity, options, batch_size)
+    with on_ray(options.ray, options.device, options.gpus_per_task) as executor:
+        for _, vectors in executor.map(_encode, recipe, chain([first], shards)):
+            if isinstance(vectors, Exception):
+                raise vectors
+            cache.put(vectors)
+
+
+def _missing(cache: Cache, source: Source, n_views: int) -> Iterator[Any]:
+    """The contents that the cache lacks, with a file as its bytes."""
+    for content in tracked([row.content for row in source.rows]):
+        with suppress(contents.UnreadableError):
+            if any(cache.get(key) is None for key in cache_keys(contents.digest(content), n_views)):
+                yield content.read_bytes() if isinstance(content, Path) else content
+
+
+def _encode(recipe: _Recipe, shard: list[Any]) -> dict[bytes, Vector]:
+    options = recipe.options
+    encoder = _loaded(recipe.kind, recipe.encoder, resolve_device(options.device), options.size)
+    if encoder.identity != recipe.identity:
+        raise InputError(f"a Ray worker has another version of {recipe.encoder}")
+    with TemporaryDirectory() as scratch, open_cache(None) as cache:
+        for position, content in enumerate(shard):
+            if isinstance(content, bytes):
+                shard[position] = Path(scratch, str(position))
+                shard[position].write_bytes(content)
+        encoding = Encoding(encoder, cache, recipe.batch_size, options.views)
+        features, views = encoding.run(shard)
+        keys = [cache_keys(contents.digest(shard[kept]), options.views) for kept in encoding.kept]
+    return {
+        key: vector
+        for row, own in enumerate(keys)
+        for key, vector in zip(own, (features[row], *views[row]), strict=True)
+    }

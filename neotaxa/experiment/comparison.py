@@ -1,0 +1,56 @@
+"""What `compare` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from neotaxa.base.summary import Summary
+from neotaxa.base.tabular import Tabular
+
+if TYPE_CHECKING:
+    from neotaxa.report.table import Table
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Tabular):
+    """A finished sweep. It prints as means over seeds; `to_pandas` has a row for each run."""
+
+    summaries: Mapping[str, list[Summary]]
+    """For each strategy with its settings, the runs that finished, in the order of the seeds."""
+    failures: Mapping[tuple[str, int], str]
+    """The cause for each strategy and seed that did not."""
+    folder: Path | None
+
+    def __repr__(self) -> str:
+        return "\n".join(table.markdown() for table in self._tables())
+
+    def _repr_html_(self) -> str:
+        from neotaxa.report.page import table_html
+
+        return "".join(map(table_html, self._tables()))
+
+    def _tables(self) -> list["Table"]:
+        from neotaxa.report import comparison
+
+        makers = (comparison.results, comparison.differences, comparison.costs)
+        tables = [make(self.summaries) for make in makers if self.summaries]
+        return [table for table in (*tables, comparison.failures(self.failures)) if table.rows]
+
+    def _table(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "strategy": name,
+                "seed": run.seed,
+                **run.final.figures(),
+                "mean_all": run.mean.all,
+                "forgetting": run.forgetting.mean_class_drop,
+                "classes_found": run.stages[-1].classes_found,
+                "classes_true": run.stages[-1].classes_true,
+                "seconds": run.seconds,
+                "peak_memory_mb": max(stage.peak_memory_mb for stage in run.stages),
+                "privileged": ", ".join(run.privileged),
+            }
+            for name, runs in self.summaries.items()
+            for run in runs
+        ]

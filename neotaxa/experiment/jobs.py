@@ -1,0 +1,62 @@
+"""One run of a sweep, in this process or on a worker that shares no disk with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from neotaxa.base.atomic import write_atomically
+from neotaxa.base.summary import Summary
+from neotaxa.experiment.options import RunOptions
+from neotaxa.experiment.runner import run_stages
+from neotaxa.experiment.variants import Variant
+from neotaxa.scenarios.scenario import Scenario
+from neotaxa.stream.engine import Engine
+
+SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class Job:
+    variant: Variant
+    seed: int
+
+    @property
+    def folder(self) -> str:
+        return f"{self.variant.stem}-seed{self.seed}"
+
+
+@dataclass(frozen=True)
+class Shared:
+    scenario: Scenario
+    options: RunOptions
+    device: str
+    threads: int
+    """The caller's, since sums depend on it in their last digits."""
+    keep_files: bool
+
+
+def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = None) -> Summary:
+    """Goes on from the checkpoint in `out`, if there is one."""
+    engine = Engine(job.variant.build(scratch), job.seed, shared.device)
+    return run_stages(shared.scenario, engine, shared.options, out, resume=out is not None).summary
+
+
+def run_away(shared: Shared, job: Job) -> tuple[Summary, dict[str, bytes]]:
+    """Also returns the files of the run's folder."""
+    torch.set_num_threads(shared.threads)
+    with TemporaryDirectory() as scratch:
+        out = Path(scratch, "run")
+        summary = run_here(shared, job, out if shared.keep_files else None, Path(scratch))
+        files = (path for path in out.rglob("[!.]*") if path.is_file())
+        return summary, {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
+
+
+def unpack(files: Mapping[str, bytes], folder: Path) -> None:
+    """In an order that leaves, at any point, a run that can be resumed."""
+    order = {"config.json": 0, "checkpoint/current.json": 2, SUMMARY: 3}
+    for name in sorted(files, key=lambda name: order.get(name, 1)):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / name, files[name])

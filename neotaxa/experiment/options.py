@@ -1,0 +1,33 @@
+"""The options that all runs of a sweep share."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neotaxa.base.settings import as_json
+from neotaxa.experiment.privileges import Privileges
+from neotaxa.scenarios.scenario import Scenario
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Privileges):
+    class_order: str = "seeded"
+    eval: str = "test"
+    vocabulary: tuple[str, ...] = ()
+    spectral: bool = False
+
+    def inputs(self, scenario: Scenario) -> dict[str, Any]:
+        """What a saved folder knows its stages and words by."""
+        words = hashlib.sha256(ascii(self.vocabulary).encode()).hexdigest()
+        stages = as_json(scenario._spec)
+        if scenario._fixed is not None:
+            stages["sizes"] = np.bincount(scenario._fixed + 1)[1:].tolist()
+        return {
+            "stages": stages,
+            "order": self.class_order,
+            "data_sha256": scenario._dataset.fingerprint(),
+            "vocabulary_sha256": words if self.vocabulary else None,
+            "template": scenario._dataset.template,
+        }

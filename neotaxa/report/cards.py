@@ -1,0 +1,44 @@
+"""A discovered class as a card."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_SIDE = 96
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    facts: str
+    typical: Sequence[int | str]
+    image_folder: str | None = None
+    truth: Sequence[str] = ()
+    """What its rows really are, where that is known."""
+
+    def examples(self) -> list[tuple[str, str | None]]:
+        """Each typical item as text, and as a picture if it can be had."""
+        if all(isinstance(item, int) for item in self.typical):
+            return [(f"Typical rows: {', '.join(map(str, self.typical))}", None)] * bool(
+                self.typical
+            )
+        folder = self.image_folder
+        texts = map(str, self.typical)
+        return [
+            (text, _thumbnail(Path(folder, text.replace("\\", "/"))) if folder else None)
+            for text in texts
+        ]
+
+
+def _thumbnail(path: Path) -> str | None:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.fit(ImageOps.exif_transpose(file).convert("RGBA"), (_SIDE, _SIDE))
+    except (OSError, ValueError):  # The images have moved since they were embedded.
+        return None
+    image.save(content := io.BytesIO(), "WEBP")
+    return "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()

@@ -1,0 +1,92 @@
+"""The tables of a sweep: means, spreads and paired differences."""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+
+import numpy as np
+from scipy.special import stdtrit
+
+from neotaxa.base.cells import number
+from neotaxa.base.summary import Summary
+from neotaxa.report.scores import Variants, one_per_seed, rows_scored
+from neotaxa.report.table import Table
+
+_SCORES = {
+    "All": "final.{}all",
+    "Old": "final.{}old",
+    "New": "final.{}new",
+    "Mean All": "mean.{}all",
+}
+_OWN: dict[str, Callable[[Summary], float | None]] = {
+    "Frozen ids": attrgetter("final.frozen_ids.all"),
+    "Forgetting": attrgetter("forgetting.mean_class_drop"),
+    "Classes": lambda run: run.stages[-1].classes_found,
+}
+
+
+def results(variants: Variants) -> Table:
+    def row(name: str, runs: Sequence[Summary], prefix: str = "") -> list[str]:
+        measures = [attrgetter(key.format(prefix)) for key in _SCORES.values()]
+        cells = [_spread([*map(measure, runs)]) for measure in measures]
+        cells += ["" if prefix else _spread([*map(measure, runs)]) for measure in _OWN.values()]
+        return [name, str(len(runs)), *cells]
+
+    seeds = one_per_seed(variants)
+    rows = [[*row(name, runs), ", ".join(runs[0].privileged)] for name, runs in variants.items()]
+    rows += [[*row("floor", seeds, "floor."), ""], [*row("ceiling", seeds, "ceiling."), "labels"]]
+    caption = (
+        f"{rows_scored(seeds[0]).title()} accuracy in percent after the last stage, and its mean "
+        "over the unlabelled stages: mean ± standard deviation over seeds. Forgetting is the mean "
+        f"of the points that a class lost. The true number of classes is "
+        f"{seeds[0].stages[-1].classes_true}."
+    )
+    return Table("results", caption, ["Strategy", "Seeds", *_SCORES, *_OWN, "Privileged"], rows)
+
+
+def differences(variants: Variants) -> Table:
+    """Each variant against the first, on the seeds that both finished."""
+    (first, baseline), *others = variants.items()
+    finals, rows = {run.seed: run.final.all or 0 for run in baseline}, []
+    for name, runs in others:
+        gaps = np.array([(r.final.all or 0) - finals[r.seed] for r in runs if r.seed in finals])
+        interval = ""
+        if (n := len(gaps)) > 1:
+            margin = stdtrit(n - 1, 0.975) * gaps.std(ddof=1) / np.sqrt(n)
+            interval = f"{number(gaps.mean() - margin)} to {number(gaps.mean() + margin)}"
+        rows.append([name, _spread(gaps.tolist()), interval, f"{(gaps > 0).sum()} of {n}"])
+    caption = (
+        f"Final All minus that of {first} on the same stages, in points. The t interval covers "
+        "the choice of seed, for this dataset and one comparison at a time."
+    )
+    return Table(
+        "differences", caption, ["Strategy", "Difference", "95% interval", "Ahead in"], rows
+    )
+
+
+def costs(variants: Variants) -> Table:
+    rows = []
+    for name, runs in variants.items():
+        stages = [stage for run in runs for stage in run.stages]
+        on_gpu = max((stage.peak_gpu_memory_mb or 0 for stage in stages), default=0)
+        peak = max(stage.peak_memory_mb for stage in stages)
+        time = _spread([run.seconds for run in runs])
+        rows.append([name, time, number(peak, 0), number(on_gpu or None, 0)])
+    caption = (
+        "The engine's time for all stages, without scoring. Memory is the whole process's, which "
+        "holds the data and may have served earlier runs."
+    )
+    columns = 4 if any(row[-1] for row in rows) else 3
+    header = ["Strategy", "Seconds", "Peak MB", "Peak GPU MB"]
+    return Table("costs", caption, header[:columns], [row[:columns] for row in rows])
+
+
+def failures(causes: Mapping[tuple[str, int], str]) -> Table:
+    rows = [[name, str(seed), cause] for (name, seed), cause in causes.items()]
+    return Table("failures", "Runs without a result.", ["Strategy", "Seed", "Cause"], rows)
+
+
+def _spread(values: Sequence[float | None]) -> str:
+    known = np.array([value for value in values if value is not None])
+    if len(known) < 2:
+        return "".join(map(number, known))
+    return f"{number(known.mean())} ± {number(known.std(ddof=1))}"

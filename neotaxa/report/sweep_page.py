@@ -1,0 +1,94 @@
+"""The report of a sweep."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from neotaxa.base.sweep import Entry, Sweep
+from neotaxa.report import charts, comparison, maps, scores
+from neotaxa.report.page import PAGE, Figure, Page, Section
+from neotaxa.report.run_page import classes_of
+from neotaxa.report.saved_run import SavedRun
+
+_MOST_HEAT_MAPS = 8
+
+
+def sweep_page(folder: Path, out: Path) -> Page:
+    """`out` is where the page goes, for its links to the runs' pages."""
+    sweep = Sweep.read(folder)
+    done = {entry: SavedRun(folder / entry.folder) for entry in sweep.runs if not entry.error}
+    failed = [entry for entry in sweep.runs if entry.error]
+    title = f"Strategies on {sweep.shared['scenario']}"
+    flags = [f"{len(failed)} of {len(sweep.runs)} runs have no result."] * bool(failed)
+    listing = _runs([*done], failed, Path(os.path.relpath(folder, out)))
+    if not done:
+        return Page(title, "", flags, {}, [listing])
+
+    variants = {
+        name: [run.summary for entry, run in done.items() if entry.variant == name]
+        for name in dict.fromkeys(entry.variant for entry in done)
+    }
+    means = {name: np.mean([run.final.all or 0 for run in runs]) for name, runs in variants.items()}
+    ranked = sorted(variants, key=lambda name: -means[name])
+    tables = [comparison.results(variants), comparison.differences(variants)]
+    first, run = next(iter(done.items()))
+    close_up = [
+        replace(each, title=f"{each.title}: {first.variant}, seed {first.seed}")
+        for each in classes_of(run)
+    ]
+    parts = [
+        Section("Accuracy", [scores.accuracy(variants)], tables),
+        Section("Seeds and costs", [_seeds(variants)], [comparison.costs(variants)]),
+        Section("Forgetting", [_forgetting(variants)]),
+        scores.discovery(variants),
+        *close_up,
+        listing,
+    ]
+    privileged, seeds = scores.privilege_flags(variants), sorted({each.seed for each in done})
+    subtitle = (
+        f"Final accuracy on {scores.rows_scored(run.summary)} rows, over seeds "
+        f"{', '.join(map(str, seeds))}. For each seed, all strategies get the same stages."
+        + ("" if privileged else " No privileged input.")
+    )
+    headline = {name: f"{means[name]:.1f}%" for name in ranked[:7]}
+    return Page(title, subtitle, privileged + flags, headline, parts)
+
+
+def _seeds(variants: scores.Variants) -> Figure:
+    rows = variants.items()
+    panels: dict[str, dict[str, charts.Series]] = {
+        "Final All (%)": {name: [run.final.all for run in runs] for name, runs in rows},
+        "Forgetting (points)": {
+            name: [run.forgetting.mean_class_drop for run in runs] for name, runs in rows
+        },
+        "Seconds": {name: [run.seconds for run in runs] for name, runs in rows},
+    }
+    return Figure(
+        "seeds", "A marker for each seed, and a bar at their mean.", charts.by_seed(panels)
+    )
+
+
+def _forgetting(variants: scores.Variants) -> Figure:
+    """Seeds order the classes differently, so one is shown: the one that most variants finished."""
+    finished = [run.seed for runs in variants.values() for run in runs]
+    seed = max(finished, key=finished.count)
+    shown = {name: run for name, runs in variants.items() for run in runs if run.seed == seed}
+    panels = {
+        name: maps.drops(np.array(run.class_matrix.matched, float))
+        for name, run in [*shown.items()][:_MOST_HEAT_MAPS]
+    }
+    caption = f"Each class below its best accuracy so far, with seed {seed}. Grey: not there yet."
+    names = next(iter(shown.values())).class_matrix.classes
+    return Figure("forgetting", caption, maps.heat_maps(panels, names))
+
+
+def _runs(done: Sequence[Entry], failed: Sequence[Entry], folder: Path) -> Section:
+    table = comparison.failures({(each.variant, each.seed): each.error or "" for each in failed})
+    links = {
+        (folder / each.folder / PAGE).as_posix(): f"{each.variant}, seed {each.seed}"
+        for each in done
+    }
+    return Section("Runs", tables=[table], links=links)

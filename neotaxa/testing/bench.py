@@ -1,0 +1,82 @@
+"""A small world of well-separated classes, and engines that put a strategy through it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from neotaxa.stream.engine import Engine
+from neotaxa.stream.results import StageResult
+from neotaxa.stream.strategy import Strategy
+from neotaxa.stream.text_encoder import TextSource
+
+_WIDTH = 24
+_NAMES = [f"class {letter}" for letter in "abcdefgh"]
+
+
+def _by_position(names: list[str]) -> NDArray[np.float64]:
+    return np.eye(_WIDTH)[[_NAMES.index(name) for name in names]]
+
+
+@dataclass(frozen=True)
+class Bench:
+    make: Callable[[], Strategy]
+    """Gives an untrained instance."""
+    device: torch.device
+    text_encoder: TextSource | None = None
+    centres: NDArray[Any] | None = None
+    """Of the classes, in that encoder's space."""
+
+    def rows(self, classes: Iterable[int], each: int = 24, seed: int = 0) -> dict[str, Any]:
+        """The arguments of `Engine.learn`."""
+        centres = _by_position(_NAMES) if self.centres is None else self.centres
+        random = np.random.default_rng(seed)
+        labels = random.permutation(np.repeat([*classes], each))
+        noise = random.normal(0, 0.35 / centres.shape[1] ** 0.5, (len(labels), 3, centres.shape[1]))
+        x = centres[labels] + noise[:, 0]
+        return {
+            "x": x,
+            "labels": [_NAMES[n] for n in labels],
+            "views": x[:, None] + noise[:, 1:] / 2,
+        }
+
+    def started(self, strategy: Strategy | None = None) -> Engine:
+        """An engine that has learned classes 0 to 3."""
+        encoder = self.text_encoder or _by_position
+        strategy = self.make() if strategy is None else strategy
+        engine = Engine(strategy, 0, self.device, vocabulary=_NAMES, text_encoder=encoder)
+        engine.learn(**self.rows(range(4)))
+        return engine
+
+    def stage(self, engine: Engine, rows: dict[str, Any], n_new: int | None = None) -> StageResult:
+        if "labels" in engine.strategy.requires:
+            return engine.learn(**rows)
+        return engine.discover(rows["x"], n_new, views=rows["views"])
+
+    def grown(self, strategy: Strategy | None = None) -> Engine:
+        """After an unlabelled stage with classes 4 and 5."""
+        self.stage(engine := self.started(strategy), self.rows(range(6), seed=1), n_new=2)
+        return engine
+
+    def answers(self, engine: Engine) -> NDArray[np.float32]:
+        rows = self.rows(range(7), 2, seed=9)
+        return engine.predict_proba(rows["x"], views=rows["views"])
+
+    def loaded(self, folder: str) -> Engine:
+        encoder = self.text_encoder or _by_position
+        return Engine.load(folder, self.device, strategy=self.make(), text_encoder=encoder)
+
+
+def bench_for(
+    make: Callable[[], Strategy], device: torch.device, text_encoder: TextSource | None
+) -> Bench:
+    if text_encoder is None:
+        return Bench(make, device)
+    encoder = Engine(make(), 0, device, text_encoder=text_encoder)._driver.lexicon.encoder
+    assert encoder is not None
+    names = encoder(_NAMES).cpu().numpy()
+    # Similar names lie close together, so each class also gets an axis of its own.
+    return Bench(make, device, text_encoder, names + np.eye(*names.shape))
