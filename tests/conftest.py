@@ -28,6 +28,13 @@ def own_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def without_reports(monkeypatch):
+    """Drawing takes seconds, so tests of other things skip the page of each run."""
+    for module in ("runner", "sweep_folder"):
+        monkeypatch.setattr(f"neotaxa.experiment.{module}.write_report", lambda folder: None)
+
+
+@pytest.fixture
 def neotaxa(tmp_path, monkeypatch, capsys):
     """Runs a command line in `tmp_path`. Returns its exit status, output and error output."""
     monkeypatch.chdir(tmp_path)

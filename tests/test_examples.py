@@ -17,9 +17,9 @@ PRINTS = {
 }
 
 
-def test_every_example_is_run_here_or_by_the_tutorial():
-    tutorial = {"banking_weeks.py", "photo_weeks.py"}
-    assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTS, *tutorial}
+def test_every_example_is_run_here_or_by_another_test():
+    elsewhere = {"avalanche_replay.py", "banking_weeks.py", "photo_weeks.py"}
+    assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTS, *elsewhere}
 
 
 @pytest.mark.parametrize("name", PRINTS)
@@ -28,6 +28,7 @@ def test_an_example_runs(name, capsys):
     assert PRINTS[name] in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("without_reports")
 def test_a_trained_module_survives_resuming(tmp_path):
     def interrupt(event):
         if event == StageStarted(stage=2, labelled=False):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from neotaxa import Engine, Scenario, run
+from neotaxa import Engine, Scenario, compare, run
 from neotaxa.base import pointer
 from neotaxa.base.summary import RUN_FORMAT, Summary
 
@@ -51,9 +51,19 @@ def test_a_live_model_keeps_its_rows_corrections_and_snapshots(version, neotaxa,
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+@pytest.mark.usefixtures("without_reports")
+def test_a_sweep_is_taken_up_where_it_ended(version, tmp_path):
+    scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])
+    copy, lines = shutil.copytree(version / "sweep", tmp_path / "sweep"), []
+    compare(scenario, ["frozen"], [0, 1], copy, device="cpu", progress=lines.append)
+    assert lines[0] == "1 of 2 runs are finished already"
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_a_run_folder_resumes_to_its_own_summary(version, tmp_path):
     saved = Summary.model_validate(json.loads((version / "run/summary.json").read_text()))
     scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])
     copy = shutil.copytree(version / "run", tmp_path / "run")
     resumed = run(scenario, "frozen", out=copy, resume=True, device="cpu").summary
+    assert "frozen on folder" in (copy / "report.html").read_text("utf-8")
     assert (resumed.final, resumed.class_matrix) == (saved.final, saved.class_matrix)

@@ -7,7 +7,8 @@ import neotaxa
 
 BARE = """
 import sys
-sys.modules.update(dict.fromkeys(["sklearn", "typer", "rich", "psutil", "pandas", "PIL", "faiss"]))
+absent = "sklearn typer rich psutil pandas PIL faiss matplotlib jinja2 ray"
+sys.modules.update(dict.fromkeys(absent.split()))
 import numpy as np
 from neotaxa import Engine
 from neotaxa.stream.registry import installed

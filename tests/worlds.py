@@ -44,8 +44,8 @@ def trained(strategy="kmeans", classes=range(3), *, views=False, device="cpu", s
     return engine
 
 
-def small_scenario(*, views=False, **keys):
-    x, labels = blobs(range(8), 60, noise=0.15)
+def small_scenario(*, views=False, noise=0.15, **keys):
+    x, labels = blobs(range(8), 60, noise=noise)
     keys = {"initial_classes": 4, "new_classes": [2, 0, 2], "old_rows": 8} | keys
     return Scenario.from_arrays(x, labels, views=views_of(x) if views else None, **keys)
 
@@ -59,7 +59,7 @@ def contents(engine):
 
 
 def without_costs(summary):
-    costs = {"seconds", "peak_memory_mb", "peak_gpu_memory_mb"}
+    costs = {"seconds", "start_memory_mb", "peak_memory_mb", "peak_gpu_memory_mb"}
     return summary.model_dump(exclude={"stages": {"__all__": costs}})
 
 

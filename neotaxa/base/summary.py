@@ -61,6 +61,7 @@ class Bin(_Record):
 
 class Cost(_Record):
     seconds: float
+    start_memory_mb: float
     peak_memory_mb: float
     peak_gpu_memory_mb: float | None
 
@@ -103,6 +104,7 @@ class ForgettingVariants(_Record):
     initial_max_drop: float | None
     initial_minus_final_old: float | None
     mean_class_drop: float | None
+    mean_since_arrival: float | None
 
 
 class Forgetting(ForgettingVariants):
@@ -152,3 +154,12 @@ class Summary(_Record):
     @property
     def seconds(self) -> float:
         return sum(stage.seconds for stage in self.stages)
+
+    @property
+    def peak_memory_mb(self) -> float:
+        return max(stage.peak_memory_mb for stage in self.stages)
+
+    @property
+    def added_memory_mb(self) -> float:
+        """Above what the process held already: its libraries, the data, and earlier runs' traces."""
+        return self.peak_memory_mb - min(stage.start_memory_mb for stage in self.stages)

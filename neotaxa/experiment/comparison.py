@@ -48,7 +48,8 @@ class Comparison(Tabular):
                 "classes_found": run.stages[-1].classes_found,
                 "classes_true": run.stages[-1].classes_true,
                 "seconds": run.seconds,
-                "peak_memory_mb": max(stage.peak_memory_mb for stage in run.stages),
+                "peak_memory_mb": run.peak_memory_mb,
+                "added_memory_mb": run.added_memory_mb,
                 "privileged": ", ".join(run.privileged),
             }
             for name, runs in self.summaries.items()

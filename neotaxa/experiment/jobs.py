@@ -9,6 +9,7 @@ import torch
 
 from neotaxa.base.atomic import write_atomically
 from neotaxa.base.summary import Summary
+from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.runner import run_stages
 from neotaxa.experiment.variants import Variant
@@ -40,6 +41,7 @@ class Shared:
 
 def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = None) -> Summary:
     """Goes on from the checkpoint in `out`, if there is one."""
+    release_memory()
     engine = Engine(job.variant.build(scratch), job.seed, shared.device)
     return run_stages(shared.scenario, engine, shared.options, out, resume=out is not None).summary
 

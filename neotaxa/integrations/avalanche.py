@@ -38,7 +38,7 @@ def from_avalanche(
     )
     if len(train) < 2:
         raise InputError("a scenario needs two training experiences: one labelled, one not")
-    x, labels = (torch.cat(part) for part in zip(*train, *test, strict=True))
+    x, labels = (torch.cat(part).numpy() for part in zip(*train, *test, strict=True))
     sizes = [len(own) for _, own in (*train, *test)]
     stage_of = np.repeat([*range(len(train)), *[-1] * len(test)], sizes)
     kept = np.isin(labels, labels[stage_of >= 0])
@@ -46,7 +46,7 @@ def from_avalanche(
     if untested := np.setdiff1d(labels, labels[stage_of < 0]).tolist():
         raise InputError(f"class {untested[0]} of the training stream is not in the test stream")
 
-    dataset = Dataset.from_arrays(x, labels.numpy(), split=np.where(stage_of < 0, "test", "train"))
+    dataset = Dataset.from_arrays(x, labels, split=np.where(stage_of < 0, "test", "train"))
     _, first_rows = np.unique(dataset.classes, return_index=True)
     first, *later = np.bincount(stage_of[first_rows], minlength=len(train)).tolist()
     spec = Spec(name=name, initial_classes=first, new_classes=tuple(later), fixed_order=True)

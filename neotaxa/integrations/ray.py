@@ -45,7 +45,7 @@ class _Tasks:
         try:
             return self.ray.get(reference)
         except self.ray.exceptions.RayTaskError as error:
-            error.cause.add_note(error.traceback_str)
+            error.cause.add_note(f"On the worker: {error}")
             return error.cause
         except self.ray.exceptions.RayError as error:
             return error

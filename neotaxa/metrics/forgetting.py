@@ -21,7 +21,12 @@ def forgetting(
         initial_max_drop=_drop(first, lowest),
         initial_minus_final_old=_drop(first, final_old),
         mean_class_drop=mean_of(_drop(_best(row[:-1]), row[-1]) for row in matrix),
+        mean_since_arrival=mean_of(_drop(_first(row[:-1]), row[-1]) for row in matrix),
     )
+
+
+def _first(values: Series) -> float | None:
+    return next((value for value in values if value is not None), None)
 
 
 def _best(values: Series) -> float | None:

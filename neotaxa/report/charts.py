@@ -25,7 +25,7 @@ class Panel(NamedTuple):
 def by_stage(panels: Mapping[str, Panel], unit: str, counts: bool = False) -> str:
     """Means over seeds, in a band of one standard deviation."""
     width = 11 if len(panels) > 2 else 3.9
-    with canvas(width, 3.7, columns=len(panels), sharex=True, sharey=True) as drawn:
+    with canvas(width, 3.7, columns=len(panels), sharex=True, sharey=width < 11) as drawn:
         for axes, (title, panel) in zip(drawn.axes, panels.items(), strict=True):
             bounds = [_mean_and_spread(seeds)[0] for seeds in panel.references.values()]
             for name, bound, dashes in zip(panel.references, bounds, _DASHES, strict=False):

@@ -32,8 +32,14 @@ def results(variants: Variants) -> Table:
         return [name, str(len(runs)), *cells]
 
     seeds = one_per_seed(variants)
-    rows = [[*row(name, runs), ", ".join(runs[0].privileged)] for name, runs in variants.items()]
-    rows += [[*row("floor", seeds, "floor."), ""], [*row("ceiling", seeds, "ceiling."), "labels"]]
+    rows = [
+        [*row(name, runs), ", ".join(runs[0].privileged) or "none"]
+        for name, runs in variants.items()
+    ]
+    rows += [
+        [*row("floor", seeds, "floor."), "none"],
+        [*row("ceiling", seeds, "ceiling."), "labels"],
+    ]
     caption = (
         f"{rows_scored(seeds[0]).title()} accuracy in percent after the last stage, and its mean "
         "over the unlabelled stages: mean ± standard deviation over seeds. Forgetting is the mean "
@@ -68,15 +74,15 @@ def costs(variants: Variants) -> Table:
     for name, runs in variants.items():
         stages = [stage for run in runs for stage in run.stages]
         on_gpu = max((stage.peak_gpu_memory_mb or 0 for stage in stages), default=0)
-        peak = max(stage.peak_memory_mb for stage in stages)
+        memory = max(run.added_memory_mb for run in runs), max(run.peak_memory_mb for run in runs)
         time = _spread([run.seconds for run in runs])
-        rows.append([name, time, number(peak, 0), number(on_gpu or None, 0)])
+        rows.append([name, time, *(number(each, 0) for each in (*memory, on_gpu or None))])
     caption = (
-        "The engine's time for all stages, without scoring. Memory is the whole process's, which "
-        "holds the data and may have served earlier runs."
+        "The engine's time for all stages, without scoring. The peak is the whole process's, which "
+        "may have served earlier runs; the run added this much to it."
     )
-    columns = 4 if any(row[-1] for row in rows) else 3
-    header = ["Strategy", "Seconds", "Peak MB", "Peak GPU MB"]
+    columns = 5 if any(row[-1] for row in rows) else 4
+    header = ["Strategy", "Seconds", "Added MB", "Peak MB", "Peak GPU MB"]
     return Table("costs", caption, header[:columns], [row[:columns] for row in rows])
 
 

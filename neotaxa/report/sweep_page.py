@@ -52,6 +52,7 @@ def sweep_page(folder: Path, out: Path) -> Page:
         f"Final accuracy on {scores.rows_scored(run.summary)} rows, over seeds "
         f"{', '.join(map(str, seeds))}. For each seed, all strategies get the same stages."
         + ("" if privileged else " No privileged input.")
+        + "".join(f" Anchors of {n}: {r[0].anchors}." for n, r in variants.items() if r[0].anchors)
     )
     headline = {name: f"{means[name]:.1f}%" for name in ranked[:7]}
     return Page(title, subtitle, privileged + flags, headline, parts)

@@ -38,7 +38,6 @@ def run_table(summary: Summary) -> Group:
     table.add_row("mean", "", *_cells(summary.mean, None), "")
 
     lost, found = summary.forgetting, summary.discovery
-    peak = max(stage.peak_memory_mb for stage in summary.stages)
     notes = {
         "Forgetting": f"{_number(lost.initial_max_drop)} initial_max_drop, "
         f"{_number(lost.mean_class_drop)} mean_class_drop",
@@ -46,7 +45,7 @@ def run_table(summary: Summary) -> Group:
         f"{_number(found.final_discovered)} final_discovered",
         "Count error": _number(summary.count_error, decimals=2),
         "ECE": f"{summary.stages[-1].ece:.1f} after the last stage",
-        "Peak memory": f"{peak:.0f} MB",
+        "Peak memory": f"{summary.peak_memory_mb:.0f} MB",
         "Privileged": ", ".join(summary.privileged) or "nothing",
     }
     last = summary.stages[-1]

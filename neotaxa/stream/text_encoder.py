@@ -94,7 +94,7 @@ class TextEncoder:
             raise InputError(f"the text encoder's output is unusable: {error}") from None
         if len(found) != len(names):
             raise InputError(f"the text encoder gave {len(found)} rows for {len(names)} names")
-        return self._fitting(found).numpy()
+        return self._fitting(found).numpy(force=True)
 
     def _fitting(self, rows: Tensor) -> Tensor:
         if self._width not in (None, rows.shape[1]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from neotaxa.stream.strategy import Strategy
 from neotaxa.stream.text_encoder import TextSource
 
 _WIDTH = 24
-_NAMES = [f"class {letter}" for letter in "abcdefgh"]
+_CLASSES = 8
+_NAMES = [f"class {letter}" for letter in ascii_lowercase[:_WIDTH]]
 
 
 def _by_position(names: list[str]) -> NDArray[np.float64]:
@@ -77,6 +79,6 @@ def bench_for(
         return Bench(make, device)
     encoder = Engine(make(), 0, device, text_encoder=text_encoder)._driver.lexicon.encoder
     assert encoder is not None
-    names = encoder(_NAMES).cpu().numpy()
+    names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
     # Similar names lie close together, so each class also gets an axis of its own.
     return Bench(make, device, text_encoder, names + np.eye(*names.shape))

@@ -5,7 +5,6 @@ import traceback
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -52,7 +51,7 @@ def check_strategy(
             return registry.build(strategy(**settings or {}))
         return registry.build(deepcopy(strategy), settings)
 
-    name, failures = registry.display_name(make()), {}
+    name, failures = registry.display_name(make()), dict[str, str]()
     bench = bench_for(make, resolve_device(device), text_encoder)
     for check in _CHECKS:
         try:
@@ -74,7 +73,10 @@ def stages(bench: Bench) -> None:
     of new classes or not. If it needs that number, put "n_new" in `requires`."""
     engine = bench.grown()
     bench.answers(engine)
-    engine.learn(**bench.rows([0, 6], seed=2))
+    later = bench.rows([0, 6], seed=2)
+    engine.learn(
+        **later, same_as={c.name: c.id for c in engine.classes if c.name in later["labels"]}
+    )
     bench.stage(engine, bench.rows(range(8), seed=3))
     bench.answers(engine)
 

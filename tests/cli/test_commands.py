@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 def test_run_digits_prints_a_table_and_writes_a_folder(neotaxa, tmp_path):
     code, out, err = neotaxa("run digits")

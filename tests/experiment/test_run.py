@@ -9,6 +9,8 @@ from neotaxa.strategies.happy import Happy
 
 from worlds import QUICK_HAPPY, blobs, contents, small_scenario, unrehearsed, without_costs
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 SCENARIO = small_scenario(views=True)
 
 

@@ -5,7 +5,7 @@ from neotaxa.base.summary import Cost
 from neotaxa.metrics.bias import bias
 from neotaxa.metrics.scoring import Predictions, Scorer, count_error
 
-FREE = Cost(seconds=0, peak_memory_mb=0, peak_gpu_memory_mb=None)
+FREE = Cost(seconds=0, start_memory_mb=0, peak_memory_mb=0, peak_gpu_memory_mb=None)
 
 
 def summary_of(*stages):

@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from neotaxa import InputError, compare, embed
+from neotaxa.base.executor import on_ray
+
+from worlds import small_scenario, without_costs
+
+pytestmark = [
+    pytest.mark.usefixtures("without_reports"),
+    pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::FutureWarning"),
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
+]
+
+STRATEGIES = """
+import os, signal
+from pathlib import Path
+from neotaxa.strategies.kmeans import KMeans
+
+class Mortal(KMeans):
+    def discover(self, stage, memory):
+        if os.getpid() != {driver} and not Path({grave!r}).exists():
+            Path({grave!r}).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().discover(stage, memory)
+
+class Broken(KMeans):
+    def discover(self, stage, memory):
+        raise KeyError("mine")
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with on_ray("local", "cpu", None):
+        yield
+
+
+def test_a_local_ray_stays_on_this_machine():
+    commands = [" ".join(child.cmdline()) for child in psutil.Process().children()]
+    assert not any("dashboard.py" in command for command in commands)
+    assert "--node-ip-address=127.0.0.1" in next(each for each in commands if "raylet/" in each)
+
+
+def test_a_sweep_outlives_a_killed_worker_and_has_the_plain_numbers(tmp_path):
+    file, grave, lines = tmp_path / "mine.py", tmp_path / "grave", []
+    file.write_text(STRATEGIES.format(driver=psutil.Process().pid, grave=str(grave)))
+    arguments = small_scenario(), ["scout", f"{file}:Mortal", f"{file}:Broken"], [0, 1]
+    options = {"device": "cpu", "progress": lines.append}
+    plain = compare(*arguments, **options)
+    spread = compare(*arguments, tmp_path / "sweep", ray="local", **options)
+    assert grave.exists()
+    assert spread.failures == plain.failures == {("Broken", n): "KeyError: 'mine'" for n in (0, 1)}
+    for name in ("scout", "Mortal"):
+        ours, theirs = ([*map(without_costs, each.summaries[name])] for each in (spread, plain))
+        assert ours == theirs
+    assert (tmp_path / "sweep/scout-seed1/checkpoint/current.json").is_file()
+    assert 'KeyError("mine")' in next(tmp_path.glob("sweep/*.error.txt")).read_text()
+
+
+def test_embedding_in_shards_gives_the_same_rows(tmp_path, vision, monkeypatch):
+    for n in range(10):
+        Image.new("RGB", (20, 20), (20 * n, 0, 90)).save(tmp_path / f"{n}.png")
+    Path(tmp_path, "5.png").write_text("no image")
+    options = {"views": 1, "batch_size": 1, "cache": False, "device": "cpu"}
+    with pytest.warns(UserWarning, match="skipped"):
+        plain = embed(tmp_path, vision, **options)
+    monkeypatch.setattr("neotaxa.data.encoders.encoder.Encoder.encode", None)
+    with pytest.warns(UserWarning, match="skipped"):
+        spread = embed(tmp_path, vision, ray="local", **options)
+    assert (spread.items, spread.skipped) == (plain.items, ["5.png"])
+    np.testing.assert_allclose(spread.views, plain.views, atol=1e-5)
+    np.testing.assert_allclose(spread.features, plain.features, atol=1e-5)
+
+
+def test_a_gpu_share_without_a_gpu_is_refused_and_not_waited_for():
+    import ray
+
+    if ray.cluster_resources().get("GPU"):
+        pytest.skip("there is a GPU")
+    with pytest.raises(InputError, match="no GPU"):
+        compare(small_scenario(), ["frozen"], ray="local", gpus_per_task=0.5)

@@ -1,0 +1,132 @@
+import importlib
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from neotaxa import Proposal, Strategy
+from neotaxa.testing import ConformanceError, check_strategy
+
+from worlds import STANDALONE, settings_for
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize("name", STANDALONE)
+def test_a_built_in_passes(name):
+    assert check_strategy(name, settings=settings_for(name)) is None
+
+
+def test_soc_passes_with_a_text_tower(sentences):
+    assert check_strategy("soc", text_encoder=sentences) is None
+
+
+def test_the_plug_in_passes_under_the_name_that_its_package_gives(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "plugin")
+    project = tomllib.loads((EXAMPLES / "plugin/pyproject.toml").read_text())["project"]
+    module, kind = project["entry-points"]["neotaxa.strategies"]["strangers"].split(":")
+    assert check_strategy(getattr(importlib.import_module(module), kind)) is None
+
+
+class Sound(Strategy):
+    """Each of the worst-fitted rows founds a class."""
+
+    def discover(self, stage, memory):
+        self.meddle(stage)
+        fit, assignments = self.scores(stage.features, memory).max(1)
+        worst = fit.argsort()[: self.count(stage)]
+        assignments[worst] = len(memory) + torch.arange(len(worst), device=fit.device)
+        return Proposal(assignments)
+
+    def meddle(self, stage):
+        pass
+
+    def count(self, stage):
+        return stage.n_new or 0
+
+
+class NeedsTheCount(Sound):
+    def count(self, stage):
+        return stage.n_new + 0
+
+
+class Unseeded(Sound):
+    def scores(self, x, memory, views=None):
+        return super().scores(x, memory) + x.new_tensor(np.random.default_rng().random(len(memory)))
+
+
+class Forgetful(Sound):
+    sharpness = 1
+
+    def meddle(self, stage):
+        self.sharpness = 0.2
+
+    def scores(self, x, memory, views=None):
+        return super().scores(x, memory) * self.sharpness
+
+
+class Scribbler(Sound):
+    def meddle(self, stage):
+        stage.features.mul_(2)
+
+
+class Eager(Sound):
+    def count(self, stage):
+        return stage.n_new or 1
+
+
+class NeedsNeighbours(Sound):
+    def meddle(self, stage):
+        (stage.features @ stage.features.T).topk(5)
+
+
+class MakesOnTheHost(Sound):
+    def meddle(self, stage):
+        stage.features + 2 * torch.ones(stage.features.shape)
+
+
+class DrawsOnTheHost(Sound):
+    def meddle(self, stage):
+        torch.randperm(3, generator=stage.generator)
+
+
+class SkipsCpu(Sound):
+    def meddle(self, stage):
+        stage.features.numpy()
+
+
+class Careful(Sound):
+    def meddle(self, stage):
+        x = stage.features
+        x[torch.arange(1)] * torch.tensor(2.0) + torch.ones(x.shape[1]).to(x.device)
+        (x.cpu() + torch.ones(x.shape)).numpy()
+        torch.nn.Linear(x.shape[1], 2).to(x.device)(x) + torch.from_numpy(np.ones(2)).to(x)
+
+
+@pytest.mark.parametrize("kind", [Sound, Careful])
+def test_a_sound_strategy_passes_as_an_instance_and_stays_untrained(kind):
+    check_strategy(strategy := kind())
+    assert not strategy._serves_an_engine
+
+
+@pytest.mark.parametrize(
+    ("kind", "check", "advice"),
+    [
+        (NeedsTheCount, "stages", '"n_new" in `requires`'),
+        (Unseeded, "determinism", "stage.generator"),
+        (Forgetful, "round_trip", "state_dict"),
+        (Scribbler, "inputs_untouched", "discover changed stage.features"),
+        (Eager, "no_novelty", "founded 1"),
+        (NeedsNeighbours, "tiny_stages", "(at test_checks.py:"),
+        (MakesOnTheHost, "device", "without device="),
+        (DrawsOnTheHost, "device", "`randperm` draws"),
+        (SkipsCpu, "device", "without .cpu()"),
+    ],
+)
+def test_a_broken_strategy_fails_the_check_for_its_fault_alone(kind, check, advice):
+    with pytest.raises(ConformanceError) as failed:
+        check_strategy(kind, device="cpu")
+    assert [*failed.value.failures] == [check]
+    assert advice in str(failed.value)
