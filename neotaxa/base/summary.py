@@ -161,5 +161,5 @@ class Summary(_Record):
 
     @property
     def added_memory_mb(self) -> float:
-        """Above what the process held already: its libraries, the data, and earlier runs' traces."""
+        """Above what the process held already, such as its libraries and the data."""
         return self.peak_memory_mb - min(stage.start_memory_mb for stage in self.stages)

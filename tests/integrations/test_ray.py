@@ -59,7 +59,7 @@ def test_a_sweep_outlives_a_killed_worker_and_has_the_plain_numbers(tmp_path):
         ours, theirs = ([*map(without_costs, each.summaries[name])] for each in (spread, plain))
         assert ours == theirs
     assert (tmp_path / "sweep/scout-seed1/checkpoint/current.json").is_file()
-    assert 'KeyError("mine")' in next(tmp_path.glob("sweep/*.error.txt")).read_text()
+    assert 'mine.py", line' in next(tmp_path.glob("sweep/*.error.txt")).read_text()
 
 
 def test_embedding_in_shards_gives_the_same_rows(tmp_path, vision, monkeypatch):

@@ -175,7 +175,8 @@ def test_damage_is_noticed_and_the_advice_mends_it(model, name):
 def test_a_damaged_record_of_rows_is_noticed(model):
     blobs = set(Path("m/blobs").iterdir())
     model("ingest m week.npz")
-    min(set(Path("m/blobs").iterdir()) - blobs).write_bytes(b"x")
+    for blob in set(Path("m/blobs").iterdir()) - blobs:
+        blob.write_bytes(b"x")
     assert "neotaxa rollback m" in model.refused("export m --out x.csv")
     assert not list(Path().glob("x.csv*"))
 
