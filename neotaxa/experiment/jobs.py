@@ -1,6 +1,7 @@
 """One run of a sweep, in this process or on a worker that shares no disk with it."""
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,6 +9,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from neotaxa.base.atomic import write_atomically
+from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.base.summary import Summary
 from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions
@@ -15,6 +17,7 @@ from neotaxa.experiment.runner import run_stages
 from neotaxa.experiment.variants import Variant
 from neotaxa.scenarios.scenario import Scenario
 from neotaxa.stream.engine import Engine
+from neotaxa.stream.events import Event
 
 SUMMARY = "summary.json"
 
@@ -37,13 +40,18 @@ class Shared:
     threads: int
     """The caller's, since sums depend on it in their last digits."""
     keep_files: bool
+    listeners: tuple[Callable[[Event], object], ...] = ()
 
 
 def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = None) -> Summary:
-    """Goes on from the checkpoint in `out`, if there is one."""
+    """A built-in goes on from its checkpoint in `out`. Another may keep state that this lacks."""
+    if out and job.variant.custom:
+        shutil.rmtree(out / "checkpoint", ignore_errors=True)
     release_memory()
     engine = Engine(job.variant.build(scratch), job.seed, shared.device)
-    return run_stages(shared.scenario, engine, shared.options, out, resume=out is not None).summary
+    return run_stages(
+        shared.scenario, engine, shared.options, out, bool(out), shared.listeners
+    ).summary
 
 
 def run_away(shared: Shared, job: Job) -> tuple[Summary, dict[str, bytes]]:
@@ -51,9 +59,17 @@ def run_away(shared: Shared, job: Job) -> tuple[Summary, dict[str, bytes]]:
     torch.set_num_threads(shared.threads)
     with TemporaryDirectory() as scratch:
         out = Path(scratch, "run")
-        summary = run_here(shared, job, out if shared.keep_files else None, Path(scratch))
+        try:
+            summary = run_here(shared, job, out if shared.keep_files else None, Path(scratch))
+        except Exception as error:  # Its class may exist on this worker alone.
+            raise StrategyError(cause(error)) from error
         files = (path for path in out.rglob("[!.]*") if path.is_file())
         return summary, {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
+
+
+def cause(error: Exception) -> str:
+    kind = "" if isinstance(error, InputError | StrategyError) else f"{type(error).__name__}: "
+    return kind + str(error).strip().partition("\n")[0]
 
 
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:

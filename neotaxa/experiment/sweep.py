@@ -8,20 +8,21 @@ from typing import Any
 
 import torch
 
-from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.base.errors import InputError
 from neotaxa.base.executor import check_ray_options, on_ray
 from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
 from neotaxa.base.summary import Summary
 from neotaxa.data.word_lists import read_vocabulary
 from neotaxa.experiment.comparison import Comparison
-from neotaxa.experiment.jobs import Job, Shared, run_away, run_here, unpack
+from neotaxa.experiment.jobs import Job, Shared, cause, run_away, run_here, unpack
 from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.runner import check_scenario
 from neotaxa.experiment.sweep_folder import SweepFolder
 from neotaxa.experiment.variants import variants
 from neotaxa.ops.device import resolve_device
 from neotaxa.scenarios.scenario import Scenario
+from neotaxa.stream.events import Event
 from neotaxa.stream.lexicon import Vocabulary
 from neotaxa.stream.strategy import Strategy
 
@@ -33,6 +34,7 @@ def compare(
     strategies: Sequence[str | Strategy],
     seeds: Iterable[int] = (0, 1, 2),
     out: str | PathLike[str] | None = None,
+    listeners: Iterable[Callable[[Event], object]] = (),
     *,
     settings: Mapping[str, Any] | None = None,
     vocabulary: Vocabulary | None = None,
@@ -50,6 +52,8 @@ def compare(
     """
     check_scenario(scenario)
     check_ray_options(ray, gpus_per_task)
+    if (listeners := tuple(listeners)) and ray:
+        raise InputError("listeners cannot hear runs on Ray; read events.jsonl in `out` instead")
     options.pop("resume", None)  # A sweep always does.
     words = () if vocabulary is None else read_vocabulary(vocabulary)
     chosen = validated(RunOptions, options | {"vocabulary": words}, "option")
@@ -66,14 +70,14 @@ def compare(
     done, errors = folder.finished() if folder else {}, dict[str, str]()
     if done and progress:
         progress(f"{len(done)} of {len(jobs)} runs are finished already")
-    shared = Shared(scenario, chosen, str(device), torch.get_num_threads(), bool(folder))
+    shared = Shared(scenario, chosen, str(device), torch.get_num_threads(), bool(folder), listeners)
     due, path = [job for job in jobs if job.folder not in done], folder.path if folder else None
     results = (
         _on_ray(shared, due, path, ray, gpus_per_task) if ray and due else _here(shared, due, path)
     )
     for job, result in results:
         if isinstance(result, Exception):
-            errors[job.folder] = _cause(result)
+            errors[job.folder] = cause(result)
             line = f"failed: {errors[job.folder]}"
         else:
             done[job.folder], line = result, f"All {result.final.all:.1f}"
@@ -110,8 +114,3 @@ def _on_ray(
             if out and not isinstance(result, Exception):
                 unpack(result[1], out / job.folder)
             yield job, result if isinstance(result, Exception) else result[0]
-
-
-def _cause(error: Exception) -> str:
-    kind = "" if isinstance(error, InputError | StrategyError) else f"{type(error).__name__}: "
-    return kind + str(error).strip().partition("\n")[0]

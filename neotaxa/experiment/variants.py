@@ -3,20 +3,23 @@
 import hashlib
 import inspect
 import json
+import pickle
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import as_json, descriptions
 from neotaxa.stream import registry
 from neotaxa.stream.strategy import Strategy
+
+_LIBRARY = re.compile(r"(neotaxa|torch|abc|builtins|typing)(\.|$)")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Variant:
     """Of its runs' folders. It changes with the settings, and with a custom strategy's file."""
     source: bytes | None
     """The content of `file.py` in `file.py:Class`."""
+    custom: bool
 
     def build(self, scratch: Path | None = None) -> Strategy:
         """An untrained instance. With `scratch`, it needs no file of the caller's."""
@@ -61,7 +65,7 @@ def variants(strategies: Sequence[str | Strategy], grid: Mapping[str, Any]) -> l
     if not found:
         raise InputError("name at least one strategy")
     if twice := [name for name, n in Counter(each.name for each in found).items() if n > 1]:
-        raise InputError(f"{twice[0]} is listed twice")
+        raise InputError(f"{twice[0]} is listed twice; variants must differ in their settings")
     return found
 
 
@@ -81,27 +85,44 @@ def _crossed(strategy: str | Strategy, grid: Mapping[str, list[Any]]) -> Iterato
         settings = dict(zip(grid, values, strict=True))
         built = registry.build(strategy, settings)
         final, shown = as_json(built.settings), [*settings]
+        identity = _identity(built)
         if built is strategy:
             shown = [key for key, value in as_json(built.Settings()).items() if value != final[key]]
+            plain = {
+                k: v for k, v in _own_attributes(built).items() if isinstance(v, str | int | float)
+            }
+            final, shown = final | plain, [*shown, *plain]
         pairs = (f"{key}={_written(final[key])}" for key in shown)
         name = " ".join([registry.display_name(built), *pairs])
         stem = re.sub(r"[^\w.=-]+", "_", name)[:80]
-        if (code := _code(built)) or shown:
-            stem += "-" + hashlib.sha256(json.dumps([final, code]).encode()).hexdigest()[:6]
-        yield Variant(name, strategy, settings, stem, source)
+        if identity or shown:
+            stem += "-" + hashlib.sha256(json.dumps([final, identity]).encode()).hexdigest()[:6]
+        yield Variant(name, strategy, settings, stem, source, custom=bool(identity))
 
 
 def _written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-def _code(strategy: Strategy) -> str:
-    """Nothing for a built-in. A class from a notebook has no file, so its methods stand in."""
-    kind = type(strategy)
-    if kind.__module__.startswith("neotaxa."):
+def _own_attributes(strategy: Strategy) -> dict[str, Any]:
+    """What a custom constructor has set, beside the settings."""
+    hidden = ("settings", "requires", "training")
+    return {k: v for k, v in vars(strategy).items() if k not in hidden and k[0] != "_"}
+
+
+def _identity(strategy: Strategy) -> str:
+    """A hash of a custom strategy's files and attributes, and nothing for a built-in.
+
+    Where those cannot be read, as in a notebook, it is random, so that no run is reused.
+    """
+    if type(strategy).__module__.startswith("neotaxa."):
         return ""
-    with suppress(OSError, TypeError):
-        return Path(inspect.getfile(kind)).read_bytes().hex()
-    methods = [each.__code__ for each in vars(kind).values() if inspect.isfunction(each)]
-    plain = [[c for c in each.co_consts if isinstance(c, str | float | int)] for each in methods]
-    return repr([[(each.co_code, each.co_names) for each in methods], plain])
+    bases = (kind for kind in type(strategy).__mro__ if not _LIBRARY.match(kind.__module__))
+    held = {
+        key: value for key, value in vars(strategy).items() if key not in ("settings", "requires")
+    }
+    try:
+        files = [Path(inspect.getfile(kind)).read_bytes() for kind in bases]
+        return hashlib.sha256(pickle.dumps([files, held])).hexdigest()
+    except (OSError, TypeError, AttributeError, pickle.PicklingError):
+        return uuid4().hex

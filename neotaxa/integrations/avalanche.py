@@ -1,5 +1,6 @@
 """Avalanche's benchmarks as scenarios, and scenarios as its benchmarks."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,10 +29,14 @@ def from_avalanche(
     """The first training experience is the labelled stage, and each later one an unlabelled stage.
 
     `encode` maps a batch of inputs to their embeddings; without it, the inputs are flattened.
-    The test stream gives the held-out rows. Task labels are ignored.
+    The test stream gives the held-out rows.
     """
     if not (hasattr(benchmark, "train_stream") and hasattr(benchmark, "test_stream")):
         raise InputError("a benchmark needs a train_stream and a test_stream")
+    if getattr(benchmark, "class_ids_from_zero_in_each_exp", False):
+        raise InputError(
+            "this benchmark reuses class ids; turn off class_ids_from_zero_in_each_exp"
+        )
     train, test = (
         [_embedded(each.dataset, encode, batch_size) for each in stream]
         for stream in (benchmark.train_stream, benchmark.test_stream)
@@ -64,6 +69,9 @@ def to_avalanche(
     benchmarks = need("avalanche.benchmarks", "avalanche")
     datasets = need("avalanche.benchmarks.utils", "avalanche")
     dataset, stages = scenario._dataset, scenario._stages(seed, class_order, eval)
+    if on_stream := scenario._spec.scored_on == "stream":
+        message = f"{scenario.name} is scored on its stream, so the test rows are training rows too"
+        warnings.warn(message, stacklevel=2)
     order = [class_ for stage in stages for class_ in stage.introduced]
     position = np.full(len(dataset.names), -1)
     position[order] = np.arange(len(order))
@@ -80,11 +88,7 @@ def to_avalanche(
             yield datasets.make_avalanche_dataset(pairs, data_attributes=attributes)
 
     # A later stage may add domains, and so held-out rows of old classes.
-    held = np.unique(
-        np.concatenate(
-            [stage.test_rows for stage in stages[scenario._spec.scored_on == "stream" :]]
-        )
-    )
+    held = np.unique(np.concatenate([stage.test_rows for stage in stages[on_stream:]]))
     benchmark = benchmarks.benchmark_from_datasets(
         train=[*experiences(stage.rows[stage.rows >= 0] for stage in stages)],
         test=[

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from neotaxa.base.cells import number
 from neotaxa.base.summary import Summary
-from neotaxa.report.scores import Variants, one_per_seed, rows_scored
+from neotaxa.report.scores import Variants, one_per_seed, privileges, rows_scored
 from neotaxa.report.table import Table
 
 _SCORES = {
@@ -32,10 +32,7 @@ def results(variants: Variants) -> Table:
         return [name, str(len(runs)), *cells]
 
     seeds = one_per_seed(variants)
-    rows = [
-        [*row(name, runs), ", ".join(runs[0].privileged) or "none"]
-        for name, runs in variants.items()
-    ]
+    rows = [[*row(name, runs), privileges(runs[0])] for name, runs in variants.items()]
     rows += [
         [*row("floor", seeds, "floor."), "none"],
         [*row("ceiling", seeds, "ceiling."), "labels"],
@@ -55,17 +52,29 @@ def differences(variants: Variants) -> Table:
     finals, rows = {run.seed: run.final.all or 0 for run in baseline}, []
     for name, runs in others:
         gaps = np.array([(r.final.all or 0) - finals[r.seed] for r in runs if r.seed in finals])
-        interval = ""
+        interval = ["", ""]
         if (n := len(gaps)) > 1:
             margin = stdtrit(n - 1, 0.975) * gaps.std(ddof=1) / np.sqrt(n)
-            interval = f"{number(gaps.mean() - margin)} to {number(gaps.mean() + margin)}"
-        rows.append([name, _spread(gaps.tolist()), interval, f"{(gaps > 0).sum()} of {n}"])
+            interval = [number(gaps.mean() - margin), number(gaps.mean() + margin)]
+        rows.append(
+            [
+                name,
+                _spread(gaps.tolist()),
+                *interval,
+                f"{(gaps > 0).sum()} of {n}",
+                privileges(runs[0]),
+            ]
+        )
     caption = (
-        f"Final All minus that of {first} on the same stages, in points. The t interval covers "
-        "the choice of seed, for this dataset and one comparison at a time."
+        f"Final All minus that of {first} (privileged: {privileges(baseline[0])}) on the same "
+        "stages, in points. The t interval covers the choice of seed, for this dataset and one "
+        "comparison at a time."
     )
     return Table(
-        "differences", caption, ["Strategy", "Difference", "95% interval", "Ahead in"], rows
+        "differences",
+        caption,
+        ["Strategy", "Difference", "95% from", "95% to", "Ahead in", "Privileged"],
+        rows,
     )
 
 
@@ -84,6 +93,24 @@ def costs(variants: Variants) -> Table:
     columns = 5 if any(row[-1] for row in rows) else 4
     header = ["Strategy", "Seconds", "Added MB", "Peak MB", "Peak GPU MB"]
     return Table("costs", caption, header[:columns], [row[:columns] for row in rows])
+
+
+def runs(variants: Variants) -> Table:
+    measures: list[Callable[[Summary], float | None]]
+    measures = [*(attrgetter(key.format("")) for key in _SCORES.values()), *_OWN.values()]
+    rows = [
+        [
+            name,
+            str(run.seed),
+            *(number(m(run), 2) for m in measures),
+            number(run.seconds),
+            privileges(run),
+        ]
+        for name, own in variants.items()
+        for run in own
+    ]
+    header = ["Strategy", "Seed", *_SCORES, *_OWN, "Seconds", "Privileged"]
+    return Table("runs", "Each run on its own.", header, rows)
 
 
 def failures(causes: Mapping[tuple[str, int], str]) -> Table:

@@ -64,12 +64,9 @@ def _stages(summary: Summary) -> Table:
         own = stage.all, stage.old, stage.new, stage.frozen_ids.all
         others = stage.floor.all, stage.ceiling.all, stage.stream, stage.ece, stage.seconds
         counts = stage.stage, stage.classes_found, stage.classes_true
-        rows.append([*map(str, counts), *map(number, (*own, *others))])
-    privileged = ", ".join(summary.privileged) or "nothing"
-    caption = (
-        f"{scores.rows_scored(summary).title()} accuracy in percent. Privileged: {privileged}."
-    )
-    return Table("stages", caption, [*header, "Stream", "ECE", "Seconds"], rows)
+        rows.append([*map(str, counts), *map(number, (*own, *others)), scores.privileges(summary)])
+    caption = f"{scores.rows_scored(summary).title()} accuracy in percent."
+    return Table("stages", caption, [*header, "Stream", "ECE", "Seconds", "Privileged"], rows)
 
 
 def _cards(run: SavedRun) -> list[Card]:

@@ -31,6 +31,10 @@ def privilege_flags(variants: Variants) -> list[str]:
     ]
 
 
+def privileges(summary: Summary) -> str:
+    return ", ".join(summary.privileged) or "none"
+
+
 def rows_scored(summary: Summary) -> str:
     return "stream" if summary.scored_on == "stream" else summary.eval
 

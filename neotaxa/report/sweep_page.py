@@ -19,8 +19,11 @@ _MOST_HEAT_MAPS = 8
 def sweep_page(folder: Path, out: Path) -> Page:
     """`out` is where the page goes, for its links to the runs' pages."""
     sweep = Sweep.read(folder)
-    done = {entry: SavedRun(folder / entry.folder) for entry in sweep.runs if not entry.error}
-    failed = [entry for entry in sweep.runs if entry.error]
+    present = (
+        entry for entry in sweep.runs if not entry.error and (folder / entry.folder).exists()
+    )
+    done = {entry: SavedRun(folder / entry.folder) for entry in present}
+    failed = [entry for entry in sweep.runs if entry not in done]
     title = f"Strategies on {sweep.shared['scenario']}"
     flags = [f"{len(failed)} of {len(sweep.runs)} runs have no result."] * bool(failed)
     listing = _runs([*done], failed, Path(os.path.relpath(folder, out)))
@@ -45,7 +48,7 @@ def sweep_page(folder: Path, out: Path) -> Page:
         Section("Forgetting", [_forgetting(variants)]),
         scores.discovery(variants),
         *close_up,
-        listing,
+        replace(listing, tables=[*listing.tables, comparison.runs(variants)]),
     ]
     privileged, seeds = scores.privilege_flags(variants), sorted({each.seed for each in done})
     subtitle = (
@@ -87,7 +90,9 @@ def _forgetting(variants: scores.Variants) -> Figure:
 
 
 def _runs(done: Sequence[Entry], failed: Sequence[Entry], folder: Path) -> Section:
-    table = comparison.failures({(each.variant, each.seed): each.error or "" for each in failed})
+    table = comparison.failures(
+        {(each.variant, each.seed): each.error or "its folder is gone" for each in failed}
+    )
     links = {
         (folder / each.folder / PAGE).as_posix(): f"{each.variant}, seed {each.seed}"
         for each in done

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from neotaxa.base.cells import as_text
 
-_NUMERIC = re.compile(r"((-|< )?[\d.,]+( ± [\d.]+| to -?[\d.]+| of \d+)?)?")
+_NUMERIC = re.compile(r"((-|< )?[\d.,]+( ± [\d.]+| of \d+)?)?")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LATEX = str.maketrans(
@@ -42,7 +42,17 @@ class Table:
         return [all(_NUMERIC.fullmatch(row[n]) for row in self.rows) for n in columns]
 
     def csv(self) -> str:
-        rows = ([as_text(cell) for cell in row] for row in (self.header, *self.rows))
+        """A spread gets a column of its own, so that both are numbers."""
+        columns: list[Sequence[str]] = []
+        for (name, *cells), is_numeric in zip(
+            zip(self.header, *self.rows, strict=True), self.numeric, strict=True
+        ):
+            if is_numeric and any("±" in cell for cell in cells):
+                means, _, spreads = zip(*(cell.partition(" ± ") for cell in cells), strict=True)
+                columns += [(name, *means), (f"{name} sd", *spreads)]
+            else:
+                columns.append((name, *cells))
+        rows = (map(as_text, row) for row in zip(*columns, strict=True))
         csv.writer(content := io.StringIO()).writerows(rows)
         return content.getvalue()
 

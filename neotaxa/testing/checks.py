@@ -3,7 +3,7 @@
 import inspect
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from neotaxa.base.errors import unknown
 from neotaxa.ops.device import resolve_device
 from neotaxa.stream import registry
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.strategy import Strategy
 from neotaxa.stream.text_encoder import TextSource
 from neotaxa.testing.bench import Bench, bench_for
-from neotaxa.testing.watching import AsOnGpu, no_writes, watched
+from neotaxa.testing.imitation import AsOnGpu
+from neotaxa.testing.watching import no_writes, watched
 
 
 class ConformanceError(AssertionError):
@@ -39,11 +41,13 @@ def check_strategy(
     settings: Mapping[str, Any] | None = None,
     device: str | torch.device = "auto",
     text_encoder: TextSource | None = None,
+    skip: Collection[str] = (),
 ) -> None:
     """Raise `ConformanceError` unless a strategy keeps the contract, on small synthetic stages.
 
     It may be a name, a class or an untrained instance, which is left as it is. Pass a real
-    `text_encoder` if the strategy needs more of one than the embeddings of names.
+    `text_encoder` if the strategy needs more of one than the embeddings of names. `skip`
+    names checks to leave out.
     """
 
     def make() -> Strategy:
@@ -51,9 +55,12 @@ def check_strategy(
             return registry.build(strategy(**settings or {}))
         return registry.build(deepcopy(strategy), settings)
 
+    names = [check.__name__ for check in _CHECKS]
+    if stray := [each for each in skip if each not in names]:
+        raise unknown("check", stray[0], names)
     name, failures = registry.display_name(make()), dict[str, str]()
     bench = bench_for(make, resolve_device(device), text_encoder)
-    for check in _CHECKS:
+    for check in (check for check in _CHECKS if check.__name__ not in skip):
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 check(bench)
@@ -85,7 +92,11 @@ def determinism(bench: Bench) -> None:
     """Draw from `stage.generator`, or from a global generator inside `learn` and `discover`.
     Make no unseeded generator, build modules in `learn`, keep no state on the class, and let
     `scores` draw nothing."""
-    _same(bench, bench.grown(), bench.grown(), "two engines with one seed")
+    first, *others = engines = [bench.started() for _ in range(3)]
+    for engine in engines:  # With four clusters, chance rarely gives them the same order.
+        bench.stage(engine, bench.rows(range(8), seed=1), n_new=4)
+    for other in others:
+        _same(bench, first, other, "two engines with one seed")
 
 
 def round_trip(bench: Bench) -> None:
@@ -128,7 +139,13 @@ def device(bench: Bench) -> None:
     `.cpu()` before NumPy."""
     # Without a GPU, this imitates one. With one, every other check has run on it.
     if bench.device.type == "cpu":
-        bench.answers(bench.grown(watched(bench.make(), AsOnGpu)))
+        with AsOnGpu():
+            strategy = bench.make()
+            if isinstance(strategy, torch.nn.Module):  # As the engine does.
+                strategy.to(bench.device)
+        bench.answers(engine := bench.grown(watched(strategy, AsOnGpu)))
+        strategy.load_state_dict({key: v.clone() for key, v in strategy.state_dict().items()})
+        bench.answers(engine)
 
 
 _CHECKS = (stages, determinism, round_trip, inputs_untouched, no_novelty, tiny_stages, device)

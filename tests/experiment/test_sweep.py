@@ -9,6 +9,7 @@ from scipy import stats
 from neotaxa import InputError, compare, run
 from neotaxa.experiment.variants import variants
 from neotaxa.report.comparison import differences
+from neotaxa.strategies.frozen import Frozen
 
 from desks import files_in, read_table
 from pages import Page
@@ -30,7 +31,12 @@ def test_a_sweep_has_the_numbers_of_single_runs_and_pairs_them_by_seed():
     assert without_costs(result.summaries["kmeans"][2]) == without_costs(alone)
     frame = result.to_pandas().pivot(index="seed", columns="strategy", values="all")
     low, high = stats.ttest_rel(frame["kmeans"], frame["frozen"]).confidence_interval()
-    assert differences(result.summaries).rows[0][2:] == [f"{low:.1f} to {high:.1f}", "3 of 3"]
+    assert differences(result.summaries).rows[0][2:] == [
+        f"{low:.1f}",
+        f"{high:.1f}",
+        "3 of 3",
+        "true_count",
+    ]
     assert f"{frame['kmeans'].mean():.1f} ± {frame['kmeans'].std():.1f}" in str(result)
     assert all(word in result._repr_html_() for word in ("floor", "ceiling", "true_count"))
 
@@ -94,6 +100,33 @@ def test_an_edited_strategy_runs_again(tmp_path):
     assert len([*tmp_path.glob("sweep/Outliers-*/summary.json")]) == 2
 
 
+class Unsaved(Frozen):
+    """Its result depends on an argument, and on state that it does not save."""
+
+    def __init__(self, k):
+        self.k, self._seen = k, 0
+
+    def discover(self, stage, memory):
+        self._seen += 1
+        stage.log(seen=self._seen * self.k)
+        return super().discover(stage, memory)
+
+
+@pytest.mark.usefixtures("without_pages")
+def test_a_custom_strategy_is_known_by_its_attributes_and_never_resumed(tmp_path):
+    def interrupt(event):
+        if event.stage == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        compare(SCENARIO, [Unsaved(1)], [0], tmp_path, [interrupt])
+    events = []
+    for strategies in ([Unsaved(1)], [Unsaved(1), Unsaved(10)]):
+        result = compare(SCENARIO, strategies, [0], tmp_path, [events.append])
+    assert [*result.summaries] == ["Unsaved k=1", "Unsaved k=10"]
+    assert [e.values["seen"] for e in events if hasattr(e, "values")] == [1, 2, 3, 10, 20, 30]
+
+
 def test_a_failure_is_reported_and_the_rest_go_on(tmp_path):
     broken = Scripted(lambda stage, memory: 1 / 0)
     with pytest.warns(UserWarning, match="Scripted, seed 0: failed"):
@@ -105,7 +138,7 @@ def test_a_failure_is_reported_and_the_rest_go_on(tmp_path):
 
 
 def test_the_command_writes_a_table_and_a_page(neotaxa):
-    line = "compare digits --strategies scout,frozen --seeds 0,1 --set scout.rank=2,4 --true-count"
+    line = "compare digits --strategies scout,frozen --seeds 0,1 --set rank=2 --set rank=4 --true-count"
     code, out, _ = neotaxa(f"{line} --out sweep")
     rows = read_table("sweep/tables/results.csv")
     names = ["scout rank=2", "scout rank=4", "frozen", "floor", "ceiling"]
@@ -113,10 +146,18 @@ def test_the_command_writes_a_table_and_a_page(neotaxa):
     assert rows[2]["All"] == rows[3]["All"]
     assert rows[0]["All"] in out
     saved = [json.loads(p.read_text()) for p in Path("sweep").glob("scout_rank=2*/summary.json")]
-    assert rows[0]["All"].startswith(f"{np.mean([each['final']['all'] for each in saved]):.1f} ± ")
+    finals = [each["final"]["all"] for each in saved]
+    assert (rows[0]["All"], rows[0]["All sd"]) == (
+        f"{np.mean(finals):.1f}",
+        f"{np.std(finals, ddof=1):.1f}",
+    )
+    assert len(read_table("sweep/tables/runs.csv")) == 6
     page = Page("sweep")
     assert "Privileged: scout rank=2, scout rank=4, frozen had" in page.text
     assert "frozen-seed1/report.html" in page.addresses
+    shutil.rmtree("sweep/frozen-seed1")
+    assert neotaxa("report sweep")[0] == 0
+    assert "its folder is gone" in Page("sweep").text
 
 
 def test_the_command_fails_if_a_run_does(neotaxa):

@@ -97,11 +97,32 @@ class SkipsCpu(Sound):
         stage.features.numpy()
 
 
+class BuildsOnTheHost(Sound):
+    def meddle(self, stage):
+        torch.nn.Linear(stage.features.shape[1], 2)(stage.features)
+
+
+class StartsOnTheHost(Sound):
+    def __init__(self):
+        self.scale = torch.ones(1)
+
+    def meddle(self, stage):
+        stage.features * self.scale
+
+
+class StaysInNumPy(Sound):
+    def meddle(self, stage):
+        x = stage.features.clone()
+        x[x[:, 0] < 2] = torch.from_numpy(x.cpu().numpy())
+
+
 class Careful(Sound):
     def meddle(self, stage):
         x = stage.features
         x[torch.arange(1)] * torch.tensor(2.0) + torch.ones(x.shape[1]).to(x.device)
-        (x.cpu() + torch.ones(x.shape)).numpy()
+        (x.cpu() + torch.ones(x.shape) * torch.from_numpy(np.ones(1))).numpy()
+        x + torch.ones(1).type_as(x) + torch.ones(1, device=str(x.device))
+        x.to("cpu").numpy()
         torch.nn.Linear(x.shape[1], 2).to(x.device)(x) + torch.from_numpy(np.ones(2)).to(x)
 
 
@@ -122,6 +143,9 @@ def test_a_sound_strategy_passes_as_an_instance_and_stays_untrained(kind):
         (NeedsNeighbours, "tiny_stages", "(at test_checks.py:"),
         (MakesOnTheHost, "device", "without device="),
         (DrawsOnTheHost, "device", "`randperm` draws"),
+        (BuildsOnTheHost, "device", "`linear` mixes"),
+        (StartsOnTheHost, "device", "`mul` mixes"),
+        (StaysInNumPy, "device", "`__setitem__` mixes"),
         (SkipsCpu, "device", "without .cpu()"),
     ],
 )
@@ -130,3 +154,7 @@ def test_a_broken_strategy_fails_the_check_for_its_fault_alone(kind, check, advi
         check_strategy(kind, device="cpu")
     assert [*failed.value.failures] == [check]
     assert advice in str(failed.value)
+
+
+def test_a_check_can_be_left_out():
+    assert check_strategy(SkipsCpu, device="cpu", skip=["device"]) is None
