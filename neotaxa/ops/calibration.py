@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from neotaxa.ops.groups import group_sizes, rank_in_group
-from neotaxa.ops.space import fit_space
+from neotaxa.ops.space import TRIAL_ROWS, fit_space
 
 FOLDS = 5
 _MOST_ROWS = 500
@@ -28,7 +28,7 @@ def held_out_familiarity(rows: Tensor, classes: Tensor, k: int, folds: Tensor) -
     found, even = [], torch.arange(k, device=rows.device) % 2 == 0
     for fold in range(FOLDS):
         held = folds == fold
-        space, centres = fit_space(rows[~held], classes[~held], k)
+        space, centres = fit_space(rows[~held], classes[~held], k, TRIAL_ROWS)
         cosines = space(rows[held]) @ centres.T
         half = cosines.where(even == even[classes[held], None], -1)
         found.append(torch.stack([cosines.amax(1), half.amax(1)]))

@@ -7,6 +7,10 @@ from torch import Generator, Tensor
 
 from neotaxa.ops.groups import draw, group_sizes, group_sums, unit
 
+# Seeding reads the rows once for each centre, so many rows are sampled for it.
+_SEED_ROWS_PER_CENTRE = 32
+_LEAST_SEED_ROWS = 8192
+
 
 def kmeans(
     rows: Tensor,
@@ -48,6 +52,9 @@ def seed_centres(rows: Tensor, k: int, floor: Tensor, generator: Generator) -> T
 
     floor: (N,) each row's cosine to the nearest centre that exists already. Returns (k, d).
     """
+    if len(rows) > (most := max(_SEED_ROWS_PER_CENTRE * k, _LEAST_SEED_ROWS)):
+        sample = torch.randperm(len(rows), generator=generator, device=rows.device)[:most]
+        rows, floor = rows[sample], floor[sample]
     trials = 2 + int(math.log(k))
     chosen = []
     for _ in range(k):

@@ -17,6 +17,8 @@ _BALANCE = 2.5
 _CROWDING = 0.25
 # Log-likelihood that a free centre gains by fitting noise, however few its rows.
 _OPTIMISM = 25.0
+# Rows for each starting component. A larger stage is counted on a sample, and fitted on all.
+_ROWS_PER_START = 256
 
 
 def pruning_path(
@@ -53,11 +55,14 @@ def best_count(gained: Tensor, penalty: Tensor | float) -> Tensor:
 def fit_by_penalty(
     mixture: Mixture, penalty: float, least_rows: float, copies: int, generator: Generator
 ) -> Fit:
-    """The fit at the best count. copies: how many times over the rows were given."""
+    """The fit at the best count, to be refitted. copies: how many times the rows were given."""
     start = FIRST_TRY
     while True:
-        path = pruning_path(mixture, start, least_rows, generator)
-        count = int(best_count(gains(path, least_rows, copies), penalty))
+        sample = mixture.sample(_ROWS_PER_START * start, generator)
+        repeats = max(round(copies * len(sample.rows) / len(mixture.rows)), 1)
+        least = least_rows * repeats / copies
+        path = pruning_path(sample, start, least, generator)
+        count = int(best_count(gains(path, least, repeats), penalty))
         if 2 * count <= start or len(path) <= start:
             return path[count]
         start *= 2
@@ -66,4 +71,5 @@ def fit_by_penalty(
 def fit_by_count(mixture: Mixture, count: int, generator: Generator) -> Fit:
     """The fit with `count` free components, which must not exceed the rows."""
     start = min(max(FIRST_TRY, 2 * count + 8), len(mixture.rows)) if count else 0
-    return next(fit for fit in mixture.pruned(start, 0, generator) if len(fit.centres) == count)
+    sample = mixture.sample(_ROWS_PER_START * max(start, 1), generator)
+    return next(fit for fit in sample.pruned(start, 0, generator) if len(fit.centres) == count)

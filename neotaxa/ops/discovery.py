@@ -42,6 +42,7 @@ def find_classes(
         least_rows = criteria.least_rows * copies
         judge = _Judge(replace(criteria, least_rows=least_rows), copies)
         fit = fit_by_penalty(mixture, criteria.penalty, least_rows, copies, generator)
+        fit = mixture.fit(fit.centres, fit.weights, steps=2)
         fit = mixture.keeping(fit, judge.verdicts(mixture, fit, support)[0])
         assignments, count = _with_small_classes(mixture, fit, support, judge, generator)
     else:

@@ -59,7 +59,7 @@ def principal_axes(rows: Tensor, rank: int) -> Tensor:
 
     A randomised SVD, which draws from torch's global generator.
     """
-    _, lengths, axes = torch.svd_lowrank(rows, q=min(rank + 8, *rows.shape), niter=3)
+    _, lengths, axes = torch.svd_lowrank(rows, q=min(rank + 8, *rows.shape), niter=2)
     found = (axes * lengths).T[:rank]
     return torch.nn.functional.pad(found, (0, 0, 0, rank - len(found)))
 

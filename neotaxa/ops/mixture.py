@@ -1,17 +1,19 @@
 """A von Mises-Fisher mixture of fixed components, the old classes, and free ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import embedding_bag
 
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import unit
 
 # Odds are floored here: smaller ones change nothing, and denormal floats are slow.
 _LEAST_LOG = -40.0
-_STEPS_TO_SETTLE = 15
+_STEPS_TO_SETTLE = 8
 _STEPS_PER_REMOVAL = 3
 _SPOT_ROWS = 8
 _MOST_SPOTS = 1500
@@ -37,9 +39,9 @@ class Mixture:
 
     def __init__(self, rows: Tensor, fixed: Tensor, concentration: float) -> None:
         self.rows, self.fixed, self.concentration = rows, fixed, concentration
-        cosines = rows @ fixed.T
-        self.familiarity, self.nearest = cosines.max(1)
-        logits = cosines.sub_(self.familiarity[:, None]).mul_(concentration)
+        cosines = fixed @ rows.T
+        self.familiarity, self.nearest = cosines.max(0)
+        logits = cosines.sub_(self.familiarity).mul_(concentration)
         self._fixed_odds = logits.clamp_(min=_LEAST_LOG).exp_()
 
     def fit(
@@ -48,26 +50,27 @@ class Mixture:
         """EM from these free centres, and from equal weights unless others are given."""
         rows, n_fixed = self.rows, len(self.fixed)
         weights = rows.new_ones(n_fixed + len(centres)) if weights is None else weights
+        # The fixed components share the first row, since only their weights change.
+        shares = rows.new_empty(1 + len(centres), len(rows))
+        in_fixed, in_free = shares[0], shares[1:]
         for step in range(steps + 1):
             weights = weights / weights.sum()
-            # The fixed components share one column, since only their weights change.
-            fixed_odds = self._fixed_odds @ weights[:n_fixed]
-            fixed = fixed_odds.log() + self.concentration * self.familiarity
-            free = torch.addmm(weights[n_fixed:].log(), rows, self.concentration * centres.T)
-            logits = torch.cat([fixed[:, None], free], dim=1)
-            density = logits.logsumexp(1, keepdim=True)
-            shares = (logits - density).clamp_(min=_LEAST_LOG).exp_()
-            in_fixed, in_free = shares[:, 0], shares[:, 1:]
-            sizes = in_free.sum(0)
+            fixed_odds = weights[:n_fixed] @ self._fixed_odds
+            torch.add(fixed_odds.log(), self.familiarity, alpha=self.concentration, out=in_fixed)
+            prior = weights[n_fixed:, None].log()
+            torch.addmm(prior, self.concentration * centres, rows.T, out=in_free)
+            peak = shares.amax(0)
+            total = shares.sub_(peak).clamp_(min=_LEAST_LOG).exp_().sum(0)
+            sizes = shares.div_(total)[1:].sum(1)
             if step < steps:
-                fixed_sizes = weights[:n_fixed] * ((in_fixed / fixed_odds) @ self._fixed_odds)
+                fixed_sizes = weights[:n_fixed] * (self._fixed_odds @ (in_fixed / fixed_odds))
                 weights = torch.cat([fixed_sizes, sizes]) + 0.01
-                centres = unit((in_free / sizes).T @ rows)
+                centres = unit(in_free @ rows / sizes[:, None])
 
         # Without a component, each row loses that share of its density, and the other weights grow.
         regained = -len(rows) * (-weights[n_fixed:].clamp(max=0.999)).log1p()
-        losses = -(-in_free.clamp(max=1 - 1e-6)).log1p().sum(0) - regained
-        return Fit(centres, weights, density.double().sum(), sizes, losses)
+        losses = -(1 - in_free).clamp_(min=1e-6).log_().sum(1) - regained
+        return Fit(centres, weights, (peak + total.log()).double().sum(), sizes, losses)
 
     def keeping(self, fit: Fit, kept: Tensor) -> Fit:
         """`fit` refitted with only the free components that `kept` indexes."""
@@ -86,9 +89,21 @@ class Mixture:
             even, _ = kmeans(self.rows, start - start // 2, generator, restarts=1, iterations=4)
             centres = torch.cat([even, centres])
         yield (fit := self.fit(centres))
+
+        # Centres that merge stay in the span of the first ones, which has far fewer dimensions.
+        basis, within = torch.linalg.qr(fit.centres.T).Q, copy(self)
+        within.rows, fit = self.rows @ basis, replace(fit, centres=fit.centres @ basis)
         while len(fit.centres):
             worth = fit.losses.double() + 1e12 * (fit.sizes >= least_rows)
-            yield (fit := self.keeping(fit, worth.argsort(stable=True)[1:]))
+            fit = within.keeping(fit, worth.argsort(stable=True)[1:])
+            yield replace(fit, centres=fit.centres @ basis.T)
+
+    def sample(self, most: int, generator: Generator) -> "Mixture":
+        """The same mixture on at most this many rows."""
+        if len(self.rows) <= most:
+            return self
+        drawn = torch.randperm(len(self.rows), generator=generator, device=self.rows.device)
+        return Mixture(self.rows[drawn[:most]], self.fixed, self.concentration)
 
     def dense_spots(self, k: int, generator: Generator) -> Tensor:
         """(k, d) means of small neighbourhoods, chosen greedily to help the worst-fitted rows."""
@@ -96,17 +111,30 @@ class Mixture:
         order = torch.randperm(len(worst), generator=generator, device=worst.device)
         worst = worst[order[:_MOST_SPOTS]]
         rows, floor = self.rows[worst], self.familiarity[worst]
-        spots = unit(rows[(rows @ rows.T).topk(min(_SPOT_ROWS, len(rows))).indices].sum(1))
-        cosines, chosen = spots @ rows.T, [worst[:0]]
+        if not k:
+            return rows[:0]
+        pairs = rows @ rows.T
+        near = pairs.topk(min(_SPOT_ROWS, len(rows))).indices
+        sums = embedding_bag(near, rows, mode="sum")
+        # What each row gains from each spot. A sum's cosines are the sum of its rows' cosines.
+        helped = embedding_bag(near, pairs, mode="sum")
+        helped.div_(sums.norm(dim=1, keepdim=True).clamp(min=1e-12)).sub_(floor).relu_()
+        chosen = []
         for _ in range(k):
-            chosen.append((cosines - floor).clamp_(min=0).sum(1).argmax(0, keepdim=True))
-            floor = torch.maximum(floor, cosines[chosen[-1]][0])
-        return spots[torch.cat(chosen)]
+            chosen.append(helped.sum(1).argmax(0, keepdim=True))
+            helped.sub_(helped[chosen[-1]]).relu_()
+        return unit(sums[torch.cat(chosen)])
 
     def assign(self, fit: Fit) -> Tensor:
         """(N,) each row's most probable component, counting the fixed ones first."""
-        centres = self.concentration * torch.cat([self.fixed, fit.centres])
-        return torch.addmm(fit.weights.log(), self.rows, centres.T).argmax(1)
+        n_fixed = len(self.fixed)
+        odds, best_fixed = (self._fixed_odds * fit.weights[:n_fixed, None]).max(0)
+        fixed = odds.log() + self.concentration * self.familiarity
+        free = torch.addmm(
+            fit.weights[n_fixed:].log(), self.rows, self.concentration * fit.centres.T
+        )
+        best = torch.cat([fixed[:, None], free], dim=1).argmax(1)
+        return best_fixed.where(best == 0, best - 1 + n_fixed)
 
     def members(self, fit: Fit) -> Tensor:
         """(N, K) 1 where a row is assigned to a free component, else 0."""

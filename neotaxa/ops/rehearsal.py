@@ -6,7 +6,7 @@ from torch import Generator, Tensor
 from neotaxa.ops.counting import FIRST_TRY, best_count, gains, pruning_path
 from neotaxa.ops.groups import group_sizes, rank_in_group
 from neotaxa.ops.mixture import Mixture
-from neotaxa.ops.space import fit_space
+from neotaxa.ops.space import TRIAL_ROWS, fit_space
 
 DEFAULT_PENALTY = 2.0
 IMPOSSIBLE = (
@@ -64,5 +64,7 @@ def _mock_stage(
     staged = rank < brought[classes]
     known = ~staged & ~hidden[classes] & (rank < _MOST_ROWS)
     positions = (~hidden).cumsum(0) - 1
-    space, centres = fit_space(rows[known], positions[classes[known]], int((~hidden).sum()))
+    space, centres = fit_space(
+        rows[known], positions[classes[known]], int((~hidden).sum()), TRIAL_ROWS
+    )
     return Mixture(space(rows[staged]), centres, space.concentration)

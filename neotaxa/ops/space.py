@@ -10,6 +10,9 @@ from neotaxa.ops.groups import group_means, principal_axes, unit
 # Strong whitening, fitted on old classes, would hide what separates the new ones.
 _SHRINKAGE = 0.8
 _RANK = 64
+_MOST_ROWS = 10_000
+TRIAL_ROWS = 3000
+"""Enough for a space that is fitted many times over, to test it on held-out rows."""
 _USUAL_LOOSENESS = 0.35
 
 
@@ -38,12 +41,16 @@ class Space:
         return min(max(sharpness / max(self.looseness, 1e-6), 25), 100)
 
 
-def fit_space(rows: Tensor, classes: Tensor, k: int) -> tuple[Space, Tensor]:
+def fit_space(
+    rows: Tensor, classes: Tensor, k: int, most: int = _MOST_ROWS
+) -> tuple[Space, Tensor]:
     """The space for labelled unit rows (N, d), and their classes' centres (k, d) in it.
 
-    classes: (N,), using every number below `k`.
+    classes: (N,), using every number below `k`. Variation is judged on about `most` rows.
     """
     (n_rows, width), means = rows.shape, group_means(rows, classes, k)
+    step = -(-n_rows // most)
+    rows, classes = rows[::step], classes[::step]
     residuals = rows - means[classes]
     axes = principal_axes(residuals, min(_RANK, width))
     variance = axes.square().sum(1) / (residuals.square().sum() / width).clamp(min=1e-9)
@@ -55,7 +62,7 @@ def fit_space(rows: Tensor, classes: Tensor, k: int) -> tuple[Space, Tensor]:
     centres = space(means)
     if n_rows > k:
         missed = 1 - (space(rows) * centres[classes]).sum(1)
-        space = replace(space, looseness=float(missed.sum()) / (n_rows - k))
+        space = replace(space, looseness=float(missed.mean()) * n_rows / (n_rows - k))
     return space, centres
 
 

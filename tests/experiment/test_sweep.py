@@ -138,8 +138,8 @@ def test_a_failure_is_reported_and_the_rest_go_on(tmp_path):
 
 
 def test_the_command_writes_a_table_and_a_page(neotaxa):
-    line = "compare digits --strategies scout,frozen --seeds 0,1 --set rank=2 --set rank=4 --true-count"
-    code, out, _ = neotaxa(f"{line} --out sweep")
+    line = "compare digits --strategies scout,frozen --seeds 0,1 --set rank=2 --set rank=4"
+    code, out, _ = neotaxa(f"{line} --true-count --out sweep")
     rows = read_table("sweep/tables/results.csv")
     names = ["scout rank=2", "scout rank=4", "frozen", "floor", "ceiling"]
     assert (code, [row["Strategy"] for row in rows]) == (0, names)
