@@ -1,5 +1,7 @@
 """Class labels as callers pass them: whole numbers or strings."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -46,3 +48,9 @@ def _plain(value: Any, row: int, name: str) -> int | str:
     if isinstance(value, int) or (isinstance(value, str) and value.strip()):
         return value
     raise InputError(f"{name} must be whole numbers or text, but row {row} has {value!r}")
+
+
+def kept_apart(names: Mapping[Any, str]) -> dict[str, str]:
+    """Each label's name. Labels that share one, like ImageNet's cranes, get "name (label)"."""
+    uses = Counter(names.values())
+    return {str(k): name if uses[name] == 1 else f"{name} ({k})" for k, name in names.items()}

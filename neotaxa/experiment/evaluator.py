@@ -85,9 +85,9 @@ class Evaluator:
         x, views = engine._inputs(self._dataset.features[rows], self._dataset.views_of(rows))
         scores = engine._driver.scores(x, views, engine.memory)
         joint = engine._driver.jointly(x, engine.memory) if self._transductive else None
-        predicted = engine._ids(scores.argmax(1) if joint is None else joint)
+        predicted = engine._state.ids_at(scores.argmax(1) if joint is None else joint)
         if rows is stage.rows and not event.labelled:  # The stage is scored on its own rows.
             predicted = event.assignments
-        probabilities = engine._probabilities(scores)
+        probabilities = engine._state.probabilities(scores)
         rejected = engine._state.unfamiliar(x)
         return predicted, rejected.cpu().numpy(), probabilities.cpu().numpy()

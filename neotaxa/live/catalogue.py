@@ -1,20 +1,18 @@
 """A model's classes as of today."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.live.journal import Journal
 
 
 class Catalogue:
-    """records: the fields of each `ClassRecord`."""
+    """records: the fields of each `ClassRecord`. taught: the stages that had labels."""
 
-    def __init__(self, records: Iterable[Mapping[str, Any]], journal: Journal) -> None:
-        taught = {0} | {entry.stage for entry in journal.stages if entry.command != "ingest"}
+    def __init__(self, records: Iterable[Mapping[str, Any]], taught: Container[int]) -> None:
         self.classes: dict[int, dict[str, Any]] = {
             record["id"]: {**record, "discovered": record["born"] not in taught}
             for record in records

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.labels import kept_apart
 from neotaxa.data import contents
 from neotaxa.data.array_rows import ArrayRows, Embedded
 from neotaxa.data.inputs import is_table, read_path
@@ -72,7 +73,10 @@ class Intake:
             )
             raise InputError(f"{self.path} has no labels: it needs {hint}")
         wanted: Mask = self.usable & np.array([bool(label) for label in self.labels])
-        aside = wanted & np.array([part == leave_out for part in self.parts])
+        parts = np.array(self.parts, dtype=object)
+        if "test" not in parts[wanted]:
+            parts[parts == "val"] = "test"
+        aside = wanted & (parts == leave_out)
         if not wanted.any():
             raise InputError(f"no row of {self.path} has both content and a label")
         if aside.any() and (aside != wanted).any():
@@ -105,7 +109,9 @@ class Intake:
             return table
         source = read_path(self.path, options, columns)
         self.kind = source.kind
-        return [row._replace(label=source.words.get(row.label, row.label)) for row in source.rows]
+        labels = {row.label for row in source.rows}
+        words = kept_apart({label: source.words.get(label, label) for label in labels})
+        return [row._replace(label=words[row.label]) for row in source.rows]
 
     def _surveyed(self) -> Iterator[tuple[int, int]]:
         unusable, unlabelled = [], []

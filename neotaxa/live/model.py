@@ -24,4 +24,4 @@ class Model:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.description["classes"], self.journal)
+        return Catalogue(self.description["classes"], self.description["taught"])

@@ -56,7 +56,7 @@ class Opened:
         return ledger.Ledger(self.folder, self.journal.stages)
 
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.engine._state.records(), self.journal)
+        return Catalogue(self.engine._state.records(), self.engine._state.taught)
 
     def take(self, path: Path, labelled: bool = False) -> Intake:
         given = self._given

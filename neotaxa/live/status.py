@@ -35,6 +35,10 @@ def _classes(model: Model) -> list[dict[str, Any]]:
         what = f"{verb} in {Path(entry.source).name}"
         for class_id in entry.new_classes:
             history[class_id].append({"stage": entry.stage, "time": entry.time, "what": what})
+    for class_id, record in catalogue.classes.items():
+        history.setdefault(
+            class_id, [{"stage": record["born"], "time": "", "what": "made in Python"}]
+        )
     for change in journal.changes:
         history[catalogue.today(change.id)].append(change.model_dump(exclude={"id"}))
 

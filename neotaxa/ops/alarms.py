@@ -11,7 +11,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from neotaxa.ops.groups import group_sizes, group_sums
+from neotaxa.ops.groups import group_sizes, group_sums, rank_by
 
 _MOVE_MARGIN = 0.1
 _SHARE_MARGIN = 0.15
@@ -19,6 +19,13 @@ _LEAST_ROWS = 3
 _POOLED_ROWS = 5
 # Rows of one class vary in few directions, whatever the pooled scatter says.
 _MOST_DIMENSIONS = 8
+
+
+def blended_spread(spread: Tensor, support: Tensor) -> Tensor:
+    """(K,) each class's unbiased spread, with the pooled one counting as a few more rows."""
+    deviation, freedom = spread * support, (support - 1).clamp(min=0)
+    pooled = deviation.sum() / freedom.sum().clamp(min=1)
+    return (deviation + _POOLED_ROWS * pooled) / (freedom + _POOLED_ROWS)
 
 
 def moved(
@@ -33,17 +40,13 @@ def moved(
     usual = sizes[sizes > 0].median() if len(rows) else 0
     taken = (sizes.clamp(max=usual) // 2).clamp(min=_LEAST_ROWS).minimum(sizes)
     order = (rows - means[classes]).norm(dim=1).argsort(stable=True)
-    order = order[classes[order].argsort(stable=True)]
-    rank = order.argsort() - (sizes.cumsum(0) - sizes)[classes]
-    kept = rank < taken[classes]
+    kept = rank_by(order, classes, k) < taken[classes]
 
     arrived = group_sums(rows[kept], classes[kept], k) / taken.clamp(min=1)[:, None]
     # Choosing near rows lengthens their mean. That, unlike a shortening, is no sign of a move.
     stretch = ((arrived * means).sum(1) / means.square().sum(1).clamp(min=1e-12)).clamp(min=1)
     distance = (arrived - stretch[:, None] * means).square().sum(1)
-    freedom = (support - 1).clamp(min=0)
-    pooled = (spread * support).sum() / freedom.sum().clamp(min=1)
-    spread = (spread * support + _POOLED_ROWS * pooled) / (freedom + _POOLED_ROWS)
+    spread = blended_spread(spread, support)
     noise, degrees = spread * (1 / taken + 1 / support), min(dimensions, _MOST_DIMENSIONS)
     excess = (distance - _MOVE_MARGIN * spread).clamp(min=0) / noise
     chances: Tensor = torch.special.gammaincc(

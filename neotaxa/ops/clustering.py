@@ -5,11 +5,14 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.ops.groups import draw, group_sizes, group_sums, unit
+from neotaxa.ops.groups import draw, group_sizes, group_sums, or_else, unit
 
-# Seeding reads the rows once for each centre, so many rows are sampled for it.
+# Of many rows, a sample is enough to seed on, and a larger one to choose between restarts.
 _SEED_ROWS_PER_CENTRE = 32
-_LEAST_SEED_ROWS = 8192
+_RESTART_ROWS_PER_CENTRE = 256
+_LEAST_SAMPLE = 8192
+_BORDER_PART = 5
+_FULL_PASS_EVERY = 5
 
 
 def kmeans(
@@ -26,24 +29,26 @@ def kmeans(
     rows: (N, d) unit rows. fixed: (F, d) unit centres that compete for rows but do not move.
     Returns the centres (k, d), and assignments (N,) that count the fixed centres first.
     """
-    fixed = rows[:0] if fixed is None else fixed
-    unclaimed = rows.new_full((len(rows),), -2.0)
-    floor = (rows @ fixed.T).amax(1) if len(fixed) else unclaimed
+    fixed, centres = rows[:0] if fixed is None else fixed, rows[:0]
+    floor = (rows @ fixed.T).amax(1) if len(fixed) else rows.new_full((len(rows),), -2.0)
+    most = _RESTART_ROWS_PER_CENTRE * k if restarts > 1 else len(rows)
+    some, claimed = _sample(rows, floor, most, generator)
+    unclaimed = torch.full_like(claimed, -2.0)
 
     def attempt(restart: int) -> tuple[Tensor, Tensor]:
-        if not len(fixed) or restart % 3 == 1:
-            return _lloyd(rows, seed_centres(rows, k, floor, generator), floor, iterations)
         # A seed is one noisy row, and loses most of its own cluster to a fixed centre, which is a
         # mean. So most attempts let their centres settle before the fixed ones compete.
-        settled, _ = _lloyd(
-            rows, seed_centres(rows, k, unclaimed, generator), unclaimed, iterations
-        )
-        return _lloyd(rows, settled, floor, iterations)
+        settles = len(fixed) and restart % 3 != 1
+        start = seed_centres(some, k, unclaimed if settles else claimed, generator)
+        if settles:
+            start, _ = _lloyd(some, start, unclaimed, iterations)
+        return _lloyd(some, start, claimed, iterations)
 
-    centres = rows[:0]
     if k:
         solutions, fits = zip(*map(attempt, range(restarts)), strict=True)
         centres = solutions[int(torch.stack(fits).argmax())]
+        if len(some) < len(rows):
+            centres, _ = _lloyd(rows, centres, floor, iterations)
     return centres, (rows @ torch.cat([fixed, centres]).T).argmax(1)
 
 
@@ -52,9 +57,7 @@ def seed_centres(rows: Tensor, k: int, floor: Tensor, generator: Generator) -> T
 
     floor: (N,) each row's cosine to the nearest centre that exists already. Returns (k, d).
     """
-    if len(rows) > (most := max(_SEED_ROWS_PER_CENTRE * k, _LEAST_SEED_ROWS)):
-        sample = torch.randperm(len(rows), generator=generator, device=rows.device)[:most]
-        rows, floor = rows[sample], floor[sample]
+    rows, floor = _sample(rows, floor, _SEED_ROWS_PER_CENTRE * k, generator)
     trials = 2 + int(math.log(k))
     chosen = []
     for _ in range(k):
@@ -68,18 +71,41 @@ def seed_centres(rows: Tensor, k: int, floor: Tensor, generator: Generator) -> T
 
 
 def _lloyd(rows: Tensor, centres: Tensor, floor: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
-    k = len(centres)
-    previous = None
-    for step in range(iterations):
-        similarity, nearest = (rows @ centres.T).max(1)
-        nearest = nearest.where(similarity > floor, k)  # Group k: rows that a fixed centre keeps.
-        # Testing for convergence waits for the device, so it is done only now and then.
-        if step % 4 == 0 and previous is not None and torch.equal(nearest, previous):
+    """The centres, and their summed cosine to the rows that were last assigned to them."""
+    k, is_large = len(centres), len(rows) > _LEAST_SAMPLE
+    # Group k has the rows that a fixed centre keeps. Its sum is not used.
+    groups = torch.full_like(floor, k, dtype=torch.int64)
+    sums = rows.new_zeros(k + 1, rows.shape[1])
+    everyone, is_full = torch.arange(len(rows), device=rows.device), True
+    for step in range(1, iterations + 1):
+        if is_full:
+            asked, part = everyone, rows
+        cosines = part @ centres.T
+        best, nearest = cosines.max(1)
+        before, now = groups[asked], nearest.where(best > floor[asked], k)
+        moved = (now != before).nonzero()[:, 0]
+        if is_full and not len(moved):
             break
-        sums = group_sums(rows, nearest, k + 1)[:k]
-        centres = unit(sums).where(sums.any(1, keepdim=True), centres)
-        previous = nearest
-    return centres, torch.maximum((rows @ centres.T).amax(1), floor).sum()
+        groups[asked], movers = now, part.index_select(0, moved)
+        sums += group_sums(movers, now[moved], k + 1) - group_sums(movers, before[moved], k + 1)
+        sums *= group_sizes(groups, k + 1)[:, None] > 0  # Rounding leaves an emptied one some.
+        centres = or_else(unit(sums[:k]), centres)
+
+        # Between full passes over many rows, only those nearest to a border are asked again.
+        if is_large and is_full:
+            second = cosines.scatter_(1, nearest[:, None], -2).amax(1)
+            lead = (best - second.maximum(floor)).abs()
+            asked = lead.topk(len(rows) // _BORDER_PART, largest=False).indices
+            part = rows.index_select(0, asked)
+        is_full = not is_large or not len(moved) or step % _FULL_PASS_EVERY == 0
+    return centres, (sums[:k] * centres).sum() + (floor * (groups == k)).sum()
+
+
+def _sample(rows: Tensor, floor: Tensor, most: int, generator: Generator) -> tuple[Tensor, Tensor]:
+    if len(rows) <= (most := max(most, _LEAST_SAMPLE)):
+        return rows, floor
+    drawn = torch.randperm(len(rows), generator=generator, device=rows.device)[:most]
+    return rows[drawn], floor[drawn]
 
 
 def silhouette(rows: Tensor, assignments: Tensor, k: int) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 from neotaxa.ops.groups import group_means
 
 _BLOCK = 2**22  # Floats in one block of projections, to bound memory.
+_PROBE_SHRINKAGE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +68,11 @@ def sample(means: Tensor, covariance: Tensor, generator: Generator) -> Tensor:
     return torch.addmm(means, torch.empty_like(means).normal_(generator=generator), root)
 
 
-def fit_probe(rows: Tensor, classes: Tensor, k: int, shrinkage: float = 0.3) -> Tensor:
+def fit_probe(rows: Tensor, classes: Tensor, k: int) -> Tensor:
     """(k, d + 1) weights and biases of the linear discriminant for rows (N, d) of `k` classes."""
     means = group_means(rows, classes, k)
     within = rows - means[classes]
-    fit = fit_gaussians(means, within.T @ within / len(rows), means[:, None] * 0, shrinkage)
+    fit = fit_gaussians(means, within.T @ within / len(rows), means[:, None] * 0, _PROBE_SHRINKAGE)
     return torch.cat([fit.weights, fit.biases[:, None]], dim=1)
 
 

@@ -6,7 +6,8 @@ from torch import Generator, Tensor
 
 def unit(rows: Tensor) -> Tensor:
     """Rows scaled to length 1 along the last axis; a zero row stays zero."""
-    return torch.nn.functional.normalize(rows, dim=-1)
+    lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
+    return rows / lengths.clamp(min=1e-12)
 
 
 def one_hot(classes: Tensor, k: int) -> Tensor:
@@ -33,6 +34,17 @@ def group_means(rows: Tensor, groups: Tensor, n_groups: int) -> Tensor:
     return group_sums(rows, groups, n_groups) / group_sizes(groups, n_groups).clamp(min=1)[:, None]
 
 
+def means_and_sizes(rows: Tensor, groups: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Of the groups from 0 to k - 1. Rows in any other count for none."""
+    groups = groups.where((groups >= 0) & (groups < k), k)
+    return group_means(rows, groups, k + 1)[:k], group_sizes(groups, k + 1)[:k]
+
+
+def or_else(means: Tensor, fallback: Tensor) -> Tensor:
+    """`means` (K, d), with `fallback` for the zero rows of empty groups."""
+    return means.where(means.any(1, keepdim=True), fallback)
+
+
 def draw(odds: Tensor, n: int, generator: Generator) -> Tensor:
     """`n` positions drawn with replacement in proportion to `odds` (K,)."""
     if odds.is_cuda:  # There, multinomial's running sum is not added in a fixed order.
@@ -49,7 +61,12 @@ def hardness(prototypes: Tensor) -> Tensor:
 def rank_in_group(groups: Tensor, n_groups: int, generator: Generator) -> Tensor:
     """(N,) each row's place, from 0, in a random order of its group."""
     shuffled = torch.randperm(len(groups), generator=generator, device=groups.device)
-    order = shuffled[groups[shuffled].argsort(stable=True)]
+    return rank_by(shuffled, groups, n_groups)
+
+
+def rank_by(order: Tensor, groups: Tensor, n_groups: int) -> Tensor:
+    """(N,) each row's place, from 0, among its group's rows in the permutation `order`."""
+    order = order[groups[order].argsort(stable=True)]
     sizes = group_sizes(groups, n_groups)
     return order.argsort() - (sizes.cumsum(0) - sizes)[groups]
 

@@ -1,6 +1,7 @@
-"""Exact nearest neighbours by cosine, without a matrix of all pairs."""
+"""Nearest neighbours by cosine, without a matrix of all pairs."""
 
 from importlib.util import find_spec
+from math import isqrt
 
 import torch
 from torch import Tensor
@@ -9,18 +10,38 @@ _BLOCK = 2**24
 """Similarities held at a time."""
 _FAISS_FROM = 2**28
 """Fewer pairs than this take less time than importing faiss saves."""
+_INDEX_FROM = 12_000
+_LEAST_ROWS_PER_CELL = 128
+_CELLS_PROBED = 12
 
 
 def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The cosines and positions, each (N, k), of the `k` keys nearest to each query, or of all."""
     k, is_large = min(k, len(keys)), len(queries) * len(keys) >= _FAISS_FROM
-    with_faiss = is_large and not queries.is_cuda and find_spec("faiss")
-    return (faiss_search if with_faiss else blocked_search)(queries, keys, k)
+    return (faiss_search if is_large and _has_faiss(keys) else blocked_search)(queries, keys, k)
+
+
+def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As `nearest` among the rows themselves. With faiss, many are searched approximately."""
+    if len(rows) < _INDEX_FROM or not _has_faiss(rows):
+        return nearest(rows, rows, k)
+    import faiss
+
+    held, (n_rows, width) = rows.contiguous().numpy(), rows.shape
+    cells = min(n_rows // _LEAST_ROWS_PER_CELL, 2 * isqrt(n_rows))
+    index = faiss.IndexIVFFlat(faiss.IndexFlatIP(width), width, cells, faiss.METRIC_INNER_PRODUCT)
+    index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 48, _CELLS_PROBED
+    index.train(held)
+    index.add(held)
+    cosines, positions = map(torch.from_numpy, index.search(held, k))
+    short = positions[:, -1] < 0  # Their cells had too few rows.
+    cosines[short], positions[short] = blocked_search(rows[short], rows, k)
+    return cosines, positions
 
 
 def nearest_others(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """As `nearest` among the rows themselves, where none is its own neighbour."""
-    cosines, positions = nearest(rows, rows, k + 1)
+    """As `nearest_among`, where no row is its own neighbour."""
+    cosines, positions = nearest_among(rows, k + 1)
     dropped = positions == torch.arange(len(rows), device=rows.device)[:, None]
     dropped[:, -1] |= ~dropped.any(1)  # Copies of a row can crowd the row itself out.
     shape = (len(rows), positions.shape[1] - 1)
@@ -44,3 +65,7 @@ def faiss_search(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]
     asked, held = queries.contiguous().numpy(), keys.contiguous().numpy()
     cosines, positions = faiss.knn(asked, held, k, metric=faiss.METRIC_INNER_PRODUCT)
     return torch.from_numpy(cosines), torch.from_numpy(positions)
+
+
+def _has_faiss(rows: Tensor) -> bool:
+    return not rows.is_cuda and find_spec("faiss") is not None

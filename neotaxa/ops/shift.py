@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 
 from neotaxa.ops.discovery import find_classes
 from neotaxa.ops.evidence import Criteria
-from neotaxa.ops.groups import group_means, group_sizes, unit
+from neotaxa.ops.groups import means_and_sizes, unit
 from neotaxa.ops.matching import best_pairs
 from neotaxa.ops.space import Space
 
@@ -91,7 +91,7 @@ def follow(search: Search, rows: Tensor, waiting: int, known: Known, plain: Foun
 def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
     """The search among centred rows, with the clusters that are old classes given back to them."""
     k, found = known.classes, replace(search, n_new=None).among(rows, 0, known)
-    means, sizes = _groups(rows, found.assignments, k + found.n_new)
+    means, sizes = means_and_sizes(rows, found.assignments, k + found.n_new)
     centres = unit(means)
     places = known.owners.expand(len(centres), -1)
     likeness = centres.new_full((len(centres), k), -1)
@@ -132,7 +132,7 @@ def _is_shift(rows: Tensor, assignments: Tensor, away: Tensor, known: Known, spa
     k, offset = known.classes, rows[away].mean(0)
     # A class is judged by its shifted rows if it has some, since a stage may mix two domains.
     (shifted, n_shifted), (rest, n_rest) = (
-        _groups(rows[p], assignments[p], k) for p in (away, ~away)
+        means_and_sizes(rows[p], assignments[p], k) for p in (away, ~away)
     )
     has_left = (3 * n_shifted > n_rest)[:, None]
     means, sizes = shifted.where(has_left, rest), n_shifted.where(has_left[:, 0], n_rest)
@@ -151,9 +151,3 @@ def _is_shift(rows: Tensor, assignments: Tensor, away: Tensor, known: Known, spa
         # Two unrelated directions have a squared cosine of about one over the dimensions.
         and likeness.square().mean() * space.dimensions > _LEAST_SURPRISE
     )
-
-
-def _groups(rows: Tensor, groups: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The means and sizes of the groups from 0 to k - 1. Rows in any other count for none."""
-    groups = groups.where((groups >= 0) & (groups < k), k)
-    return group_means(rows, groups, k + 1)[:k], group_sizes(groups, k + 1)[:k]

@@ -3,17 +3,27 @@
 import torch
 from torch import Tensor
 
+_ABSORB_EVERY = 5
+_LEAST_LOG = -60.0
+
 
 def sinkhorn(similarity: Tensor, shares: Tensor, temperature: float, iterations: int) -> Tensor:
     """Maximise <Q, similarity> + temperature * entropy(Q), giving each class its share of the rows.
 
-    similarity: (N, K). shares: (K,) above 0, summing to 1. Works in the log domain, columns first.
+    similarity: (N, K). shares: (K,) above 0, summing to 1. Columns are scaled first.
     Returns N * Q: its rows sum to 1, and its columns come near N * shares as it converges.
     """
-    logits, wanted = similarity / temperature, (shares * len(similarity)).log()
-    for _ in range(iterations):
-        logits += wanted - logits.logsumexp(0)
-        logits -= logits.logsumexp(1, keepdim=True)
+    logits, wanted = similarity / temperature, shares * len(similarity)
+    if iterations:
+        logits += wanted.log() - logits.logsumexp(0)
+    for done in range(1, iterations, _ABSORB_EVERY):
+        # Plain scaling takes no exponential. Its factors go into the logits before they overflow.
+        logits -= logits.amax(1, keepdim=True)
+        kernel, columns = logits.clamp(min=_LEAST_LOG).exp_(), torch.ones_like(wanted)
+        for _ in range(min(_ABSORB_EVERY, iterations - done)):
+            columns = wanted / ((kernel @ columns).reciprocal_() @ kernel)
+        logits += columns.log()
+        del kernel
     return logits.softmax(1)
 
 

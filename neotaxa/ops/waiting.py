@@ -63,12 +63,20 @@ def _plainest_class(
     rows, n_fixed = mixture.rows, len(mixture.fixed)
     copies = count_copies(rows, looseness, generator)
     k = min(len(rows) // criteria.least_rows, _MOST_CANDIDATES)
-    members = mixture.members(mixture.fit(mixture.dense_spots(k, generator)))
-    found = weigh(mixture, members, rows.new_ones(n_fixed), copies)
-
-    tight = found.cohesion > _LEAST_TIGHTNESS * (1 - looseness)
-    foreign = 2 * (mixture.familiarity < criteria.foreign).float() @ members > found.sizes
-    spanning = members[waited].any(0) & members[~waited].any(0)
-    plain = (tight | foreign) & (found.gain > criteria.penalty)
-    plain &= (found.sizes >= criteria.least_rows * copies) & spanning
-    return members[:, (found.gain * plain).argmax()] > 0 if plain.any() else None
+    fit = mixture.fit(mixture.dense_spots(k, generator))
+    while True:
+        members = mixture.members(fit)
+        found = weigh(mixture, members, rows.new_ones(n_fixed), copies)
+        tight = found.cohesion > _LEAST_TIGHTNESS * (1 - looseness)
+        foreign = 2 * (mixture.familiarity < criteria.foreign).float() @ members > found.sizes
+        clear = (tight | foreign) & (found.gain > criteria.penalty)
+        spanning = members[waited].any(0) & members[~waited].any(0)
+        plain = clear & (found.sizes >= criteria.least_rows * copies) & spanning
+        if plain.any():
+            return members[:, (found.gain * plain).argmax()] > 0
+        # Two clear but small clusters may be the halves of one class.
+        centres = fit.centres[clear]
+        alike = (centres @ centres.T).triu(1) > _LEAST_TIGHTNESS * (1 - looseness)
+        if not alike.any():
+            return None
+        fit = mixture.fit(centres[~alike.any(0)])

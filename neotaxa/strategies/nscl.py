@@ -10,15 +10,16 @@ from torch import Tensor
 
 from neotaxa.base.settings import setting
 from neotaxa.ops.clustering import kmeans
-from neotaxa.ops.gaussians import fit_probe, probe_scores
-from neotaxa.ops.groups import group_means, unit
-from neotaxa.ops.neighbours import nearest
+from neotaxa.ops.gaussians import fit_probe
+from neotaxa.ops.groups import group_means, or_else, unit
+from neotaxa.ops.neighbours import nearest_among
 from neotaxa.ops.spectral import clipped, spectral_terms
 from neotaxa.strategies.adapter import Adapter
+from neotaxa.strategies.probed import Probed
 from neotaxa.strategies.replay import completed
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Stage, Strategy
+from neotaxa.stream.strategy import Stage
 from neotaxa.stream.training import train
 
 
@@ -27,7 +28,7 @@ class NSCLSettings:
     labelled_rows: bool = setting(False, "Privileged: keep the labelled rows, as the paper does.")
     known_weight: NonNegativeFloat = setting(1.125, "Of all known classes together: alpha x K.")
     unlabelled_weight: PositiveFloat = setting(2.0, "Of the unlabelled rows: beta.")
-    neighbours: PositiveInt = setting(2, "Without views, this many nearest rows stand in for them.")
+    neighbours: PositiveInt = setting(2, "Without views, a row and this many neighbours stand in.")
     replay: PositiveInt = setting(64, "Rows drawn from the memory for each old class.")
     hidden_width: PositiveInt = setting(512, "Of the adapter.")
     epochs: PositiveInt = setting(10, "Passes over a stage.")
@@ -36,7 +37,7 @@ class NSCLSettings:
     restarts: PositiveInt = setting(10, "Seedings of k-means.")
 
 
-class NSCL(Strategy):
+class NSCL(Probed):
     """Factorises a graph of known classes and unlabelled rows with an adapter, then clusters."""
 
     Settings = NSCLSettings
@@ -44,19 +45,11 @@ class NSCL(Strategy):
     requires = frozenset({"n_new"})
 
     _adapter: Adapter | None = None
-    _probe: Tensor | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         if self.settings.labelled_rows:
             self.requires |= {"labelled_rows"}
-
-    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
-        # The graph needs unlabelled rows, so a labelled stage only refits the probe.
-        rows, classes = completed(
-            (stage.features, labels), memory, self.settings.replay, stage.generator
-        )
-        self._probe = fit_probe(self.embed(rows), classes, len(memory))
 
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
         assert stage.n_new is not None
@@ -66,9 +59,7 @@ class NSCL(Strategy):
 
         known, rows = self.embed(known), self.embed(stage.features)
         old = unit(group_means(known, classes, n_old))
-        if (
-            stage.unknown_share == 1 and stage.n_new
-        ):  # The paper's protocol: no row is of an old class.
+        if stage.unknown_share == 1 and stage.n_new:  # The paper's protocol: no row is old.
             old = old[:0]
         centres, assignments = kmeans(
             rows, stage.n_new, stage.generator, fixed=old, restarts=settings.restarts
@@ -79,11 +70,7 @@ class NSCL(Strategy):
         classes = torch.cat([classes, assignments[new], born])
         self._probe = fit_probe(torch.cat([known, rows[new], centres]), classes, k)
         means = group_means(stage.features, assignments, k)[n_old:]
-        return Proposal(assignments, means.where(means.any(1, keepdim=True), centres))
-
-    def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
-        assert self._probe is not None
-        return probe_scores(self.embed(x), self._probe)
+        return Proposal(assignments, or_else(means, centres))
 
     @torch.no_grad()
     def embed(self, x: Tensor) -> Tensor:
@@ -99,7 +86,7 @@ class NSCL(Strategy):
     def _trained(self, stage: Stage, known: Tensor, classes: Tensor, k: int) -> Adapter:
         settings, rows, views = self.settings, stage.features, stage.views
         adapter = Adapter(rows.shape[1], settings.hidden_width, rows.device)
-        near = nearest(rows, rows, settings.neighbours + 1)[1] if views is None else None
+        near = nearest_among(rows, settings.neighbours + 1)[1] if views is None else None
 
         def pick(among: int, n: int) -> Tensor:
             return torch.randint(among, (n,), generator=stage.generator, device=rows.device)

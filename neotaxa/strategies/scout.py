@@ -10,7 +10,7 @@ from torch import Tensor
 
 from neotaxa.base.settings import setting
 from neotaxa.ops.gaussians import Gaussians, fit_gaussians
-from neotaxa.ops.groups import group_means, principal_axes
+from neotaxa.ops.groups import group_means, or_else, principal_axes
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.strategy import Stage, Strategy
@@ -62,7 +62,7 @@ class Scout(Strategy):
         means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
         self._absorb(rows[learned], assignments[learned], torch.cat([memory.means, means]))
         # A count that was told may be more than the rows can fill.
-        prototypes = means.where(means.any(1, keepdim=True), rows[0])
+        prototypes = or_else(means, rows[0])
         return Proposal(assignments, prototypes, weights=learned.float())
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain, compress, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -34,25 +34,14 @@ class Batch:
     def n_views(self) -> int:
         return 0 if self.views is None else self.views.shape[1]
 
-    def split(self, rows: int) -> tuple["Batch", "Batch"]:
-        """The first `rows` rows, and the rest."""
-        first, rest = (
-            Batch(
-                self.features[part],
-                None if self.views is None else self.views[part],
-                self.items[part],
-            )
-            for part in (slice(rows), slice(rows, None))
-        )
-        return first, rest
+    def sliced(self, start: int, stop: int) -> "Batch":
+        views = None if self.views is None else self.views[start:stop]
+        return Batch(self.features[start:stop], views, self.items[start:stop])
 
     def parts(self, stage_rows: int | None, open_rows: int) -> Iterator["Batch"]:
         """Cut where stages of `stage_rows` rows end, if the first has `open_rows` already."""
-        rest, room = self, max(stage_rows - open_rows, 1) if stage_rows else len(self)
-        while len(rest):
-            part, rest = rest.split(room)
-            room = stage_rows or room
-            yield part
+        cuts = range(max(stage_rows - open_rows, 1), len(self), stage_rows) if stage_rows else ()
+        return starmap(self.sliced, pairwise([0, *cuts, len(self)]))
 
     def select(self, mask: Tensor) -> "Batch":
         """A copy of the rows in `mask`."""

@@ -36,7 +36,7 @@ def calibrate(
     if "penalty" in fit.defaults:
         if state.novelty and "penalty" not in state.novelty.defaults:
             return state.novelty
-        warnings.warn(rehearsal.IMPOSSIBLE, stacklevel=3)
+        warnings.warn(rehearsal.IMPOSSIBLE, stacklevel=4)
     driver.emit(
         events.Calibrated(
             stage=state.stage,

@@ -5,12 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from neotaxa.ops.groups import group_means, group_sizes, unit
+from neotaxa.ops.alarms import blended_spread
+from neotaxa.ops.groups import group_sizes, means_and_sizes, unit
 from neotaxa.stream.events import DriftMeasured
 from neotaxa.stream.memory import PrototypeMemory
-
-# A class's own spread is blended with the pooled one, which counts as this many rows.
-_POOLED_ROWS = 5
 
 
 def class_shares(positions: Tensor, classes: int) -> Tensor:
@@ -24,15 +22,10 @@ def class_shift(memory: PrototypeMemory, rows: Tensor, positions: Tensor) -> Ten
     Two means of n and m rows from one class of spread s lie s (1/n + 1/m) apart in squared
     distance, on average. NaN where either side has no rows or no spread has been seen.
     """
-    classes, support = len(memory), memory.support
-    groups = positions.where((positions >= 0) & (positions < classes), classes)
-    arrived = group_sizes(groups, classes + 1)[:classes]
-    distance = (group_means(rows, groups, classes + 1)[:classes] - memory.means).norm(dim=1)
-
-    deviation, freedom = memory.spread * support, (support - 1).clamp(min=0)
-    pooled = deviation.sum() / freedom.sum()
-    spread = (deviation + _POOLED_ROWS * pooled) / (freedom + _POOLED_ROWS)
-    noise = (spread * (1 / arrived + 1 / support)).sqrt()
+    means, arrived = means_and_sizes(rows, positions, len(memory))
+    distance = (means - memory.means).norm(dim=1)
+    spread = blended_spread(memory.spread, memory.support)
+    noise = (spread * (1 / arrived + 1 / memory.support)).sqrt()
     return torch.where(noise.isfinite() & (spread > 1e-10), distance / noise, math.nan)
 
 

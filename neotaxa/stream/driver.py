@@ -43,7 +43,7 @@ class Driver:
     @property
     def counts(self) -> bool:
         """Whether the strategy asks the engine for the number of new classes."""
-        return not {"n_new", "clusters", "unknown_share"}.isdisjoint(self.strategy.requires)
+        return bool({"n_new", "clusters", "unknown_share", "shift"} & self.strategy.requires)
 
     def refuse_if_used(self) -> None:
         if self.strategy._serves_an_engine and self.strategy.state_dict():
@@ -93,13 +93,15 @@ class Driver:
                 rows, len(state.pool), state.memory, state.looks, told.n_new, follow, generator
             )
 
-    def trial(self, state: State, batch: Batch, positions: Tensor, held: Tensor) -> Tensor | None:
-        """Scores for the `held` rows of a labelled stage, by a copy that learns from the others.
+    def trial(
+        self, state: State, batch: Batch, positions: Tensor, taught: Tensor, held: Tensor
+    ) -> Tensor | None:
+        """Scores for the `held` rows of a labelled stage, by a copy that learns the `taught`.
 
         `state` has the stage's classes but not its rows. None if the strategy cannot be copied.
         """
-        rest, tested = batch.select(~held), batch.select(held)
-        memory = state.after_learning(rest, positions[~held]).memory
+        rest, tested = batch.select(taught), batch.select(held)
+        memory = state.after_learning(rest, positions[taught]).memory
         understudy = self
         if getattr(self.strategy.scores, "__func__", None) is not Strategy.scores:
             try:
@@ -108,7 +110,7 @@ class Driver:
                 )
             except (TypeError, RuntimeError):
                 return None
-            understudy.learn(state.stage, rest, positions[~held], memory)
+            understudy.learn(state.stage, rest, positions[taught], memory)
         return understudy.scores(tested.features, tested.views, memory)
 
     @torch.no_grad()

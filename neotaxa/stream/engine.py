@@ -19,14 +19,14 @@ from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
 from neotaxa.base.snapshots import read_current
 from neotaxa.ops.device import resolve_device
-from neotaxa.stream import alarms, corrections, events, registry, saving
+from neotaxa.stream import alarms, corrections, events, registry, saving, stages
 from neotaxa.stream.batch import Batch, joined, unit_inputs
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.drift import measure_drift
 from neotaxa.stream.driver import Driver
 from neotaxa.stream.lexicon import Lexicon, Vocabulary
 from neotaxa.stream.memory import PrototypeMemory
-from neotaxa.stream.naming import with_names, with_portraits
+from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.options import Options
 from neotaxa.stream.results import Classes, ClassRecord, StageResult
 from neotaxa.stream.state import State
@@ -75,6 +75,8 @@ class Engine:
         seed = whole_number(seed, "seed")
         lexicon = Lexicon.given(vocabulary, text_encoder, template, self._device)
         self._driver = Driver(registry.build(strategy, settings), seed, self._events.emit, lexicon)
+        if isinstance(self.strategy, torch.nn.Module):
+            self.strategy.to(self._device)
         self._state = State.initial(0, self._device)
         self._open: list[Batch] = []
         self._open_rows = 0
@@ -145,19 +147,10 @@ class Engine:
 
             self._receive(batch, labelled=True)
             before, adapted = self._state, self._driver.adapted(self.memory)
-            novelty = calibrate(self._driver, state, batch, positions, self._options)
+            novelty = self._calibrate(state, batch, positions)
             state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
-            state = state.after_learning(batch, positions)
-            state = with_portraits(state, len(before.memory), batch, positions)
-            has_looks = torch.isin(positions, state.looks.owners)
-            if has_looks.any():
-                state = state.with_looks(before.memory, batch.features, positions, has_looks)
-            if "labelled_rows" in self.strategy.requires:
-                state = state.keeping_labelled(batch, positions)
-            self._driver.learn(before.stage, batch, positions, state.memory)
-            fitting = self._place_waiting(state, n_old=len(before.memory))
-            state, placed = state.after_waiting(fitting, batch, positions)
-            return self._commit(state, batch, positions, placed, adapted, labelled=True)
+            closed = stages.labelled(self._driver, before, state, batch, positions)
+            return self._commit(closed, batch, adapted, labelled=True)
 
     def feed(self, x: Any, *, items: Any = None, views: Any = None) -> NDArray[np.int64]:
         """Add unlabelled rows to the open stage, or open one.
@@ -181,8 +174,8 @@ class Engine:
 
         A batch is rows, or a dict of `feed`'s arguments. Each stage commits on its own.
         """
-        limit = self._options.stage_rows if stage_rows is None else stage_rows
-        limits.STAGE_ROWS.check(whole_number(limit, "stage_rows", least=1), "stage_rows")
+        given = self._options.stage_rows if stage_rows is None else stage_rows
+        limits.STAGE_ROWS.check(limit := whole_number(given, "stage_rows", least=1), "stage_rows")
         self._refuse_untrained()
         return self._streamed(iter(batches), limit)
 
@@ -225,7 +218,7 @@ class Engine:
     def predict_proba(self, x: Any, *, views: Any = None) -> NDArray[np.float32]:
         """N x K calibrated probabilities, with columns in the order of `classes`."""
         scores = self._driver.scores(*self._inputs(x, views), self.memory)
-        return self._probabilities(scores).cpu().numpy()
+        return self._state.probabilities(scores).cpu().numpy()
 
     def rename(self, id: int, name: str) -> None:
         """Give a class a name that no other has. `learn` then takes it as a label of that class."""
@@ -281,60 +274,41 @@ class Engine:
             self.strategy, driver.seed, self._options, self._state, open_stage, driver.lexicon
         )
 
-    def _streamed(self, batches: Iterator[Any], limit: int | None) -> Iterator[StageResult]:
+    def _streamed(self, batches: Iterator[Any], limit: int) -> Iterator[StageResult]:
         for given in batches:
             batch = self._batch(**given) if isinstance(given, Mapping) else self._batch(given)
             for part in batch.parts(limit, self._open_rows):
                 with self._all_or_nothing():
                     self._receive(part, labelled=False)
-                if limit and self._open_rows >= limit:
+                if self._open_rows >= limit:
                     yield self.close_stage()
         if self._open:
             yield self.close_stage()
 
-    def _place_waiting(self, state: State, n_old: int) -> Tensor:
-        """For each waiting row, the class just founded by labels that it fits, or -1."""
-        rows, memory = state.pool.features, state.memory
-        if not len(rows) or state.novelty is None or "views" in self.strategy.requires:
-            return rows.new_full((len(rows),), -1, dtype=torch.int64)
-        best = self._driver.scores(rows, None, memory).argmax(1)
-        return best.where((best >= n_old) & ~state.unfamiliar(rows), -1)
+    def _calibrate(self, state: State, batch: Batch, positions: Tensor) -> Novelty | None:
+        return calibrate(self._driver, state, batch, positions, self._options)
 
     def _told(self, n_new: Any, names: Any, share: Any, rows: int) -> Told:
         return Told.checked(n_new, names, share, rows, self._driver.lexicon, self._state.labels)
 
     def _close(self, told: Told) -> StageResult:
-        batch, before = joined(self._open), self._state
-        adapted = self._driver.adapted(before.memory)
-        rows = joined([batch, before.pool.with_plain_views(batch.n_views)])
-        proposal, found = self._driver.discover(before, rows, told, self._options.reject_rate)
-        state, positions, placed = before.after_discovery(rows, proposal, self._options.pool_rows)
-        state = with_portraits(state, len(before.memory), rows, torch.cat([positions, placed]))
-        state = with_names(
-            state, len(before.memory), self._driver.lexicon, told.names, proposal.names
-        )
-        if found and found.shifted is not None:
-            state = state.with_looks(before.memory, batch.features, positions, found.shifted)
-        return self._commit(state, batch, positions, placed, adapted, labelled=False)
+        batch, adapted = joined(self._open), self._driver.adapted(self.memory)
+        closed = stages.unlabelled(self._driver, self._state, batch, told, self._options)
+        return self._commit(closed, batch, adapted, labelled=False)
 
     def _commit(
-        self,
-        state: State,
-        batch: Batch,
-        positions: Tensor,
-        placed: Tensor,
-        adapted: Tensor,
-        labelled: bool,
+        self, closed: stages.Closed, batch: Batch, adapted: Tensor, labelled: bool
     ) -> StageResult:
-        """positions: of the batch's rows. placed: of the rows that were waiting."""
+        """adapted: the old prototypes as the strategy's adapter saw them before the stage."""
         before, index, emit = self._state, self.stage, self._events.emit
+        state, positions, placed = closed
         self._state, self._open, self._open_rows = state, [], 0
-        classes, placed_ids = self.classes, self._ids(placed)
+        classes, placed_ids = self.classes, state.ids_at(placed)
         born = [record for record in classes if record.born == index]
         waited = zip(before.pool.items, placed_ids.tolist(), strict=True)
         result = StageResult(
             stage=index,
-            assignments=self._ids(positions),
+            assignments=state.ids_at(positions),
             new_classes=tuple(record.id for record in born),
             items=batch.items,
             resolved={item: class_id for item, class_id in waited if class_id >= 0},
@@ -401,19 +375,10 @@ class Engine:
         return unit_inputs(x, views, self.memory.width, self._device)
 
     def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
-        state, scores = self._state, self._driver.scores(features, views, self.memory)
-        columns = (self._probabilities(scores) if state.aliases else scores).argmax(1)
-        ids: NDArray[np.int64] = np.unique(state.ids[:-1])[columns.cpu().numpy()]
+        ids = self._state.best_ids(self._driver.scores(features, views, self.memory))
         if reject:
-            ids[state.unfamiliar(features).cpu().numpy()] = -1
+            ids[self._state.unfamiliar(features).cpu().numpy()] = -1
         return ids
-
-    def _probabilities(self, scores: Tensor) -> Tensor:
-        assert self._state.novelty is not None
-        return self._state.by_class((scores / self._state.novelty.temperature).softmax(1))
-
-    def _ids(self, positions: Tensor) -> NDArray[np.int64]:
-        return np.asarray(self._state.ids[positions.cpu().numpy()])
 
     def _refuse_open_stage(self, action: str) -> None:
         if self._open:

@@ -103,7 +103,7 @@ class PrototypeMemory:
         gap = arrived - old["means"]
 
         # Pooled scatter = that of each part about its own mean + that between the two means.
-        within = (rows - arrived[positions]).mul_(weights.sqrt()[:, None])
+        within = arrived[positions].sub_(rows).mul_(weights.sqrt()[:, None])
         between = gap * (old["support"] * pull).sqrt()[:, None]
         deviation = group_sums(within.norm(dim=1).square(), positions, classes)
         tensors = {

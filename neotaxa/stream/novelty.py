@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from neotaxa.ops.calibration import assign_folds, fit_temperature, held_out_familiarity
 from neotaxa.ops.evidence import Criteria
-from neotaxa.ops.groups import canonical_order
+from neotaxa.ops.groups import canonical_order, rank_in_group
 from neotaxa.ops.rehearsal import DEFAULT_PENALTY, rehearse
 from neotaxa.ops.shift import Found, Known, Search, follow
 from neotaxa.ops.space import Space, familiarity, fit_space
@@ -21,6 +21,8 @@ from neotaxa.stream.options import Options
 _DEFAULT_THRESHOLD = 0.25
 _DEFAULT_TEMPERATURE = 0.1
 _LEAST_HELD_OUT = 10
+# The trial of a large stage learns from this many rows in all, or of each class if that is more.
+_MOST_TAUGHT, _MOST_TAUGHT_EACH = 6000, 120
 FOREIGN_RATE = 0.005
 _MOST_DOUBLINGS = 2
 _NUMBERS = ("classes", "rise", "temperature", "basis", "tested")
@@ -115,12 +117,12 @@ def fit_novelty(
     positions: Tensor,
     options: Options,
     counts: bool,
-    trial: Callable[[Tensor], Tensor | None] | float,
+    trial: Callable[[Tensor, Tensor], Tensor | None] | float,
     generator: Generator,
 ) -> Novelty:
     """Fit on a labelled stage. The penalty is rehearsed only if the strategy `counts` classes.
 
-    `trial(held)` returns the strategy's scores for the rows in a mask, as learned from the others.
+    `trial(taught, held)` gives the strategy's scores on one mask of rows after learning the other.
     A number in its place is the temperature of a strategy that has its own.
     """
     present, classes = positions.unique(return_inverse=True)
@@ -144,9 +146,13 @@ def fit_novelty(
         defaults.append("threshold")
 
     held, temperature = folds == 0, _DEFAULT_TEMPERATURE
+    most = max(_MOST_TAUGHT // k, _MOST_TAUGHT_EACH)
+    taught = ~held & (rank_in_group(classes.where(~held, k), k + 1, generator) < most)
     if not callable(trial):
         temperature = trial
-    elif int(held.sum()) >= _LEAST_HELD_OUT and k > 1 and (scores := trial(held)) is not None:
+    elif (
+        int(held.sum()) >= _LEAST_HELD_OUT and k > 1 and (scores := trial(taught, held)) is not None
+    ):
         temperature = fit_temperature(scores, positions[held])
     else:
         defaults.append("temperature")

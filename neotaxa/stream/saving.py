@@ -72,6 +72,7 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "rows_seen": state.rows_seen,
         "last_rows": state.last_rows,
         "labels": state.labels,
+        "taught": state.taught,
         "classes": state.records(),
         "memory": state.memory._records(),
         "lexicon": saved.lexicon.plain(),
@@ -132,6 +133,7 @@ def read(
         words=WordCounts(**description["words"]),
         labelled=Labelled(**groups["labelled"]) if "labelled" in groups else None,
         aliases={old: c["id"] for c in description["classes"] for old in c["merged"]},
+        taught=tuple(description["taught"]),
         next_id=max(description["next_id"], snapshot.pointer.next_id),
         **{key: description[key] for key in ("stage", "rows_seen", "last_rows", "labels")},
     )

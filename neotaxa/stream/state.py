@@ -44,6 +44,8 @@ class State:
     """Rows received so far, those of an open stage included: the default id of the next item."""
     labels: Mapping[str, int]
     """The class id that each label stands for."""
+    taught: tuple[int, ...] = ()
+    """The stages that had labels."""
     aliases: Mapping[int, int] = field(default_factory=dict)
     """The id of each class that was merged away, and that of the class it is now part of."""
     shares: Tensor
@@ -83,7 +85,7 @@ class State:
             label, class_id = str(key), self.resolve(value, "an id in same_as")
             if label not in labels:
                 raise unknown("label in same_as:", label, labels)
-            if (owner := self.resolve(known.get(label, class_id))) != class_id:
+            if (owner := self.owners().get(label, class_id)) != class_id:
                 raise InputError(f"the label {label!r} belongs to class {owner} already")
             if class_id not in known.values():
                 renamed[class_id] = label
@@ -128,8 +130,18 @@ class State:
         """Today's id for each position in the memory. Position -1 picks a last entry of -1."""
         return np.array([*(self.aliases.get(id_, id_) for id_ in self.memory.ids), -1], np.int64)
 
-    def by_class(self, probabilities: Tensor) -> Tensor:
+    def ids_at(self, positions: Tensor) -> NDArray[np.int64]:
+        return np.asarray(self.ids[positions.cpu().numpy()])
+
+    def best_ids(self, scores: Tensor) -> NDArray[np.int64]:
+        """The most probable class of each row. scores: (N, positions)."""
+        columns = (self.probabilities(scores) if self.aliases else scores).argmax(1)
+        return np.asarray(np.unique(self.ids[:-1])[columns.cpu().numpy()])
+
+    def probabilities(self, scores: Tensor) -> Tensor:
         """From a column per position to one per record, in which merged classes add up."""
+        assert self.novelty is not None
+        probabilities = (scores / self.novelty.temperature).softmax(1)
         if not self.aliases:
             return probabilities
         # Ids rise with position, so their sorted order is that of the records.
@@ -165,7 +177,8 @@ class State:
     def after_learning(self, batch: Batch, positions: Tensor) -> Self:
         """After a labelled stage, whose classes `with_labels` has added."""
         weights = batch.features.new_ones(len(batch))
-        return self._with_rows(batch.features, positions, weights)._closed(positions)
+        state = replace(self, taught=(*self.taught, self.stage))
+        return state._with_rows(batch.features, positions, weights)._closed(positions)
 
     def keeping_labelled(self, batch: Batch, positions: Tensor) -> Self:
         earlier = self.labelled or Labelled(batch.features[:0], positions[:0])
@@ -204,7 +217,7 @@ class State:
         if proposal.prototypes is not None:
             state = replace(state, memory=state.memory._with_directions(proposal.prototypes))
 
-        fresh = rows.with_plain_views(0).split(len(own))[0]
+        fresh = rows.with_plain_views(0).sliced(0, len(own))
         pool = joined([self.pool.select(waited < 0), fresh.select(own < 0)])
         newest = torch.arange(len(pool), device=own.device) >= len(pool) - pool_rows
         return replace(state._closed(own), pool=pool.select(newest)), own, waited

@@ -29,9 +29,10 @@ def encoded(monkeypatch):
     return sizes
 
 
-def test_images_get_the_class_token_of_the_librarys_own_pipeline(folder, vision):
+def test_images_get_the_class_token_of_the_librarys_own_pipeline(folder, vision, monkeypatch):
     from transformers import AutoImageProcessor, AutoModel
 
+    monkeypatch.setenv("NEOTAXA_FLOAT32", "1")
     inputs = AutoImageProcessor.from_pretrained(vision)(picture(2), return_tensors="pt")
     expected = AutoModel.from_pretrained(vision)(**inputs).pooler_output[0].detach()
     found = embed(folder, vision, device="cpu")
@@ -135,6 +136,16 @@ def test_an_interrupted_run_resumes_and_a_rerun_loads_no_model(
     (folder / "dog/3.png").rename(folder / "dog/4.png")
     np.testing.assert_allclose(embed(folder, vision).features, expected, atol=1e-5)
     assert encoded == [5, 2, 3]
+
+
+def test_bfloat16_is_near_to_float32_which_can_be_asked_for(folder, vision, encoded, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    mixed = embed(folder, vision, device="cpu").features
+    monkeypatch.setenv("NEOTAXA_FLOAT32", "1")
+    exact = embed(folder, vision, device="cpu").features
+    assert encoded == [5, 5]
+    assert (mixed != exact).any()
+    assert (mixed * exact).sum(1).min() > 0.998
 
 
 def test_changed_content_or_weights_are_embedded_anew(folder, tmp_path, vision, encoded):

@@ -3,8 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from neotaxa import Engine, InputError, Scenario, StageEvaluated, StageStarted, ValuesLogged, run
+from neotaxa.experiment.references import References
 from neotaxa.strategies.happy import Happy
 
 from worlds import QUICK_HAPPY, blobs, contents, small_scenario, unrehearsed, without_costs
@@ -164,3 +166,10 @@ def test_happy_beats_the_floor_on_real_data(real_data):
     scenario = Scenario.load("banking77", real_data / "banking77-minilm.npz")
     final = run(scenario, "happy", eval="validation", true_count=True).summary.final
     assert final.floor.all + 20 < final.all < final.ceiling.all
+
+
+def test_the_floor_and_ceiling_spend_no_time_on_novelty():
+    scenario = small_scenario()
+    references = References(scenario._dataset, scenario._stages(), 0, torch.device("cpu"))
+    references.predict(1)
+    assert references._floor._state.novelty is references._ceiling._state.novelty is None

@@ -4,7 +4,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
 from neotaxa.ops.clustering import kmeans, silhouette
-from neotaxa.ops.groups import unit
+from neotaxa.ops.groups import group_means, unit
 
 from worlds import blobs, same_partition
 
@@ -43,3 +43,13 @@ def test_silhouette_agrees_with_scikit_learn():
     labels[0] = 5  # A cluster of one row, and none numbered 4.
     expected = silhouette_score(rows, labels, metric="cosine")
     assert float(silhouette(rows, torch.tensor(labels), 6)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(("restarts", "n_fixed"), [(1, 0), (3, 0), (3, 2)])
+def test_on_many_rows_each_centre_is_still_the_mean_of_its_rows(monkeypatch, restarts, n_fixed):
+    monkeypatch.setattr("neotaxa.ops.clustering._LEAST_SAMPLE", 200)
+    rows, _ = rows_of(range(6), rows=500, noise=0.3)
+    options = {"fixed": torch.eye(24)[:n_fixed], "restarts": restarts, "iterations": 300}
+    centres, assignments = kmeans(rows, 6 - n_fixed, seeded(), **options)
+    torch.testing.assert_close(centres, unit(group_means(rows, assignments, 6))[n_fixed:])
+    assert sorted(centres.argmax(1).tolist()) == [*range(n_fixed, 6)]

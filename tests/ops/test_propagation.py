@@ -8,6 +8,8 @@ from neotaxa.ops import neighbours
 from neotaxa.ops.groups import unit
 from neotaxa.ops.propagation import bimodal_graph, normalised_graph, propagate
 
+from worlds import blobs
+
 RANDOM = torch.Generator().manual_seed(0)
 ROWS, PROMPTS = (
     unit(torch.randn(80, 8, generator=RANDOM)),
@@ -24,6 +26,15 @@ def test_both_searches_agree_with_each_other_and_with_sorting(monkeypatch):
     expected = (ROWS[:33] @ ROWS.T).topk(5)
     for search in (neighbours.blocked_search, neighbours.faiss_search):
         torch.testing.assert_close(search(ROWS[:33], ROWS, 5), tuple(expected))
+
+
+def test_the_index_for_many_rows_finds_most_neighbours_and_never_too_few(monkeypatch):
+    monkeypatch.setattr(neighbours, "_INDEX_FROM", 1000)
+    rows = unit(torch.tensor(blobs(range(20), 200, noise=0.2)[0]).float())
+    found, exact = neighbours.nearest_among(rows, 5)[1], neighbours.nearest(rows, rows, 5)[1]
+    assert (found[:, :, None] == exact[:, None]).any(2).float().mean() > 0.95
+    monkeypatch.setattr(neighbours, "_CELLS_PROBED", 1)
+    assert (neighbours.nearest_among(rows, 150)[1] >= 0).all()
 
 
 @pytest.mark.parametrize("rows", [ROWS, ROWS[:1].repeat(20, 1), ROWS[:3], ROWS[:1]])

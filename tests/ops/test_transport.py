@@ -26,7 +26,7 @@ def test_a_converged_plan_has_its_margins_and_ignores_a_columns_offset():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("temperature", "iterations"), [(0.1, 200), (0.01, 20)])
+@pytest.mark.parametrize(("temperature", "iterations"), [(0.1, 200), (0.01, 20), (0.002, 40)])
 def test_sinkhorn_agrees_with_pot(temperature, iterations):
     import ot
 

@@ -45,9 +45,10 @@ def test_classes_that_resemble_others_are_replayed_more():
     assert losses.replay_odds(prototypes).allclose(odds / odds.sum())
 
 
-def test_the_replay_radius_is_per_coordinate():
+def test_replayed_rows_are_unit_prototypes_with_noise():
     prototype, generator = torch.eye(400)[:1], torch.Generator().manual_seed(0)
-    rows, _ = losses.replay_rows(prototype, torch.tensor(0.05), torch.ones(1), 500, generator)
+    noise = 0.05 * torch.randn(500, 400, generator=generator)
+    rows, _ = losses.replay_rows(prototype, noise, torch.ones(1), generator)
     assert float(rows[:, 0].mean()) == pytest.approx(0.5**0.5, abs=0.01)  # Noise of length 1.
 
 

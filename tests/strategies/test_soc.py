@@ -26,7 +26,9 @@ def tuned(tower, **settings):
 
 @pytest.fixture(scope="module", params=["clip", "sentences"])
 def tower(request):
-    return text_tower(request.getfixturevalue(request.param), CPU)
+    tower = text_tower(request.getfixturevalue(request.param), CPU)
+    tower.is_mixed = False
+    return tower
 
 
 def test_the_prompt_path_reproduces_the_tower_and_gradients_reach_the_context(tower):

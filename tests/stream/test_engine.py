@@ -77,6 +77,21 @@ def test_same_as_labels_a_discovered_class_for_good():
             engine.learn(x[:1], ["cat"], same_as=same_as)
 
 
+def test_same_as_cannot_give_a_class_the_name_of_another():
+    engine, (x, _) = trained(), blobs([3, 4])
+    engine.discover(x, n_new=2)
+    with pytest.raises(InputError, match="belongs to class 4"):
+        engine.learn(x[:1], ["new-4"], same_as={"new-4": 3})
+
+
+def test_a_strategy_that_is_a_module_goes_to_the_engines_device():
+    class Net(Scripted, torch.nn.Module):
+        def to(self, device):
+            self.place = device
+
+    assert Engine(Net(None), device="cpu").strategy.place == torch.device("cpu")
+
+
 def test_calls_out_of_order_say_what_to_do():
     engine, (x, labels) = Engine("frozen"), blobs(range(3))
     for call in (engine.predict, engine.feed, engine.discover):

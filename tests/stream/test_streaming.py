@@ -52,8 +52,9 @@ def test_twenty_close_rows_found_a_class():
     assert result.assignments[-20:].tolist() == [3] * 20
 
 
-def test_rows_that_trickle_in_wait_and_are_resolved(tmp_path):
-    engine, early = engine_with(), []
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_trickle_in_wait_and_are_resolved(tmp_path, seed):
+    engine, early = engine_with(seed=seed), []
     for week in (1, 2):
         items = [f"w{week}-{row}" for row in range(65)]
         result = engine.discover(with_a_few(7, 5, week), items=items)

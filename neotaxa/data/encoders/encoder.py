@@ -1,5 +1,6 @@
 """What every encoder does, and what a text tower does besides."""
 
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +34,17 @@ class Encoder(ABC):
         folder = Path(self.name)
         files = sorted(filter(Path.is_file, folder.rglob("*"))) if folder.is_absolute() else []
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return repr((type(self).__name__, self.name, self.size, stamps))
+        # The hardware is left out, so that a cluster's workers agree; their rows differ by little.
+        return repr((type(self).__name__, self.name, self.size, stamps, _float32_only()))
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        """Whether it computes in bfloat16, as it does wherever the hardware has that type."""
+        if _float32_only():
+            return False
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_capability(self.device) >= (8, 0)
+        return torch.cpu._is_avx512_bf16_supported()
 
     @cached_property
     def model(self) -> Any:
@@ -55,13 +66,19 @@ class Encoder(ABC):
     @torch.no_grad()
     def encode(self, prepared: Sequence[Any]) -> Tensor:
         """(N, d) float32 unit rows on the device."""
-        return unit(self._forward(prepared).float())
+        with torch.autocast(self.device.type, torch.bfloat16, self.is_mixed):
+            features = self._forward(prepared)
+        return unit(features.float())
 
     @abstractmethod
     def _load(self) -> Any: ...
 
     @abstractmethod
     def _forward(self, prepared: Sequence[Any]) -> Tensor: ...
+
+
+def _float32_only() -> bool:
+    return os.environ.get("NEOTAXA_FLOAT32", "") not in ("", "0")
 
 
 @dataclass(frozen=True)

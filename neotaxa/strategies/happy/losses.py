@@ -54,10 +54,8 @@ def replay_odds(prototypes: Tensor, temperature: float = 0.1) -> Tensor:
 
 
 def replay_rows(
-    prototypes: Tensor, radius: Tensor, odds: Tensor, n: int, generator: Generator
+    prototypes: Tensor, noise: Tensor, odds: Tensor, generator: Generator
 ) -> tuple[Tensor, Tensor]:
-    """`n` noisy prototypes drawn by `odds`, and their classes. The radius is per coordinate."""
-    classes = draw(odds, n, generator)
-    centres = prototypes[classes]
-    noise = torch.empty_like(centres).normal_(generator=generator)
-    return unit(centres + radius * noise), classes
+    """A prototype drawn by `odds` for each row of `noise` (n, d), moved by it; and the classes."""
+    classes = draw(odds, len(noise), generator)
+    return unit(prototypes.index_select(0, classes).add_(noise)), classes

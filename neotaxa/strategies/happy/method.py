@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neotaxa.ops.groups import group_means, unit
+from neotaxa.ops.groups import group_means, or_else, unit
 from neotaxa.strategies.happy.clusters import silhouette_count, unfamiliar_centroids
 from neotaxa.strategies.happy.model import Model
 from neotaxa.strategies.happy.settings import HappySettings, SimGCDLwFSettings, SimGCDSettings
@@ -102,4 +102,4 @@ class SimGCDLwF(Happy):
 def _prototypes(rows: Tensor, assignments: Tensor, heads: Tensor) -> Tensor:
     """Each class's mean direction, or its head's if it won no row."""
     means = group_means(rows, assignments, len(heads))
-    return unit(means.where(means.any(1, keepdim=True), heads))
+    return unit(or_else(means, heads))

@@ -21,6 +21,8 @@ Terms = dict[str, Tensor]
 # A cosine head learns at a rate that depends on its length; this is a fresh nn.Linear row's.
 _HEAD_LENGTH = 3**-0.5
 _SUPERVISED_SHARE = 0.35
+# Drawing noise anew would take a third of a step, so each step picks from this many drawn rows.
+_NOISE_ROWS = 2048
 
 
 class Student:
@@ -49,6 +51,9 @@ class Student:
             self.views = torch.cat([self.views, stage.features[:, None]], dim=1)
         odds = losses.replay_odds(previous.prototypes)
         self.odds = odds if settings.hardness else torch.ones_like(odds)
+        blank, generator = heads.new_empty(_NOISE_ROWS, width), stage.generator
+        self.masks = blank.clone().bernoulli_(1 - settings.dropout, generator=generator)
+        self.noise = blank.normal_(generator=generator).mul_(previous.radius)
 
     def study_labelled(self, labels: Tensor) -> Model:
         """SimGCD's objective on labelled rows, and what keeps any earlier classes."""
@@ -58,7 +63,7 @@ class Student:
             views, embedded, cosines = self._forward(rows)
             logits = cosines / s.temperature
             teacher = 0.07 - 0.03 * min(epoch / 29, 1)
-            supervised = {"cross_entropy": cross_entropy(logits, labels[rows].repeat(2))}
+            supervised = {"cross_entropy": cross_entropy(logits, labels[torch.cat([rows, rows])])}
             unsupervised = {"entropy": losses.imbalance(logits.softmax(1).mean(0)[present])}
             if s.self_distillation:
                 distilled = losses.self_distillation(cosines, s.temperature, teacher)
@@ -106,7 +111,10 @@ class Student:
             return {}
         if s.replay:
             replayed, classes = losses.replay_rows(
-                previous.prototypes, previous.radius, self.odds, len(views), self.stage.generator
+                previous.prototypes,
+                self._picked(self.noise, len(views)),
+                self.odds,
+                self.stage.generator,
             )
             logits = self.model.cosines(replayed) / s.temperature
             found["replay"] = s.replay * cross_entropy(logits, classes)
@@ -129,11 +137,14 @@ class Student:
     def _two_views(self, rows: Tensor) -> Tensor:
         generator = self.stage.generator
         if self.views is None:
-            doubled = self.stage.features[rows.repeat(2)]
-            kept = torch.empty_like(doubled).uniform_(generator=generator) >= self.settings.dropout
-            return unit(doubled * kept)
+            masks = self._picked(self.masks, 2 * len(rows)).view(2, len(rows), -1)
+            return unit(masks.mul_(self.stage.features.index_select(0, rows))).flatten(0, 1)
         draws = self.views.new_empty(len(rows), self.views.shape[1]).uniform_(generator=generator)
         return self.views[rows, draws.topk(2).indices.T].flatten(0, 1)
+
+    def _picked(self, bank: Tensor, n: int) -> Tensor:
+        picks = torch.randint(len(bank), (n,), generator=self.stage.generator, device=bank.device)
+        return bank.index_select(0, picks)
 
     def _trained(self, terms: Callable[[Tensor, int], Terms], epochs: int, lr: float) -> Model:
         size = self.settings.batch_size

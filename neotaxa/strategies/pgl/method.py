@@ -4,46 +4,39 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.gaussians import fit_probe, probe_scores
-from neotaxa.ops.groups import canonical_order, group_means, principal_axes, unit
+from neotaxa.ops.groups import canonical_order, group_means, or_else, principal_axes, unit
 from neotaxa.ops.neighbours import nearest_others
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.pgl.episodes import Rows, Trainer
 from neotaxa.strategies.pgl.losses import UNDECIDED, UNKNOWN, advance
 from neotaxa.strategies.pgl.network import GraphLayer, Network
 from neotaxa.strategies.pgl.settings import PGLSettings
+from neotaxa.strategies.probed import Probed
 from neotaxa.strategies.replay import completed
 from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Stage, Strategy
+from neotaxa.stream.strategy import Stage
 
 _DAMPED_AXES = 96
 _REFITS = 5
 
 
-class PGL(Strategy):
+class PGL(Probed):
     """Labels a stage bit by bit with a graph network, and clusters the rows that it rejects."""
 
     Settings = PGLSettings
     settings: PGLSettings
 
     _network: Network | None = None
-    _probe: Tensor | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         by_mode = "labelled_rows" if self.settings.mode == "paper" else "n_new"
         self.requires = frozenset({"unknown_share", "shift", by_mode})
-
-    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
-        # Episodes need a target, so a labelled stage only refits the probe.
-        rows, classes = completed(
-            (stage.features, labels), memory, self.settings.replay, stage.generator
-        )
-        self._probe = fit_probe(self.embed(rows), classes, len(memory))
 
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
         assert stage.unknown_share is not None
@@ -55,20 +48,13 @@ class PGL(Strategy):
         n_unknown = max(round(stage.unknown_share * len(rows)), n_new)
         labels, nodes = self._pseudo_labels(stage, source, rows, n_old, n_unknown, shifted)
 
-        embedded, rejected = self.embed(rows), labels == UNKNOWN
-        known, centres = Rows(self.embed(source.features), source.labels), embedded[:0]
-        if n_new:
-            centred = unit(nodes[rejected] - nodes[rejected].mean(0) * (n_new > 1))
-            _, clusters = kmeans(centred, n_new, stage.generator, restarts=10)
-            centres = unit(group_means(embedded[rejected], clusters, n_new))
-            centres = centres.where(centres.any(1, keepdim=True), embedded[0])
-            labels[rejected] = n_old + clusters
+        embedded, known = self.embed(rows), Rows(self.embed(source.features), source.labels)
+        labels, centres = _clustered(embedded, nodes, labels, n_old, n_new, stage.generator)
         known = known.plus(Rows(centres, torch.arange(n_old, n_old + n_new, device=rows.device)))
         for _ in range(_REFITS if n_new else 1):
             learned = labels >= (0 if shifted else n_old)
-            self._probe = fit_probe(
-                *known.plus(Rows(embedded[learned], labels[learned])), n_old + n_new
-            )
+            taught = known.plus(Rows(embedded[learned], labels[learned]))
+            self._probe = fit_probe(*taught, n_old + n_new)
             if n_new:  # A quota fixed in advance puts some rows on the wrong side; now they cross.
                 labels = probe_scores(embedded, self._probe).argmax(1)
 
@@ -77,11 +63,7 @@ class PGL(Strategy):
         assignments = torch.cat([labels[order.argsort()], waiting.where(waiting >= n_old, UNKNOWN)])
         follows = shifted and settings.mode == "continual"
         weights = (assignments >= (0 if follows else n_old)).float()
-        return Proposal(assignments, means.where(means.any(1, keepdim=True), centres), weights)
-
-    def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
-        assert self._probe is not None
-        return probe_scores(self.embed(x), self._probe)
+        return Proposal(assignments, or_else(means, centres), weights)
 
     @torch.no_grad()
     def embed(self, x: Tensor) -> Tensor:
@@ -124,6 +106,19 @@ class PGL(Strategy):
             scores, best = cosines.max(1)
             labels = advance(labels, scores, best, done + 1, settings.rounds, n_unknown)
         return labels, nodes
+
+
+def _clustered(
+    embedded: Tensor, nodes: Tensor, labels: Tensor, n_old: int, n_new: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """`labels` with the rejected rows in `n_new` new classes; and those classes' centres."""
+    if not n_new:
+        return labels, embedded[:0]
+    rejected = labels == UNKNOWN
+    centred = unit(nodes[rejected] - nodes[rejected].mean(0) * (n_new > 1))
+    _, clusters = kmeans(centred, n_new, generator, restarts=10)
+    centres = unit(group_means(embedded[rejected], clusters, n_new))
+    return labels.masked_scatter(rejected, n_old + clusters), or_else(centres, embedded[0])
 
 
 def _damping(rows: Tensor, strength: float) -> Tensor:

@@ -12,13 +12,13 @@ _SUPPORTS = 4
 _FLOATS_AT_A_TIME = 2**22
 
 
-def normalised_edges(affinity: Tensor) -> tuple[Tensor, Tensor]:
-    """E, whose columns sum to 1; and E without its diagonal, with rows that sum to 1."""
+def normalised_edges(affinity: Tensor) -> Tensor:
+    """Columns are made to sum to 1 with a loop at each node; then rows, without the loops."""
     loops = torch.eye(affinity.shape[-1], dtype=affinity.dtype, device=affinity.device)
     edges = affinity + loops + 1e-6
     edges = edges / edges.sum(-2, keepdim=True)
     others = edges * (1 - loops)
-    return edges, others / others.sum(-1, keepdim=True)
+    return others / others.sum(-1, keepdim=True)
 
 
 class GraphLayer(nn.Module):
@@ -41,7 +41,7 @@ class GraphLayer(nn.Module):
         affinity = nodes.new_zeros(graphs, n, n)
         affinity[:, i, j] = self.edge(gaps.flatten(0, 1)).view(graphs, -1).sigmoid()
         affinity = affinity + affinity.mT
-        heard = normalised_edges(affinity)[1] @ nodes
+        heard = normalised_edges(affinity) @ nodes
         change = self.node(torch.cat([nodes, heard], dim=2).flatten(0, 1)).view_as(nodes)
         return unit(nodes + 2 * heard + change / 10), affinity
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neotaxa.ops.groups import group_means, one_hot
+from neotaxa.ops.groups import group_means, one_hot, or_else
 from neotaxa.ops.prompts import learn_prompts
 from neotaxa.ops.propagation import bimodal_graph, propagate
 from neotaxa.ops.transport import column_error, hardened, sinkhorn
@@ -23,18 +23,15 @@ class TPOBGE(Strategy):
 
     Settings = TPOBGESettings
     settings: TPOBGESettings
+    requires = frozenset({"n_new", "unknown_share"})
     uses_names = True
 
     _prompts: Tensor | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        needs = {
-            "n_new": True,
-            "unknown_share": self.settings.transport and self.settings.new_share == "estimated",
-            "labelled_rows": self.settings.labelled_rows,
-        }
-        self.requires = frozenset(need for need, needed in needs.items() if needed)
+        if self.settings.labelled_rows:
+            self.requires |= {"labelled_rows"}
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         old = stage.features[:0] if self._prompts is None else self._prompts
@@ -50,13 +47,13 @@ class TPOBGE(Strategy):
         assert self._prompts is not None
         anchors, names = new_anchors(stage, memory)
         prompts = torch.cat([self._prompts, anchors])
-        if len(anchors):
+        if len(anchors) and self.settings.prompt_learning:
             prompts = self._solve(stage, memory, prompts)
         self._prompts = prompts
 
         assignments = self.predict_jointly(stage.features, memory)
         means = group_means(stage.features, assignments, len(prompts))[len(memory) :]
-        return Proposal(assignments, means.where(means.any(1, keepdim=True), anchors), names=names)
+        return Proposal(assignments, or_else(means, anchors), names=names)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         assert self._prompts is not None
@@ -83,17 +80,18 @@ class TPOBGE(Strategy):
     def _solve(self, stage: Stage, memory: PrototypeMemory, prompts: Tensor) -> Tensor:
         """Transport, harden, learn; and again from the learned prompts."""
         settings, rows, n_old, k = self.settings, stage.features, len(memory), len(prompts)
-        if stage.labelled:
+        if stage.labelled:  # The paper's protocol: they are transported too, and all prompts move.
             known, known_targets = stage.labelled.features, one_hot(stage.labelled.labels, k)
-        else:
-            weight = len(rows) * self._shares(stage, n_old, k, 1)[-1]
+            moved, frozen = torch.cat([rows, known]), 0
+        else:  # An old class weighs as much as a new one.
+            weight = len(rows) * (stage.unknown_share or (k - n_old) / k) / (k - n_old)
             known, known_targets = self._replay(stage, memory, n_old, k, weight)
+            moved, frozen = rows, n_old
         everything = torch.cat([rows, known])
-        moved = everything if stage.labelled else rows
         shares = self._shares(stage, n_old, k, len(rows) / len(moved))
+        iterations = settings.transport_iterations if settings.transport else 0
 
-        for round_ in range(settings.rounds if settings.prompt_learning else 0):
-            iterations = settings.transport_iterations if settings.transport else 0
+        for round_ in range(settings.rounds):
             plan = sinkhorn(moved @ prompts.T, shares, settings.transport_temperature, iterations)
             stage.log(
                 round=round_ + 1,
@@ -102,7 +100,7 @@ class TPOBGE(Strategy):
             )
             plan = hardened(plan, settings.confident) if settings.hardening else plan
             plan = torch.cat([plan[: len(rows)], known_targets])
-            prompts = self._learned(everything, plan, prompts, 0 if stage.labelled else n_old)
+            prompts = self._learned(everything, plan, prompts, frozen)
         return prompts
 
     def _shares(self, stage: Stage, n_old: int, k: int, unlabelled: float) -> Tensor:
@@ -120,7 +118,7 @@ class TPOBGE(Strategy):
         return shares
 
     def _replay(
-        self, stage: Stage, memory: PrototypeMemory, n_old: int, k: int, weight: Tensor | float
+        self, stage: Stage, memory: PrototypeMemory, n_old: int, k: int, weight: float
     ) -> tuple[Tensor, Tensor]:
         """Rows drawn for the first `n_old` classes, and targets that give each class `weight`."""
         n = self.settings.replay
