@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from neotaxa.base import arrays, limits
 from neotaxa.base.errors import InputError
-from neotaxa.base.labels import one_per_row
+from neotaxa.base.labels import kept_apart, one_per_row
 from neotaxa.data.array_file import ArrayFile
 from neotaxa.data.records import column_key
 from neotaxa.data.source import PARTS, Row
@@ -56,7 +56,7 @@ class ArrayRows:
     def __iter__(self) -> Iterator[Row]:
         path, file = self._file.path, self._file
         columns = {role: self._texts(key) for role, key in self._keys.items()}
-        if "label" in columns and "class_names" in file:
+        if self._keys.get("label") == "labels" and "class_names" in file:
             columns["label"] = self._named(columns["label"])
         views = self._vectors("views") if "views" in file else repeat(None)
         for number, features, others in zip(count(), self._vectors("features"), views):
@@ -85,7 +85,7 @@ class ArrayRows:
             return
         given = self._file.whole("class_names")
         listed = one_per_row(given, given.size, "class_names")
-        names = {"": "", "-1": ""} | {str(n): str(name) for n, name in enumerate(listed)}
+        names = {"": "", "-1": ""} | kept_apart(dict(enumerate(map(str, listed))))
         for label in labels:
             if label not in names:
                 raise InputError(f"label {label} is no position in the {len(listed)} class_names")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from neotaxa.base.extras import need
+from neotaxa.data.source import storable
 
 AUGMENTATION = 1
 """Part of a view's key in the cache: raise it when a view would come out differently."""
@@ -40,7 +41,7 @@ def digest(content: Any) -> bytes:
 def opened(content: Any) -> Any:
     """A text as it is. An image upright and in RGB, with what is transparent made white."""
     if isinstance(content, str):
-        return content.encode(errors="replace").decode()  # JSON can hold half of an emoji.
+        return storable(content)
     pillow, operations = need("PIL.Image", "images"), need("PIL.ImageOps", "images")
     try:
         if isinstance(content, Path):

@@ -2,7 +2,6 @@
 
 import hashlib
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from neotaxa.base.arrays import (
     real_array,
 )
 from neotaxa.base.errors import InputError
-from neotaxa.base.labels import encode_labels, one_per_row
+from neotaxa.base.labels import encode_labels, kept_apart, one_per_row
 from neotaxa.data.array_file import ArrayFile
 
 _REQUIRED = ("features", "labels")
@@ -209,9 +208,7 @@ def _names(labels: list[int | str], class_names: Any) -> tuple[str, ...]:
         if isinstance(label, str) or not 0 <= label < len(given):
             raise InputError(f"label {label!r} is no position in the {len(given)} class_names")
         names.append(str(given[label]))
-    uses = Counter(names)
-    pairs = zip(names, labels, strict=True)
-    return tuple(name if uses[name] == 1 else f"{name} ({label})" for name, label in pairs)
+    return tuple(kept_apart(dict(zip(labels, names, strict=True))).values())
 
 
 def _is_test(split: Any, rows: int) -> NDArray[np.bool_]:

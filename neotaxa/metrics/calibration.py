@@ -11,13 +11,13 @@ from neotaxa.metrics.accuracy import Mask
 BINS = 20
 
 
-def reliability(confidence: NDArray[np.floating], correct: Mask, bins: int = BINS) -> list[Bin]:
+def reliability(confidence: NDArray[np.floating], correct: Mask) -> list[Bin]:
     """The rows in equal bins of confidence that include their upper edge, without empty bins."""
-    edges = (np.arange(1, bins) / bins).astype(confidence.dtype)
+    edges = (np.arange(1, BINS) / BINS).astype(confidence.dtype)
     places = np.searchsorted(edges, confidence)
     return [
         Bin(
-            upper=100 * (place + 1) / bins,
+            upper=100 * (place + 1) / BINS,
             rows=int((places == place).sum()),
             confidence=100 * float(confidence[places == place].mean(dtype=np.float64)),
             accuracy=100 * float(correct[places == place].mean()),

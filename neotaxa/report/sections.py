@@ -17,7 +17,7 @@ _MOST_MOVED_NAMED = 8
 _MOST_FORGOTTEN = 10
 
 
-def forgetting(accuracy: NDArray[Any], names: Sequence[str], note: str = "") -> Section:
+def forgetting(accuracy: NDArray[Any], names: Sequence[str]) -> Section:
     """accuracy: (classes, stages) in percent, with NaN before a class arrives."""
     lost = maps.drops(accuracy)
     panels = {"Accuracy": maps.Heat(accuracy, "%", 100), "Below its best so far": lost}
@@ -39,7 +39,7 @@ def forgetting(accuracy: NDArray[Any], names: Sequence[str], note: str = "") -> 
         ),
         Table("classes", "Accuracy of each class, in percent.", header, every),
     ]
-    return Section("Forgetting", [figure], tables, note=note)
+    return Section("Forgetting", [figure], tables)
 
 
 def drift(

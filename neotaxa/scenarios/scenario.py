@@ -92,6 +92,7 @@ class Scenario:
         template: str | None = None,
         name_features: Any = None,
         domain: Any = None,
+        image_folder: str | None = None,
         **keys: Any,
     ) -> Self:
         """The arrays of a dataset file, with the keys of a scenario file as arguments."""
@@ -108,6 +109,7 @@ class Scenario:
             template,
             name_features,
             domain,
+            image_folder,
         )
         dataset = subset_of(dataset, subset)
         return cls(spec_for(plain, len(dataset.labels)), dataset)

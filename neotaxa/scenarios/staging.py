@@ -135,7 +135,8 @@ def _split(rows: Rows, share: float, random: np.random.Generator) -> tuple[Rows,
 
 def _listed_classes(listed: tuple[int | str, ...], dataset: Dataset) -> list[int]:
     position = {name: class_ for class_, name in enumerate(dataset.names)}
-    position |= {str(label): class_ for class_, label in enumerate(dataset.labels)}
+    if not set(map(str, listed)) <= set(position):  # Names that are numbers come first.
+        position |= {str(label): class_ for class_, label in enumerate(dataset.labels)}
     order: dict[int, None] = {}
     for entry in map(str, listed):
         if entry not in position:

@@ -154,6 +154,31 @@ def test_a_saved_engine_is_a_model_but_may_not_overwrite_one(model):
         Engine.load("m").save("m")
 
 
+def test_a_saved_engines_classes_keep_their_kind_and_show_their_corrections(desk):
+    engine = trained("scout", range(4))
+    engine.learn(blobs([4])[0], ["later"] * 30)
+    engine.discover(blobs([5])[0], n_new=1)
+    engine.save("m")
+    desk("rename m 5 found")
+    assert [each["discovered"] for each in desk.status()["classes"]] == [False] * 5 + [True]
+    assert "Correction" in desk("status m")
+
+
+def test_class_names_belong_to_the_labels_array_and_keep_namesakes_apart(desk):
+    x, axes = blobs(range(3))
+    np.savez("a.npz", features=x, labels=axes, coarse=axes // 2, class_names=["b", "b", "c"])
+    desk("init m a.npz --strategy frozen")
+    desk("init coarse a.npz --strategy frozen --label-column coarse")
+    assert sorted(desk.names().values()) == ["b (0)", "b (1)", "c"]
+    assert sorted(desk.names("coarse").values()) == ["0", "1"]
+
+
+def test_val_rows_stand_in_for_a_missing_test_part(desk):
+    write_rows("a.npz", range(3), split=["train", "train", "val"] * 30)
+    desk("init m a.npz --strategy frozen --probe a.npz")
+    assert sum(each["count"] for each in desk.status()["classes"]) == 60
+
+
 def test_a_strategy_from_a_file_is_named_each_time(desk):
     strategy = f"--strategy {Path(__file__).parents[2]}/examples/custom_strategy.py:Outliers"
     write_rows("labelled.npz", range(4))

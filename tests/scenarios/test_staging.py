@@ -110,3 +110,12 @@ def test_outliers_belong_to_no_class_and_leave_the_other_rows_alone():
     assert outlier.mean() == pytest.approx(0.2, abs=0.01)
     assert sorted(stage.rows[~outlier]) == sorted(clean._stages()[1].rows)
     assert not (stage.inputs(dataset)[0][outlier, None] == dataset.features).all(2).any()
+
+
+def test_class_order_means_names_where_those_are_numbers():
+    x, labels = blobs(range(3), 60)
+    keys = {"initial_classes": 2, "new_classes": [1], "class_order": [3, 1, 2]}
+    scenario = Scenario.from_arrays(
+        x, labels, class_names=["1", "2", "3"], image_folder="a", **keys
+    )
+    assert [stage.introduced for stage in scenario._stages()] == [(2, 0), (1,)]
