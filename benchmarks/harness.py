@@ -23,9 +23,9 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 class Harness:
-    """Reads the command line. `--help` lists the options."""
+    """Reads the command line. `paths` are a script's own options, with their help."""
 
-    def __init__(self, description: str | None) -> None:
+    def __init__(self, description: str | None, **paths: str) -> None:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("data", type=Path, help=f"the folder of {', '.join(FILES.values())}")
         parser.add_argument("--eval", default="test", choices=["test", "validation"])
@@ -36,6 +36,8 @@ class Harness:
             "--only", default="", help="make just the tables with this in their name"
         )
         parser.add_argument("--write", action="store_true", help="replace the table in docs/")
+        for name, meaning in paths.items():
+            parser.add_argument(f"--{name}", type=Path, help=meaning)
         self.options = parser.parse_args()
         torch.set_num_threads(self.options.threads)
 
