@@ -26,6 +26,7 @@ class HappySettings:
     epochs: NonNegativeInt = setting(30, "Passes over an unlabelled stage.")
     lr: PositiveFloat = setting(0.01, "Starting learning rate in an unlabelled stage.")
     labelled_epochs: PositiveInt = setting(30, "Passes over a labelled stage.")
+    labelled_steps: PositiveInt = setting(1400, "Fewer passes if they take more steps than this.")
     labelled_lr: PositiveFloat = setting(0.1, "Starting learning rate in a labelled stage.")
     batch_size: PositiveInt = setting(128, "Rows per step, each seen in two views.")
     temperature: PositiveFloat = setting(0.1, "Divides the cosine logits.")

@@ -1,5 +1,6 @@
 """A copy of the model while it trains on one stage, and the objectives that it minimises."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
@@ -58,11 +59,13 @@ class Student:
     def study_labelled(self, labels: Tensor) -> Model:
         """SimGCD's objective on labelled rows, and what keeps any earlier classes."""
         s, present = self.settings, labels.unique()
+        epochs = min(s.labelled_epochs, math.ceil(s.labelled_steps * s.batch_size / len(labels)))
 
         def terms(rows: Tensor, epoch: int) -> Terms:
-            views, embedded, cosines = self._forward(rows)
+            views, embedded, heads = self._forward(rows)
+            cosines = embedded @ heads
             logits = cosines / s.temperature
-            teacher = 0.07 - 0.03 * min(epoch / 29, 1)
+            teacher = 0.07 - 0.03 * min(epoch / max(min(epochs, 30) - 1, 1), 1)
             supervised = {"cross_entropy": cross_entropy(logits, labels[torch.cat([rows, rows])])}
             unsupervised = {"entropy": losses.imbalance(logits.softmax(1).mean(0)[present])}
             if s.self_distillation:
@@ -76,19 +79,20 @@ class Student:
             return (
                 {name: _SUPERVISED_SHARE * term for name, term in supervised.items()}
                 | {name: (1 - _SUPERVISED_SHARE) * term for name, term in unsupervised.items()}
-                | self._against_forgetting(views, embedded, cosines)
+                | self._against_forgetting(views, embedded, heads, cosines)
             )
 
-        return self._trained(terms, s.labelled_epochs, s.labelled_lr)
+        return self._trained(terms, epochs, s.labelled_lr)
 
     def study_unlabelled(self) -> Model:
         """Happy's objective: the terms that learn new classes, and those that keep old ones."""
         s = self.settings
 
         def terms(rows: Tensor, epoch: int) -> Terms:
-            views, embedded, cosines = self._forward(rows)
+            views, embedded, heads = self._forward(rows)
+            cosines = embedded @ heads
             marginal = (cosines / s.temperature).softmax(1).mean(0)
-            found = self._against_forgetting(views, embedded, cosines)
+            found = self._against_forgetting(views, embedded, heads, cosines)
             if s.self_distillation:
                 distilled = losses.self_distillation(cosines, s.temperature, s.teacher_temperature)
                 found["self_distillation"] = s.self_distillation * distilled
@@ -105,7 +109,9 @@ class Student:
 
         return self._trained(terms, s.epochs, s.lr)
 
-    def _against_forgetting(self, views: Tensor, embedded: Tensor, cosines: Tensor) -> Terms:
+    def _against_forgetting(
+        self, views: Tensor, embedded: Tensor, heads: Tensor, cosines: Tensor
+    ) -> Terms:
         s, previous, found = self.settings, self.previous, {}
         if not self.n_old:
             return {}
@@ -116,7 +122,7 @@ class Student:
                 self.odds,
                 self.stage.generator,
             )
-            logits = self.model.cosines(replayed) / s.temperature
+            logits = replayed @ heads / s.temperature
             found["replay"] = s.replay * cross_entropy(logits, classes)
         with torch.no_grad():
             before = previous.embed(views) if self.adapts else embedded
@@ -129,10 +135,11 @@ class Student:
         return found
 
     def _forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The views (2B, d), the same embedded, and the unit heads (d, K)."""
         views = self._two_views(rows)
         with torch.set_grad_enabled(self.adapts):
             embedded = self.model.embed(views)
-        return views, embedded, self.model.cosines(embedded)
+        return views, embedded, unit(self.model.heads).T
 
     def _two_views(self, rows: Tensor) -> Tensor:
         generator = self.stage.generator
