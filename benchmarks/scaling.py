@@ -2,6 +2,7 @@
 
 import multiprocessing
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ class World:
 
     def rows(self, *groups: tuple[range, int]) -> tuple[Any, Any]:
         """So many rows of each class in each range, shuffled; and their classes."""
-        truth = self.random.permutation(np.concatenate([np.repeat(*each) for each in groups]))
+        truth = self.random.permutation([n for classes, rows in groups for n in [*classes] * rows])
         x = self.random.standard_normal((len(truth), self.centres.shape[1]), np.float32)
         x *= 2**0.5
         x += self.centres[truth]
@@ -55,20 +56,12 @@ def ten_times(strategy: str) -> list[str]:
 
 
 def scout_on_a_million() -> list[str]:
-    world, engine, seconds, peak = World(1000, 384), Engine(device=harness.options.device), 0.0, 0.0
-    for old in (0, *range(500, 1000, 50)):
-        groups = (
-            [(range(old), 50_000 // old), (range(old, old + 50), 800)]
-            if old
-            else [(range(500), 200)]
-        )
-        if old:  # Every stage has 90,000 rows.
-            groups.append((range(50_000 % old), 1))
-        x, truth = world.rows(*groups)
-        work = (
-            (lambda x=x: engine.discover(x)) if old else (lambda x=x, y=truth: engine.learn(x, y))
-        )
-        _, took, _, most = measured(engine, work)
+    world, engine = World(1000, 384), Engine(device=harness.options.device)
+    _, seconds, _, peak = measured(engine, partial(engine.learn, *world.rows((range(500), 200))))
+    for old in range(500, 1000, 50):  # 50,000 old rows and 40,000 new ones.
+        each, rest = divmod(50_000, old)
+        x, _ = world.rows((range(old), each), (range(rest), 1), (range(old, old + 50), 800))
+        _, took, _, most = measured(engine, partial(engine.discover, x))
         seconds, peak = seconds + took, max(peak, most)
     x, truth = world.rows((range(1000), 10))
     right = correct_when_matched(engine.predict(x), truth)

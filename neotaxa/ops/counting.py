@@ -72,4 +72,5 @@ def fit_by_count(mixture: Mixture, count: int, generator: Generator) -> Fit:
     """The fit with `count` free components, which must not exceed the rows."""
     start = min(max(FIRST_TRY, 2 * count + 8), len(mixture.rows)) if count else 0
     sample = mixture.sample(_ROWS_PER_START * max(start, 1), generator)
-    return next(fit for fit in sample.pruned(start, 0, generator) if len(fit.centres) == count)
+    *_, last = sample.pruned(start, 0, generator, goal=count)
+    return last

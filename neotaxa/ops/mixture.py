@@ -15,6 +15,7 @@ from neotaxa.ops.groups import unit
 _LEAST_LOG = -40.0
 _STEPS_TO_SETTLE = 8
 _STEPS_PER_REMOVAL = 3
+_MOST_ONE_BY_ONE = 64
 _SPOT_ROWS = 8
 _MOST_SPOTS = 1500
 
@@ -78,10 +79,13 @@ class Mixture:
         weights = torch.cat([fit.weights[:n_fixed], fit.weights[n_fixed:][kept]])
         return self.fit(centres, weights, _STEPS_PER_REMOVAL if len(centres) else _STEPS_TO_SETTLE)
 
-    def pruned(self, start: int, least_rows: float, generator: Generator) -> Iterator[Fit]:
-        """Fits with `start` free components, then one fewer each time, down to none.
+    def pruned(
+        self, start: int, least_rows: float, generator: Generator, goal: int | None = None
+    ) -> Iterator[Fit]:
+        """Fits with `start` free components, then one fewer each time, down to none or the `goal`.
 
         The one to go is the one that is missed least, of those under `least_rows` if there are any.
+        Far above a goal, many go at a time.
         """
         # Half the centres cover the rows evenly. Half go where many old rows could hide a class.
         centres = self.dense_spots(start // 2, generator)
@@ -93,9 +97,11 @@ class Mixture:
         # Centres that merge stay in the span of the first ones, which has far fewer dimensions.
         basis, within = torch.linalg.qr(fit.centres.T).Q, copy(self)
         within.rows, fit = self.rows @ basis, replace(fit, centres=fit.centres @ basis)
-        while len(fit.centres):
-            worth = fit.losses.double() + 1e12 * (fit.sizes >= least_rows)
-            fit = within.keeping(fit, worth.argsort(stable=True)[1:])
+        while (excess := len(fit.centres) - (goal or 0)) > 0:
+            order = (fit.losses.double() + 1e12 * (fit.sizes >= least_rows)).argsort(stable=True)
+            is_hurried = goal is not None and len(order) > _MOST_ONE_BY_ONE and excess > 1
+            kept = _spared(fit.centres[order], excess * 2 // 3) if is_hurried else slice(1, None)
+            fit = within.keeping(fit, order[kept])
             yield replace(fit, centres=fit.centres @ basis.T)
 
     def sample(self, most: int, generator: Generator) -> "Mixture":
@@ -140,3 +146,13 @@ class Mixture:
         """(N, K) 1 where a row is assigned to a free component, else 0."""
         free = torch.arange(len(fit.centres), device=self.rows.device) + len(self.fixed)
         return (self.assign(fit)[:, None] == free).float()
+
+
+def _spared(centres: Tensor, n: int) -> Tensor:
+    """(K,) false for the first `n` centres, but for those whose nearest other goes before them.
+
+    Two centres that share a class are both missed little, and one of them has to stay.
+    """
+    twins = (centres @ centres.T).fill_diagonal_(-2).argmax(1)
+    places = torch.arange(len(centres), device=centres.device)
+    return (places >= n) | (twins < places)

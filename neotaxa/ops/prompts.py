@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from neotaxa.ops.groups import unit
 
@@ -29,14 +30,15 @@ def learn_prompts(
     fixed, prompts = start[:frozen], start[frozen:]
     if not len(prompts):
         return start
-    # The frozen prompts enter the softmax only through their summed mass.
-    others = (rows @ fixed.T / temperature).logsumexp(1, keepdim=True)
+    # The frozen prompts enter the softmax only through their summed mass, in column 0.
+    others = (rows @ fixed.T / temperature).logsumexp(1)
     weights = targets.sum(1, keepdim=True)
     weighted, pull = rows * weights, targets[:, frozen:].T @ rows
     rate, last = rows.new_tensor(lr), rows.new_tensor(torch.inf)
     for step in range(steps):
-        chances = torch.cat([others, rows @ prompts.T / temperature], dim=1).softmax(1)[:, 1:]
-        gradient = (chances.T @ weighted - pull) / (weights.sum() * temperature)
+        logits = rows @ pad(prompts / temperature, (0, 0, 1, 0)).T
+        logits[:, 0] = others
+        gradient = ((logits.softmax(1).T @ weighted)[1:] - pull) / (weights.sum() * temperature)
         size = gradient.norm()
         rate, last = torch.where(size > last, rate / 2, rate), size
         before, prompts = prompts, unit(prompts - rate * gradient)

@@ -83,3 +83,11 @@ def test_copies_are_counted_through_jitter(copies, jitter):
     rows = mixture_of(range(5), copies=copies)[0].rows
     rows = unit(rows + jitter * torch.randn(rows.shape, generator=seeded()))
     assert count_copies(rows, 0.07, seeded()) == copies
+
+
+def test_many_told_classes_are_reached_in_few_steps_and_none_is_lost():
+    rows = unit(torch.tensor(blobs(range(1, 81), 20, width=100, noise=0.04)[0]).float())
+    mixture = Mixture(rows, torch.eye(100)[:1], 25)
+    fits = list(mixture.pruned(168, 0, torch.Generator().manual_seed(0), goal=80))
+    assert len(fits) < 20
+    assert sorted(fits[-1].centres.argmax(1).tolist()) == [*range(1, 81)]
