@@ -9,7 +9,8 @@ import pytest
 
 from neotaxa import Engine, Scenario, compare, run
 from neotaxa.base import pointer
-from neotaxa.base.summary import RUN_FORMAT, Summary
+from neotaxa.base.run_layout import RUN_FORMAT
+from neotaxa.base.summary import Summary
 
 from desks import Desk, read_table
 from worlds import by_name

@@ -2,9 +2,6 @@
 
 from pydantic import BaseModel, ConfigDict
 
-RUN_FORMAT = 1
-"""The format version of a run's folder."""
-
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.run_layout import CONFIG
 from neotaxa.base.snapshots import has_snapshot
 from neotaxa.base.sweep import SWEEP
 
@@ -24,7 +25,7 @@ def report_command(
         raise InputError(f"{out} is a file; --out names a folder")
     if (folder / SWEEP).is_file():
         page = sweep_page(folder, out or folder)
-    elif (folder / "config.json").is_file():
+    elif (folder / CONFIG).is_file():
         page = run_page(SavedRun(folder))
     elif has_snapshot(folder):
         page = model_page(folder)

@@ -15,7 +15,8 @@ import numpy as np
 from neotaxa.base.atomic import PARTIAL, write_atomically
 from neotaxa.base.errors import InputError
 from neotaxa.base.pointer import check_format
-from neotaxa.base.summary import RUN_FORMAT, Cost, Summary
+from neotaxa.base.run_layout import CHECKPOINT, CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
+from neotaxa.base.summary import Cost, Summary
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.stream.events import Event
 from neotaxa.stream.memory import PrototypeMemory
@@ -27,9 +28,9 @@ _CLASSES = ("ids", "names", "prototypes")
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.checkpoint = path / "checkpoint"
-        self._config = path / "config.json"
-        self._events = path / "events.jsonl"
+        self.checkpoint = path / CHECKPOINT
+        self._config = path / CONFIG
+        self._events = path / EVENTS
 
     def check(self, run: Mapping[str, Any], resume: bool) -> None:
         """Refuse a folder that holds anything but this very run, to be resumed."""
@@ -74,11 +75,11 @@ class RunFolder:
         classes = memory.ids, memory.names, memory.prototypes.half().cpu().numpy()
         arrays |= zip(_CLASSES, classes, strict=True)
         np.savez_compressed(content, **arrays, cost=cost.model_dump_json())
-        self._stage_file(index).parent.mkdir(exist_ok=True)
-        write_atomically(self._stage_file(index), content.getvalue())
+        stage_file(self.path, index).parent.mkdir(exist_ok=True)
+        write_atomically(stage_file(self.path, index), content.getvalue())
 
     def read_stage(self, index: int) -> tuple[Predictions, Cost]:
-        path = self._stage_file(index)
+        path = stage_file(self.path, index)
         try:
             with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as file:
                 arrays = {key: file[key] for key in file if key not in _CLASSES}
@@ -88,10 +89,7 @@ class RunFolder:
         return Predictions(old_mass=float(arrays.pop("old_mass")), **arrays), cost
 
     def write_summary(self, summary: Summary) -> None:
-        write_atomically(self.path / "summary.json", summary.model_dump_json(indent=1).encode())
-
-    def _stage_file(self, index: int) -> Path:
-        return self.path / "predictions" / f"stage-{index}.npz"
+        write_atomically(self.path / SUMMARY, summary.model_dump_json(indent=1).encode())
 
 
 def refuse_used(path: Path) -> None:

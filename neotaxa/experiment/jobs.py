@@ -10,6 +10,7 @@ import torch
 
 from neotaxa.base.atomic import write_atomically
 from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.base.run_layout import CHECKPOINT, CONFIG, SUMMARY
 from neotaxa.base.summary import Summary
 from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions
@@ -18,8 +19,6 @@ from neotaxa.experiment.variants import Variant
 from neotaxa.scenarios.scenario import Scenario
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import Event
-
-SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Shared:
 def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = None) -> Summary:
     """A built-in goes on from its checkpoint in `out`. Another may keep state that this lacks."""
     if out and job.variant.custom:
-        shutil.rmtree(out / "checkpoint", ignore_errors=True)
+        shutil.rmtree(out / CHECKPOINT, ignore_errors=True)
     release_memory()
     engine = Engine(job.variant.build(scratch), job.seed, shared.device)
     return run_stages(
@@ -74,7 +73,7 @@ def cause(error: Exception) -> str:
 
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:
     """In an order that leaves, at any point, a run that can be resumed."""
-    order = {"config.json": 0, "checkpoint/current.json": 2, SUMMARY: 3}
+    order = {CONFIG: 0, f"{CHECKPOINT}/current.json": 2, SUMMARY: 3}
     for name in sorted(files, key=lambda name: order.get(name, 1)):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, files[name])

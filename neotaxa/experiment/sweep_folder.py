@@ -6,10 +6,11 @@ from pathlib import Path
 
 from neotaxa.base.atomic import write_atomically
 from neotaxa.base.errors import InputError
+from neotaxa.base.run_layout import SUMMARY
 from neotaxa.base.summary import Summary
 from neotaxa.base.sweep import SWEEP, Entry, Sweep
 from neotaxa.experiment.folder import refuse_other, refuse_used
-from neotaxa.experiment.jobs import SUMMARY, Job
+from neotaxa.experiment.jobs import Job
 from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.runner import write_report
 from neotaxa.report.saved_run import SavedRun

@@ -11,27 +11,28 @@ import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.pointer import check_format
-from neotaxa.base.summary import RUN_FORMAT, Summary
+from neotaxa.base.run_layout import CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
+from neotaxa.base.summary import Summary
 
 
 class SavedRun:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        with reading(folder / "config.json") as path:
+        with reading(folder / CONFIG) as path:
             self.config: dict[str, Any] = json.loads(path.read_bytes())
             version = int(self.config["format"])
         check_format(version, RUN_FORMAT, folder)
-        if not (folder / "summary.json").exists():
+        if not (folder / SUMMARY).exists():
             raise InputError(f"the run in {folder} has not finished; go on with it by --resume")
-        with reading(folder / "summary.json") as path:
+        with reading(folder / SUMMARY) as path:
             self.summary = Summary.model_validate_json(path.read_bytes())
 
     def events(self) -> list[dict[str, Any]]:
-        with reading(self.folder / "events.jsonl") as path:
+        with reading(self.folder / EVENTS) as path:
             return [json.loads(line) for line in path.read_bytes().splitlines()]
 
     def arrays(self, stage: int, *keys: str) -> list[Any]:
-        file = self.folder / "predictions" / f"stage-{stage}.npz"
+        file = stage_file(self.folder, stage)
         with reading(file), file.open("rb") as opened, np.load(opened) as arrays:
             return [arrays[key] for key in keys]
 
