@@ -13,6 +13,7 @@ _RESTART_ROWS_PER_CENTRE = 256
 _LEAST_SAMPLE = 8192
 _BORDER_PART = 5
 _FULL_PASS_EVERY = 5
+_SPOT_ROWS = 16
 
 
 def kmeans(
@@ -48,6 +49,7 @@ def kmeans(
         solutions, fits = zip(*map(attempt, range(restarts)), strict=True)
         centres = solutions[int(torch.stack(fits).argmax())]
         if len(some) < len(rows):
+            centres = _mended(some, centres, claimed, iterations)
             centres, _ = _lloyd(rows, centres, floor, iterations)
     return centres, (rows @ torch.cat([fixed, centres]).T).argmax(1)
 
@@ -99,6 +101,25 @@ def _lloyd(rows: Tensor, centres: Tensor, floor: Tensor, iterations: int) -> tup
             part = rows.index_select(0, asked)
         is_full = not is_large or not len(moved) or step % _FULL_PASS_EVERY == 0
     return centres, (sums[:k] * centres).sum() + (floor * (groups == k)).sum()
+
+
+def _mended(rows: Tensor, centres: Tensor, floor: Tensor, iterations: int) -> Tensor:
+    """Move the centre that is missed least to the worst-fitted rows, for as long as that helps.
+
+    Lloyd's steps never part two clusters that share a centre while another is idle elsewhere.
+    """
+    centres, fit = _lloyd(rows, centres, floor, 1)
+    for _ in range(k := len(centres)):
+        cosines, owners = torch.cat([rows @ centres.T, floor[:, None]], dim=1).topk(2)
+        missed = group_sums(-cosines.diff(), owners[:, 0], k + 1)[:k]
+        worst = rows[cosines[:, 0].topk(len(rows) // _BORDER_PART, largest=False).indices]
+        spot = unit(worst[(worst[:1] @ worst.T).topk(_SPOT_ROWS).indices].sum(1))
+        moved = centres.index_copy(0, missed.argmin(0), spot)
+        moved, better = _lloyd(rows, moved, floor, iterations)
+        if better <= fit:
+            break
+        centres, fit = moved, better
+    return centres
 
 
 def _sample(rows: Tensor, floor: Tensor, most: int, generator: Generator) -> tuple[Tensor, Tensor]:

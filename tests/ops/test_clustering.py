@@ -53,3 +53,12 @@ def test_on_many_rows_each_centre_is_still_the_mean_of_its_rows(monkeypatch, res
     centres, assignments = kmeans(rows, 6 - n_fixed, seeded(), **options)
     torch.testing.assert_close(centres, unit(group_means(rows, assignments, 6))[n_fixed:])
     assert sorted(centres.argmax(1).tolist()) == [*range(n_fixed, 6)]
+
+
+def test_on_many_rows_no_two_clusters_share_a_centre():
+    generator = seeded()
+    truth = unit(torch.randn(40, 128, generator=generator))
+    rows = unit(truth.repeat(250, 1) + torch.randn(10_000, 128, generator=generator) / 8)
+    for _ in range(3):
+        centres, _ = kmeans(rows, 20, generator, fixed=truth[:20])
+        assert (centres @ truth[20:].T).amax(0).min() > 0.95
