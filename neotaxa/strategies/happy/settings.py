@@ -48,6 +48,7 @@ class SimGCDSettings(HappySettings):
     plain_entropy: Weight = 1.0
     replay: Weight = 0.0
     feature_distillation: Weight = 0.0
+    labelled_steps: PositiveInt = 10_000  # Without replay, a short first stage is forgotten sooner.
 
 
 @dataclass(frozen=True)
