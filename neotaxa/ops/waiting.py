@@ -12,7 +12,9 @@ from neotaxa.ops.groups import unit
 from neotaxa.ops.mixture import Mixture
 from neotaxa.ops.space import Space
 
-_LEAST_TIGHTNESS = 0.85  # Of the labelled classes' own.
+# Of the labelled classes' own. Where those are tight, even their tails pass the first.
+_LEAST_TIGHTNESS = 0.85
+_MOST_LOOSENESS = 1.5
 _MOST_CANDIDATES = 16
 _MOST_ROWS = 2000
 
@@ -64,10 +66,11 @@ def _plainest_class(
     copies = count_copies(rows, looseness, generator)
     k = min(len(rows) // criteria.least_rows, _MOST_CANDIDATES)
     fit = mixture.fit(mixture.dense_spots(k, generator))
+    least_cohesion = max(_LEAST_TIGHTNESS * (1 - looseness), 1 - _MOST_LOOSENESS * looseness)
     while True:
         members = mixture.members(fit)
         found = weigh(mixture, members, rows.new_ones(n_fixed), copies)
-        tight = found.cohesion > _LEAST_TIGHTNESS * (1 - looseness)
+        tight = found.cohesion > least_cohesion
         foreign = 2 * (mixture.familiarity < criteria.foreign).float() @ members > found.sizes
         clear = (tight | foreign) & (found.gain > criteria.penalty)
         spanning = members[waited].any(0) & members[~waited].any(0)
@@ -76,7 +79,7 @@ def _plainest_class(
             return members[:, (found.gain * plain).argmax()] > 0
         # Two clear but small clusters may be the halves of one class.
         centres = fit.centres[clear]
-        alike = (centres @ centres.T).triu(1) > _LEAST_TIGHTNESS * (1 - looseness)
+        alike = (centres @ centres.T).triu(1) > least_cohesion
         if not alike.any():
             return None
         fit = mixture.fit(centres[~alike.any(0)])

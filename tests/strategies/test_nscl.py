@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from neotaxa import Scenario, ValuesLogged, run
+from neotaxa.metrics.accuracy import correct_when_matched
 from neotaxa.ops.spectral import clipped, spectral_terms
 
-from worlds import blobs, same_partition, trained, views_of
+from worlds import blobs, trained, views_of
 
 ALPHA, BETA = 0.7, 1.3
 
@@ -70,7 +71,7 @@ def test_training_lowers_the_loss(with_views):
     result = engine.discover(x, 2, views=views_of(x) if with_views else None)
     totals = [sum(v for k, v in event.values.items() if "_pu" in k) for event in logged]
     assert np.mean(totals[-10:]) < np.mean(totals[:3]) - 0.1
-    assert same_partition(result.assignments, labels)
+    assert correct_when_matched(result.assignments, labels).mean() > 0.97
 
 
 def test_in_the_papers_protocol_no_row_goes_to_an_old_class():

@@ -40,10 +40,11 @@ def test_a_small_class_is_found_beside_large_ones():
     assert_finds(trained("scout"), *stage({0: 20, 1: 20, 3: 300, 4: 300, 5: 20}), n_new=3)
 
 
-def test_a_long_stream_of_old_classes_invents_nothing():
+@pytest.mark.parametrize("first", [1, 301])
+def test_a_long_stream_of_old_classes_invents_nothing(first):
     engine = trained("scout", range(6))
-    born = [engine.discover(blobs(range(6), 40, seed=s)[0]).new_classes for s in range(1, 21)]
-    assert not any(born)
+    stages = (blobs(range(6), 40, seed=seed)[0] for seed in range(first, first + 20))
+    assert not any(engine.discover(x).new_classes for x in stages)
 
 
 @pytest.mark.parametrize("copies", [2, 10, 50])
