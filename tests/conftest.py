@@ -13,6 +13,13 @@ import models
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+SLOW_FILES = {"test_tutorial.py", "test_ray.py", "test_safety.py", "test_checks.py"}
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no worker is left with one while the other idles."""
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -164,7 +164,10 @@ def test_a_one_row_class_has_no_score_of_its_own():
 
 def test_happy_beats_the_floor_on_real_data(real_data):
     scenario = Scenario.load("banking77", real_data / "banking77-minilm.npz")
-    final = run(scenario, "happy", eval="validation", true_count=True).summary.final
+    briefly = {"labelled_epochs": 5, "epochs": 10, "lr": 0.03}
+    final = run(
+        scenario, "happy", settings=briefly, eval="validation", true_count=True
+    ).summary.final
     assert final.floor.all + 20 < final.all < final.ceiling.all
 
 

@@ -20,11 +20,13 @@ from desks import files_in, write_rows
 
 WRITE_STEPS = ("mkdir", "fsync", "replace", "unlink", "rmdir")
 
-# One import of torch serves all kills: each ingest runs in a fork.
+# One ingest does the imports for all kills, each of which runs in a fork.
 KILLER = """
-import itertools, os, shutil, signal, sys, torch
+import contextlib, itertools, os, shutil, signal, sys, torch
 torch.set_num_threads(1)
-import neotaxa.cli, neotaxa.live.ingesting
+import neotaxa.cli
+with contextlib.suppress(SystemExit):
+    neotaxa.cli.main(["ingest", shutil.copytree("m", "warm"), "week.npz", "--device", "cpu"])
 
 def fatal(call):
     def step(*arguments, **keys):

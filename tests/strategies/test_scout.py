@@ -70,7 +70,7 @@ def test_one_or_two_labelled_classes_are_enough(labelled):
 
 
 def test_fewer_rows_than_dimensions():
-    shape = {"width": 4096, "noise": 0.01}
+    shape = {"width": 1024, "noise": 0.02}
     engine = Engine()
     engine.learn(*blobs(range(3), 20, **shape))
     assert_finds(engine, *blobs(range(5), 20, seed=1, **shape), n_new=2)
