@@ -1,6 +1,7 @@
 """A small world of well-separated classes, and engines that put a strategy through it."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
@@ -13,6 +14,7 @@ from neotaxa.stream.engine import Engine
 from neotaxa.stream.results import StageResult
 from neotaxa.stream.strategy import Strategy
 from neotaxa.stream.text_encoder import TextSource
+from neotaxa.testing.imitation import AsOnGpu
 
 _WIDTH = 24
 _CLASSES = 8
@@ -79,6 +81,8 @@ def bench_for(
         return Bench(make, device)
     encoder = Engine(make(), 0, device, text_encoder=text_encoder)._driver.lexicon.encoder
     assert encoder is not None
-    names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
+    # All engines share one tower. Its weights must reach the imitated GPU as they would a real one.
+    with AsOnGpu() if device.type == "cpu" else nullcontext():
+        names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
     # Similar names lie close together, so each class also gets an axis of its own.
-    return Bench(make, device, text_encoder, names + np.eye(*names.shape))
+    return Bench(make, device, encoder._loaded(), names + np.eye(*names.shape))

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from neotaxa import Proposal, Strategy
-from neotaxa.stream.registry import build
 from neotaxa.testing import ConformanceError, check_strategy
 
 from worlds import STANDALONE, settings_for
@@ -17,15 +16,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.mark.parametrize("name", STANDALONE)
 def test_a_built_in_passes(name):
-    briefly = {"epochs": 1, "labelled_epochs": 1, "rounds": 1, "steps": 2}
-    known = vars(build(name).settings)
-    settings = settings_for(name) | {key: briefly[key] for key in briefly.keys() & known}
-    assert check_strategy(name, settings=settings) is None
+    assert check_strategy(name, settings=settings_for(name)) is None
 
 
 def test_soc_passes_with_a_text_tower(sentences):
-    settings = {"wrapped_settings": {"rounds": 1, "steps": 2}}
-    assert check_strategy("soc", settings=settings, text_encoder=sentences) is None
+    assert check_strategy("soc", settings={"wraps": "kmeans"}, text_encoder=sentences) is None
 
 
 def test_the_plug_in_passes_under_the_name_that_its_package_gives(monkeypatch):
