@@ -34,6 +34,13 @@ def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NEOTAXA_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True)
+def brief_rehearsal(request, monkeypatch):
+    """Synthetic classes are plain enough for one trial of each kind. Real data gets them all."""
+    if "real_data" not in request.fixturenames:
+        monkeypatch.setattr("neotaxa.ops.rehearsal._TRIALS", 2)
+
+
 @pytest.fixture
 def without_reports(monkeypatch):
     """Drawing takes seconds, so tests of other things skip the page of each run."""

@@ -88,7 +88,8 @@ def tight(desk):
 )
 def test_a_full_disk_at_any_step_leaves_the_model_as_before_or_as_after(tight, line):
     tight(line.format(shutil.copytree("m", "done")))
-    before, after, outcomes = seen(tight, "m"), seen(tight, "done"), []
+    after, outcomes = seen(tight, "done"), []
+    assert after != seen(tight, "m")
     for at in itertools.count():
         folder = shutil.copytree("m", f"full-{at}")
         files = files_in(folder)
@@ -96,13 +97,13 @@ def test_a_full_disk_at_any_step_leaves_the_model_as_before_or_as_after(tight, l
             steps = fill_the_disk(patch, at)
             code, _, error = tight.attempt(line.format(folder))
         assert code == 0 or "No space left" in error
-        outcomes.append([before, after].index(seen(tight, folder)))
-        assert outcomes[-1] or (code and files_in(folder) == files)
+        outcomes.append(files_in(folder) != files)
+        assert seen(tight, folder) == after if outcomes[-1] else code
         if next(steps) <= at:
             break
     assert outcomes == sorted(outcomes)
-    assert outcomes.count(0) > 10
-    assert outcomes[-1] == 1
+    assert outcomes.count(False) > 10
+    assert outcomes[-1]
 
 
 def test_a_failed_init_can_be_repeated(desk):
