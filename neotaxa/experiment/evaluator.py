@@ -13,6 +13,7 @@ from neotaxa.metrics.accuracy import Ints, Mask
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.metrics.spectral import diagnose
 from neotaxa.scenarios.stage_rows import StageRows
+from neotaxa.stream.batch import unit_inputs
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import Event, StageFinished
 
@@ -82,7 +83,8 @@ class Evaluator:
     ) -> tuple[Ints, Mask, NDArray[np.float32]]:
         """Ids, rejections and probabilities from one call of `scores`, which may be costly."""
         engine, rows = self._engine, stage.test_rows
-        x, views = engine._inputs(self._dataset.features[rows], self._dataset.views_of(rows))
+        given = self._dataset.features[rows], self._dataset.views_of(rows)
+        x, views = unit_inputs(*given, engine.memory.width, engine.device)
         scores = engine._driver.scores(x, views, engine.memory)
         joint = engine._driver.jointly(x, engine.memory) if self._transductive else None
         predicted = engine._state.ids_at(scores.argmax(1) if joint is None else joint)

@@ -13,6 +13,7 @@ _RESTART_ROWS_PER_CENTRE = 256
 _LEAST_SAMPLE = 8192
 _BORDER_PART = 5
 _FULL_PASS_EVERY = 5
+_WORST_PART = 5
 _SPOT_ROWS = 16
 
 
@@ -112,7 +113,7 @@ def _mended(rows: Tensor, centres: Tensor, floor: Tensor, iterations: int) -> Te
     for _ in range(k := len(centres)):
         cosines, owners = torch.cat([rows @ centres.T, floor[:, None]], dim=1).topk(2)
         missed = group_sums(-cosines.diff(), owners[:, 0], k + 1)[:k]
-        worst = rows[cosines[:, 0].topk(len(rows) // _BORDER_PART, largest=False).indices]
+        worst = rows[cosines[:, 0].topk(len(rows) // _WORST_PART, largest=False).indices]
         spot = unit(worst[(worst[:1] @ worst.T).topk(_SPOT_ROWS).indices].sum(1))
         moved = centres.index_copy(0, missed.argmin(0), spot)
         moved, better = _lloyd(rows, moved, floor, iterations)

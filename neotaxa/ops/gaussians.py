@@ -1,13 +1,15 @@
 """Classes as Gaussians that share one covariance, and each add a few axes of their own."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.ops.groups import group_means
+from neotaxa.ops.groups import group_means, group_sizes
 
-_BLOCK = 2**22  # Floats in one block of projections, to bound memory.
+_BLOCK = 2**20  # Scores in one block, which then stays in the processor's cache.
+_SPARSE_SHARE = 0.3  # Of all pairs of row and class. Past it, one matmul for all is faster.
 _PROBE_SHRINKAGE = 0.3
 
 
@@ -24,15 +26,35 @@ class Gaussians:
     offsets: Tensor
     """(K, r) each class's mean along its axes."""
 
-    def scores(self, rows: Tensor) -> Tensor:
-        """(N, K) log-density, less a constant per row, on the scale of a cosine."""
-        scores = torch.addmm(self.biases, rows, self.weights.T)
-        axes, offsets = self.axes.flatten(0, 1), self.offsets.flatten()
-        size = max(_BLOCK // max(len(axes), 1), 1)
-        for block, part in zip(rows.split(size), scores.split(size), strict=True):
-            along = torch.addmm(-offsets, block, axes.T).square_()
-            part += along.view(len(block), *self.offsets.shape).sum(2) / 2
-        return scores
+    def scores(self, rows: Tensor, margin: float = math.inf) -> Tensor:
+        """(N, K) log-density, less a constant per row, on the scale of a cosine.
+
+        The shared covariance ranks the classes first. Their own axes, which are most of the work,
+        then decide among those within `margin` of a row's leader, whose mean score stays as it was.
+        """
+        size = max(_BLOCK // len(self.biases), 1)
+        return torch.cat([self._scores(block, margin) for block in rows.split(size)])
+
+    def _scores(self, rows: Tensor, margin: float) -> Tensor:
+        # A class to a row, so that the pairs come sorted by class.
+        scores = torch.addmm(self.biases[:, None], self.weights, rows.T)
+        classes, places = (scores > scores.amax(0) - margin).nonzero(as_tuple=True)
+        contested = group_sizes(places, len(rows))[places] > 1
+        classes, places = classes[contested], places[contested]
+        if len(places):
+            along = self._along(rows, places, classes) - self.offsets.index_select(0, classes)
+            gains = along.square_().sum(1, keepdim=True) / 2
+            scores[classes, places] += (gains - group_means(gains, places, len(rows))[places])[:, 0]
+        return scores.T
+
+    def _along(self, rows: Tensor, places: Tensor, classes: Tensor) -> Tensor:
+        """(P, r) the row at each of `places` along the axes of its class. `classes` are sorted."""
+        if rows.is_cuda or len(places) > _SPARSE_SHARE * len(rows) * len(self.axes):
+            every = rows @ self.axes.flatten(0, 1).T
+            return every.view(len(rows), *self.offsets.shape)[places, classes]
+        present, sizes = classes.unique_consecutive(return_counts=True)
+        groups = zip(present.tolist(), places.split(sizes.tolist()), strict=True)
+        return torch.cat([rows.index_select(0, group) @ self.axes[c].T for c, group in groups])
 
 
 def fit_gaussians(means: Tensor, pooled: Tensor, axes: Tensor, shrinkage: float) -> Gaussians:

@@ -15,6 +15,9 @@ from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.strategy import Stage, Strategy
 
+# On held-out training rows of four datasets, under one answer in a thousand changes for this.
+_MARGIN = 0.08
+
 
 @dataclass(frozen=True)
 class ScoutSettings:
@@ -37,6 +40,8 @@ class Scout(Strategy):
 
     _axes: Tensor | None = None
     """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
+    _margin = _MARGIN
+    """See `Gaussians.scores`. A saved model keeps its own; one saved without any has no limit."""
     _fitted: tuple[PrototypeMemory, Gaussians] | None = None
 
     def __init__(self, **settings: Any) -> None:
@@ -67,18 +72,24 @@ class Scout(Strategy):
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         assert self._axes is not None
-        support = memory.support
         if self._fitted is None or self._fitted[0] is not memory:
+            support = memory.support
             scale = (self.settings.own_spread / support.clamp(min=1)).sqrt()
             axes, shrinkage = self._axes * scale[:, None, None], self.settings.shrinkage
-            self._fitted = memory, fit_gaussians(memory.means, memory.scatter, axes, shrinkage)
-        return self._fitted[1].scores(x).masked_fill_(support == 0, -torch.inf)
+            gaussians = fit_gaussians(memory.means, memory.scatter, axes, shrinkage)
+            gaussians.biases.masked_fill_(support == 0, -torch.inf)
+            self._fitted = memory, gaussians
+        return self._fitted[1].scores(x, self._margin)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {} if self._axes is None else {"axes": self._axes}
+        if self._axes is None:
+            return {}
+        margin = self._axes.new_full((), self._margin, dtype=torch.float64)
+        return {"axes": self._axes, "margin": margin}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._axes, self._fitted = state.get("axes"), None
+        self._margin = float(state.get("margin", torch.inf)) if state else _MARGIN
 
     def _absorb(self, rows: Tensor, classes: Tensor, means: Tensor) -> None:
         """Add the scatter of `rows` about their class's mean to its axes."""
@@ -90,4 +101,4 @@ class Scout(Strategy):
         for class_, part in zip(present.tolist(), parts, strict=True):
             spanning = torch.cat([axes[class_], part - means[class_]])
             axes[class_] = principal_axes(spanning, self.settings.rank)
-        self.load_state_dict({"axes": axes})
+        self._axes, self._fitted = axes, None

@@ -1,5 +1,6 @@
 """A caller's arrays, checked and turned into unit rows on the device."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, pairwise, starmap
@@ -14,6 +15,7 @@ from neotaxa.base.arrays import (
     check_directions,
     check_features_shape,
     check_views_shape,
+    peaks_of,
     real_array,
 )
 from neotaxa.base.errors import InputError
@@ -70,6 +72,13 @@ def unit_inputs(
     x: Any, views: Any, width: int | None, device: torch.device
 ) -> tuple[Tensor, Tensor | None]:
     """New float32 unit rows for `x` and `views`. `width` is None before the first stage."""
+    return next(unit_blocks(x, views, width, device, sys.maxsize))
+
+
+def unit_blocks(
+    x: Any, views: Any, width: int | None, device: torch.device, size: int
+) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """As `unit_inputs`, `size` rows at a time."""
     rows = _as_tensor(x, "x")
     check_features_shape(rows.shape, "x")
     n_rows, found = rows.shape
@@ -79,8 +88,10 @@ def unit_inputs(
     if views is not None:
         views = _as_tensor(views, "views")
         check_views_shape(views.shape, n_rows, found)
-        views = _unit_rows(views, "views", device)
-    return _unit_rows(rows, "x", device), views
+    for start in range(0, n_rows, size):
+        part = slice(start, min(start + size, n_rows))
+        some_views = None if views is None else _unit_rows(views, part, "views", device)
+        yield _unit_rows(rows, part, "x", device), some_views
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:
@@ -94,12 +105,12 @@ def _as_tensor(values: Any, name: str) -> Tensor:
     return torch.from_numpy(array.astype(precision, order="C", copy=not shareable))
 
 
-def _unit_rows(rows: Tensor, name: str, device: torch.device) -> Tensor:
-    precision = torch.float64 if rows.dtype == torch.float64 else torch.float32
-    rows = rows.to(device, precision).contiguous()
+def _unit_rows(every: Tensor, part: slice, name: str, device: torch.device) -> Tensor:
+    precision = torch.float64 if every.dtype == torch.float64 else torch.float32
+    rows = every[part].to(device, precision).contiguous()
     peaks = torch.maximum(rows.amax(-1), -rows.amin(-1))
     if not (peaks.isfinite() & (peaks > 0)).all():
-        check_directions(peaks.cpu().numpy(), name)
+        check_directions(peaks_of(every.to("cpu", precision).numpy()), name)
     # Scaling by the largest entry first keeps the squares of huge or tiny values in range.
     scaled = (rows / peaks[..., None]).float()
     return scaled.div_(scaled.norm(dim=-1, keepdim=True))

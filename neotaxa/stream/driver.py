@@ -117,7 +117,7 @@ class Driver:
     def scores(self, features: Tensor, views: Tensor | None, memory: PrototypeMemory) -> Tensor:
         scores = self.strategy.scores(features, memory, views)
         shape = (len(features), len(memory))
-        if not isinstance(scores, Tensor) or scores.shape != shape or scores.isnan().any():
+        if not isinstance(scores, Tensor) or scores.shape != shape or scores.amax().isnan():
             raise StrategyError(f"scores must return a tensor of shape {shape} without NaN")
         return scores.float()
 

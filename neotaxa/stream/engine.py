@@ -20,7 +20,7 @@ from neotaxa.base.settings import validated
 from neotaxa.base.snapshots import read_current
 from neotaxa.ops.device import resolve_device
 from neotaxa.stream import alarms, corrections, events, registry, saving, stages
-from neotaxa.stream.batch import Batch, joined, unit_inputs
+from neotaxa.stream.batch import Batch, joined, unit_blocks, unit_inputs
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.drift import measure_drift
 from neotaxa.stream.driver import Driver
@@ -33,6 +33,9 @@ from neotaxa.stream.state import State
 from neotaxa.stream.strategy import Strategy
 from neotaxa.stream.text_encoder import TextSource
 from neotaxa.stream.told import Told
+
+# Rows scored at a time. It bounds the memory, and on a CPU they stay in the cache.
+_PREDICTED_ROWS = {"cpu": 2**12, "cuda": 2**17}
 
 
 class Engine:
@@ -213,12 +216,12 @@ class Engine:
 
     def predict(self, x: Any, *, reject: bool = False, views: Any = None) -> NDArray[np.int64]:
         """The id of the best class for each row; with `reject`, -1 where no class fits."""
-        return self._predict(*self._inputs(x, views), reject)
+        return np.concatenate([self._predict(*block, reject) for block in self._blocks(x, views)])
 
     def predict_proba(self, x: Any, *, views: Any = None) -> NDArray[np.float32]:
         """N x K calibrated probabilities, with columns in the order of `classes`."""
-        scores = self._driver.scores(*self._inputs(x, views), self.memory)
-        return self._state.probabilities(scores).cpu().numpy()
+        scores = (self._driver.scores(*block, self.memory) for block in self._blocks(x, views))
+        return np.concatenate([self._state.probabilities(each).cpu().numpy() for each in scores])
 
     def rename(self, id: int, name: str) -> None:
         """Give a class a name that no other has. `learn` then takes it as a label of that class."""
@@ -369,10 +372,11 @@ class Engine:
             self._open_rows += len(batch)
         self._events.emit(events.BatchReceived(stage=self.stage, rows=len(batch)))
 
-    def _inputs(self, x: Any, views: Any) -> tuple[Tensor, Tensor | None]:
+    def _blocks(self, x: Any, views: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
         self._refuse_unsettled()
         self._refuse_untrained()
-        return unit_inputs(x, views, self.memory.width, self._device)
+        size = _PREDICTED_ROWS[self._device.type]
+        return unit_blocks(x, views, self.memory.width, self._device, size)
 
     def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
         ids = self._state.best_ids(self._driver.scores(features, views, self.memory))

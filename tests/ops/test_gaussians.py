@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -34,3 +36,26 @@ def test_each_group_is_ranked_from_zero():
     ranks = rank_in_group(groups, 3, torch.Generator().manual_seed(0))
     assert sorted(ranks[groups == 2].tolist()) == [0, 1, 2]
     assert sorted(ranks[groups == 0].tolist()) == [0, 1]
+
+
+def crowd():
+    """Forty classes and 300 rows, of which each has a few classes near its best."""
+    random = np.random.default_rng(0)
+    means, axes, rows = (random.normal(size=s) / 4 for s in [(40, 16), (40, 3, 16), (300, 16)])
+    parts = map(torch.tensor, (means, np.eye(16) / 16, axes / 4))
+    return fit_gaussians(*parts, shrinkage=0.2), torch.tensor(rows)
+
+
+@pytest.mark.parametrize("sparse_share", [0, 1])
+def test_own_axes_decide_among_the_classes_within_the_margin(monkeypatch, sparse_share):
+    monkeypatch.setattr("neotaxa.ops.gaussians._SPARSE_SHARE", sparse_share)
+    monkeypatch.setattr("neotaxa.ops.gaussians._BLOCK", 40 * 128)
+    fitted, rows = crowd()
+    shared, exact, found = (fitted.scores(rows, margin) for margin in (0, math.inf, 0.2))
+    near = shared > shared.amax(1, keepdim=True) - 0.2
+    assert 2 < near.sum(1).float().mean() < 20
+    assert torch.equal(found[~near], shared[~near])
+    assert torch.equal(found.argmax(1), exact.where(near, -math.inf).argmax(1))
+    assert not torch.equal(found.argmax(1), shared.argmax(1))
+    for row, is_near in zip(found - exact, near, strict=True):
+        assert np.ptp(row[is_near].numpy()) < 1e-9

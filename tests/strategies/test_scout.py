@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 from neotaxa import Engine, Scenario, run
+from neotaxa.ops.groups import unit
 
 from worlds import blobs, same_partition, trained, unrehearsed
 
@@ -118,3 +120,15 @@ def test_real_intents_are_found_without_the_count(real_data):
     assert summary.final.all > 82
     assert summary.final.frozen_ids.all > summary.final.all - 1.5
     assert summary.count_error < 0.25
+
+
+def test_a_model_saved_without_a_margin_scores_every_class_in_full():
+    engine, (x, _) = trained("scout"), blobs(range(3), seed=1)
+    scout, rows = engine.strategy, unit(torch.tensor(x).float())
+    shortlisted = scout.scores(rows, engine.memory)
+    scout.load_state_dict({"axes": scout.state_dict()["axes"]})
+    scout.load_state_dict(scout.state_dict())
+    scores = scout.scores(rows, engine.memory)
+    assert torch.equal(scores, scout._fitted[1].scores(rows, np.inf))
+    assert not torch.equal(scores, shortlisted)
+    assert torch.equal(scores.argmax(1), shortlisted.argmax(1))

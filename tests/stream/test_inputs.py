@@ -165,3 +165,13 @@ def test_cuda_without_cuda_is_refused(monkeypatch):
 def test_rows_past_the_width_limit_are_refused():
     with pytest.raises(InputError, match="limit of 16,384"):
         Engine().learn(np.ones((2, 20_000)), [0, 1])
+
+
+def test_rows_are_predicted_alike_in_blocks_and_a_bad_one_keeps_its_number(monkeypatch):
+    engine, views = trained("scout"), views_of(X)
+    ids, probabilities = engine.predict(X, reject=True), engine.predict_proba(X)
+    monkeypatch.setattr("neotaxa.stream.engine._PREDICTED_ROWS", {"cpu": 5})
+    assert engine.predict(X, reject=True, views=views).tolist() == ids.tolist()
+    assert engine.predict_proba(X, views=views) == pytest.approx(probabilities, abs=1e-5)
+    with pytest.raises(InputError, match="row 5 of x has NaN"):
+        engine.predict(with_row(np.nan))
