@@ -6,6 +6,7 @@ import torch
 
 from neotaxa import Engine, InputError, Scenario, run
 from neotaxa.data.encoders import text_tower
+from neotaxa.data.encoders.clip import Clip
 from neotaxa.ops import prompt_losses as losses
 from neotaxa.ops.groups import unit
 
@@ -43,13 +44,16 @@ def test_the_prompt_path_reproduces_the_tower_and_gradients_reach_the_context(to
     assert not any(weight.requires_grad for weight in tower.model.parameters())
 
 
-def test_the_prompt_path_is_open_clips_encode_text(clip):
+@pytest.mark.parametrize("is_causal", [True, False])
+def test_the_prompt_path_is_open_clips_encode_text(clip, is_causal):
     import open_clip
 
     name, texts = f"local-dir:{clip}", ["a photo of a cat.", "a photo of a red dog."]
-    model = open_clip.create_model(name).eval()
+    model, tower = open_clip.create_model(name).eval(), Clip(str(clip), CPU)
+    if not is_causal:
+        model.attn_mask = tower.model.attn_mask = None
     expected = model.encode_text(open_clip.get_tokenizer(name)(texts), normalize=True)
-    prompts = text_tower(clip, CPU).prompts("a photo of a", texts)
+    prompts = tower.prompts("a photo of a", texts)
     torch.testing.assert_close(prompts.encode(prompts.context), expected.detach())
     assert prompts.scale == pytest.approx(model.logit_scale.exp().item())
 

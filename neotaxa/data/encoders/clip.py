@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
@@ -55,7 +56,17 @@ class Clip(TextTower):
         return ids, ids
 
     def _forward_tokens(self, inputs: Any) -> Tensor:
-        features: Tensor = self.model.encode_text(inputs)
+        model = self.model
+        if getattr(model, "text_pool_type", None) == "argmax" and model.attn_mask is not None:
+            # A causal tower is read at the end token. The padding after it is most of the work.
+            n = int(inputs.argmax(1).max()) + 1
+            cut = {
+                "positional_embedding": model.positional_embedding[:n],
+                "attn_mask": model.attn_mask[:n, :n],
+            }
+            features: Tensor = functional_call(model, cut, (None, inputs[:, :n]))[1]
+        else:
+            features = model.encode_text(inputs)
         return features
 
     def _token_table(self) -> nn.Module:
