@@ -1,4 +1,4 @@
-"""TPOBGE on BANKING77, with each step changed in turn. Makes the tables of docs/tpobge.md."""
+"""TPOBGE with each kind of anchor, and each step changed in turn. For docs/tpobge.md."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from sklearn.preprocessing import normalize
 from neotaxa import Scenario
 
 COLUMNS = ["final All", "mean All", "mean New", "stream", "seconds"]
+NAMED = {"true_names": True}
 PAPER = {
     "rounds": 1,
     "new_share": "uniform",
@@ -52,27 +53,43 @@ def zero_shot(harness: Harness, scenario: Scenario) -> str:
     return f"{100 * np.mean(predicted == dataset.classes[rows]):.1f}"
 
 
-if __name__ == "__main__":
-    harness = Harness(__doc__)
-    scenario, named = harness.scenario("banking77"), {"true_names": True}
-    words = {"vocabulary": vocabulary(scenario._dataset.names)}
-    anchors = {
-        "true names": named,
-        "true names, `--transductive`": named | {"transductive": True},
-        "vocabulary": words,
+def anchors(harness: Harness, table: str, scenario: Scenario, words: list[str]) -> None:
+    kinds = {
+        "true names": NAMED,
+        "true names, `--transductive`": NAMED | {"transductive": True},
+        "vocabulary": {"vocabulary": words},
         "visual": {},
         "not told": {},
     }
-    rows = [row(harness, scenario, label, flags) for label, flags in anchors.items()]
+    rows = [row(harness, scenario, label, flags) for label, flags in kinds.items()]
     rows += [["zero-shot", zero_shot(harness, scenario), *["-"] * 4]]
-    harness.publish("tpobge.md", "anchors", ["Anchors", *COLUMNS], rows)
+    harness.publish("tpobge.md", table, ["Anchors", *COLUMNS], rows)
 
-    rows = [row(harness, scenario, "", named, **change) for change in CHANGES]
+
+def with_clip(harness: Harness) -> None:
+    keys = {"encoder": "ViT-B-16-quickgelu/openai", "initial_classes": 4, "new_classes": [2, 2, 2]}
+    data = harness.options.data / "cifar100-sample"
+    scenario = Scenario.load("folder", data, name="sample-clip", test_share=0.3, **keys)
+    anchors(harness, "clip", scenario, np.load(harness.file("cifar100"))["class_names"].tolist())
+
+
+def on_banking77(harness: Harness) -> None:
+    scenario = harness.scenario("banking77")
+    anchors(harness, "anchors", scenario, vocabulary(scenario._dataset.names))
+
+    rows = [row(harness, scenario, "", NAMED, **change) for change in CHANGES]
     harness.publish("tpobge.md", "ablation", ["Change", *COLUMNS], rows)
 
     one_stage, rows = Scenario.load("one-stage", harness.file("banking77")), []
     for label, settings in {"defaults": {}, "the paper's settings": PAPER}.items():
-        runs = harness.summaries(one_stage, "tpobge", True, named, labelled_rows=True, **settings)
+        runs = harness.summaries(one_stage, "tpobge", True, NAMED, labelled_rows=True, **settings)
         groups = ("all", "old", "new")
         rows += [[label, *(spread(getattr(run.final, key) for run in runs) for key in groups)]]
     harness.publish("tpobge.md", "one-stage", ["One stage", "All", "Known", "Unknown"], rows)
+
+
+if __name__ == "__main__":
+    harness = Harness(__doc__)
+    for tables in (on_banking77, with_clip):
+        if harness.options.only in tables.__name__:
+            tables(harness)
