@@ -16,10 +16,17 @@ _TERMS = 5
 _TERMS_IN_A_NAME = 3
 
 
-def with_portraits(state: State, n_old: int, rows: Batch, positions: Tensor) -> State:
-    """With the typical items and the terms of each class from position `n_old` on."""
+def with_portraits(
+    state: State, n_old: int, rows: Batch, positions: Tensor, n_waiting: int = 0
+) -> State:
+    """With the typical items and the terms of each class from position `n_old` on.
+
+    The last `n_waiting` rows are from earlier stages, which have stored their words.
+    """
     textual, prototypes = are_texts(rows.items), state.memory.prototypes
-    everything = state.words.plus(rows.items) if textual else state.words
+    texts, n_own = rows.items if textual else (), len(rows) - n_waiting
+    stored = state.words.plus(texts[:n_own])
+    everything = stored.plus(texts[n_own:])  # Their rare words were not kept.
     (born,) = (positions >= n_old).nonzero(as_tuple=True)
     fit = (rows.features[born] * prototypes[positions[born]]).sum(1)
     ranked = born[fit.argsort(descending=True, stable=True)]
@@ -31,7 +38,7 @@ def with_portraits(state: State, n_old: int, rows: Batch, positions: Tensor) -> 
     for class_id, items in members.items():
         terms = distinctive_terms(WordCounts().plus(items), everything, _TERMS) if textual else ()
         portraits[class_id] = Portrait(tuple(dict.fromkeys(items))[:_TYPICAL], terms)
-    return replace(state, portraits=portraits, words=everything.commonest())
+    return replace(state, portraits=portraits, words=stored.commonest())
 
 
 def with_names(

@@ -41,7 +41,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, told: Told, options:
     n_old, rows = len(before.memory), joined([batch, before.pool.with_plain_views(batch.n_views)])
     proposal, found = driver.discover(before, rows, told, options.reject_rate)
     state, positions, placed = before.after_discovery(rows, proposal, options.pool_rows)
-    state = with_portraits(state, n_old, rows, torch.cat([positions, placed]))
+    state = with_portraits(state, n_old, rows, torch.cat([positions, placed]), len(placed))
     state = with_names(state, n_old, driver.lexicon, told.names, proposal.names)
     if found and found.shifted is not None:
         state = state.with_looks(before.memory, batch.features, positions, found.shifted)

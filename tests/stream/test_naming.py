@@ -52,6 +52,14 @@ def test_common_words_are_known_from_earlier_stages_even_after_loading(tmp_path)
     assert new_names(engine) == ["exchange rate"]
 
 
+def test_the_words_of_waiting_rows_are_counted_once():
+    engine = learned(Scripted(lambda stage, _: Proposal(torch.full((len(stage.features),), -1))))
+    for _ in range(3):
+        engine.discover(X[:10], items=texts([4] * 10))
+    assert len(engine.waiting) == 30
+    assert engine._state.words.texts == engine._state.words.words["parcel"] == 30
+
+
 def test_paths_are_not_texts():
     engine = learned()
     engine.discover(
