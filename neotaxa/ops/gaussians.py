@@ -29,8 +29,9 @@ class Gaussians:
     def scores(self, rows: Tensor, margin: float = math.inf) -> Tensor:
         """(N, K) log-density, less a constant per row, on the scale of a cosine.
 
-        The shared covariance ranks the classes first. Their own axes, which are most of the work,
-        then decide among those within `margin` of a row's leader, whose mean score stays as it was.
+        A `margin` makes it approximate. The shared covariance then ranks the classes, and their own
+        axes, which are most of the work, decide only among those that near to the best. These keep
+        their mean score, so one of them wins.
         """
         size = max(_BLOCK // len(self.biases), 1)
         return torch.cat([self._scores(block, margin) for block in rows.split(size)])
@@ -38,6 +39,8 @@ class Gaussians:
     def _scores(self, rows: Tensor, margin: float) -> Tensor:
         # A class to a row, so that the pairs come sorted by class.
         scores = torch.addmm(self.biases[:, None], self.weights, rows.T)
+        if margin == math.inf:
+            return scores.T + (self._along_all(rows) - self.offsets).square_().sum(2) / 2
         classes, places = (scores > scores.amax(0) - margin).nonzero(as_tuple=True)
         contested = group_sizes(places, len(rows))[places] > 1
         classes, places = classes[contested], places[contested]
@@ -50,11 +53,14 @@ class Gaussians:
     def _along(self, rows: Tensor, places: Tensor, classes: Tensor) -> Tensor:
         """(P, r) the row at each of `places` along the axes of its class. `classes` are sorted."""
         if rows.is_cuda or len(places) > _SPARSE_SHARE * len(rows) * len(self.axes):
-            every = rows @ self.axes.flatten(0, 1).T
-            return every.view(len(rows), *self.offsets.shape)[places, classes]
+            return self._along_all(rows)[places, classes]
         present, sizes = classes.unique_consecutive(return_counts=True)
         groups = zip(present.tolist(), places.split(sizes.tolist()), strict=True)
         return torch.cat([rows.index_select(0, group) @ self.axes[c].T for c, group in groups])
+
+    def _along_all(self, rows: Tensor) -> Tensor:
+        """(N, K, r) each row along the axes of each class."""
+        return (rows @ self.axes.flatten(0, 1).T).view(len(rows), *self.offsets.shape)
 
 
 def fit_gaussians(means: Tensor, pooled: Tensor, axes: Tensor, shrinkage: float) -> Gaussians:

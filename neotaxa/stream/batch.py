@@ -1,6 +1,5 @@
 """A caller's arrays, checked and turned into unit rows on the device."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, pairwise, starmap
@@ -72,13 +71,13 @@ def unit_inputs(
     x: Any, views: Any, width: int | None, device: torch.device
 ) -> tuple[Tensor, Tensor | None]:
     """New float32 unit rows for `x` and `views`. `width` is None before the first stage."""
-    return next(unit_blocks(x, views, width, device, sys.maxsize))
+    return next(unit_blocks(x, views, width, device, None))
 
 
 def unit_blocks(
-    x: Any, views: Any, width: int | None, device: torch.device, size: int
+    x: Any, views: Any, width: int | None, device: torch.device, size: int | None
 ) -> Iterator[tuple[Tensor, Tensor | None]]:
-    """As `unit_inputs`, `size` rows at a time."""
+    """As `unit_inputs`, `size` rows at a time, or else all at once."""
     rows = _as_tensor(x, "x")
     check_features_shape(rows.shape, "x")
     n_rows, found = rows.shape
@@ -88,8 +87,9 @@ def unit_blocks(
     if views is not None:
         views = _as_tensor(views, "views")
         check_views_shape(views.shape, n_rows, found)
+    size = size or n_rows
     for start in range(0, n_rows, size):
-        part = slice(start, min(start + size, n_rows))
+        part = slice(start, start + size)
         some_views = None if views is None else _unit_rows(views, part, "views", device)
         yield _unit_rows(rows, part, "x", device), some_views
 

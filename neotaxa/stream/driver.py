@@ -45,6 +45,11 @@ class Driver:
         """Whether the strategy asks the engine for the number of new classes."""
         return bool({"n_new", "clusters", "unknown_share", "shift"} & self.strategy.requires)
 
+    @property
+    def scores_rows_alone(self) -> bool:
+        """The built-in `scores` do. A plug-in's may use the whole input, such as its mean."""
+        return getattr(self.strategy.scores, "__module__", "").startswith("neotaxa.")
+
     def refuse_if_used(self) -> None:
         if self.strategy._serves_an_engine and self.strategy.state_dict():
             raise InputError("this strategy instance was trained by another engine; make a new one")

@@ -375,7 +375,7 @@ class Engine:
     def _blocks(self, x: Any, views: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
         self._refuse_unsettled()
         self._refuse_untrained()
-        size = _PREDICTED_ROWS[self._device.type]
+        size = _PREDICTED_ROWS[self._device.type] if self._driver.scores_rows_alone else None
         return unit_blocks(x, views, self.memory.width, self._device, size)
 
     def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ import torch
 
 from neotaxa import Engine, Event, InputError
 
-from worlds import blobs, contents, trained, views_of
+from worlds import Scripted, blobs, by_axis, contents, trained, views_of
 
 X, LABELS = blobs(range(3), 4)
 
@@ -175,3 +175,13 @@ def test_rows_are_predicted_alike_in_blocks_and_a_bad_one_keeps_its_number(monke
     assert engine.predict_proba(X, views=views) == pytest.approx(probabilities, abs=1e-5)
     with pytest.raises(InputError, match="row 5 of x has NaN"):
         engine.predict(with_row(np.nan))
+
+
+def test_a_plug_ins_scores_get_all_rows_at_once(monkeypatch):
+    class Centring(Scripted):
+        def scores(self, x, memory, views=None):
+            return super().scores(x - x.mean(0), memory)
+
+    (engine := Engine(Centring(by_axis), device="cpu")).learn(X, LABELS)
+    monkeypatch.setattr("neotaxa.stream.engine._PREDICTED_ROWS", {"cpu": 1})
+    assert engine.predict(X).tolist() == LABELS.tolist()
