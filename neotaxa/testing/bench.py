@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from neotaxa.data.encoders.encoder import TextTower
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.results import StageResult
 from neotaxa.stream.strategy import Strategy
@@ -82,7 +83,8 @@ def bench_for(
     encoder = Engine(make(), 0, device, text_encoder=text_encoder)._driver.lexicon.encoder
     assert encoder is not None
     # All engines share one tower. Its weights must reach the imitated GPU as they would a real one.
-    with AsOnGpu() if device.type == "cpu" else nullcontext():
+    source = encoder._loaded()
+    with AsOnGpu() if device.type == "cpu" and isinstance(source, TextTower) else nullcontext():
         names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
     # Similar names lie close together, so each class also gets an axis of its own.
-    return Bench(make, device, encoder._loaded(), names + np.eye(*names.shape))
+    return Bench(make, device, source, names + np.eye(*names.shape))

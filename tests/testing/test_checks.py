@@ -23,6 +23,15 @@ def test_soc_passes_with_a_text_tower(sentences):
     assert check_strategy("soc", settings={"wraps": "kmeans"}, text_encoder=sentences) is None
 
 
+def test_a_function_may_stand_in_for_the_text_tower():
+    table = torch.eye(24)
+
+    def encoder(names):
+        return table[[ord(name[-1]) - ord("a") for name in names]].numpy()
+
+    assert check_strategy("frozen", text_encoder=encoder) is None
+
+
 def test_the_plug_in_passes_under_the_name_that_its_package_gives(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES / "plugin")
     project = tomllib.loads((EXAMPLES / "plugin/pyproject.toml").read_text())["project"]

@@ -26,7 +26,7 @@ class Clip(TextTower):
         model, preprocess = need("open_clip", "clip").create_model_from_pretrained(
             *self._address, force_image_size=self.size
         )
-        model.preprocess = preprocess
+        model.preprocess, model.output_dict = preprocess, False
         return model
 
     @property
