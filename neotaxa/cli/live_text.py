@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from neotaxa.base.cells import number
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.journal import Alarm, StageEntry
 from neotaxa.live.outcome import Outcome
@@ -105,7 +106,7 @@ def show_status(status: Mapping[str, Any]) -> None:
                 entry["rows"],
                 len(entry["new_classes"]),
                 entry["waiting"],
-                *(_percent((entry["probe"] or {}).get(key)) for key in ("known", "forgetting")),
+                *(number((entry["probe"] or {}).get(key)) for key in ("known", "forgetting")),
                 " ".join(alarm["kind"] for alarm in entry["alarms"]),
             ]
             for entry in stages[-_MOST_STAGES:]
@@ -151,10 +152,6 @@ def _alarm(alarm: Alarm, catalogue: Catalogue) -> str:
     if alarm.share is not None:
         return f"something new arrived; {alarm.share:.0%} of the rows fit no earlier class"
     return f"the old classes' shares changed by {alarm.change:.0%}"
-
-
-def _percent(value: float | None) -> str:
-    return "" if value is None else f"{value:.1f}"
 
 
 def _count(n: int, noun: str) -> str:

@@ -35,7 +35,9 @@ Template = Annotated[
     str | None, Option(help="The prompt around a class's name, such as 'a photo of a {}.'")
 ]
 TextColumn = Annotated[str | None, Option(help="The column of texts. Default: text.")]
-ImageColumn = Annotated[str | None, Option(help="The column of image paths. Default: image, path.")]
+ImageColumn = Annotated[
+    str | None, Option(help="The column of image paths. Default: a usual name, as image or path.")
+]
 LabelColumn = Annotated[str | None, Option(help="The column of labels. Default: label, category.")]
 Encoding = Annotated[str | None, Option(help="The table's encoding. Default: UTF-8.")]
 DomainFolders = Annotated[

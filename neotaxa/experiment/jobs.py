@@ -10,6 +10,7 @@ import torch
 
 from neotaxa.base.atomic import write_atomically
 from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.base.pointer import POINTER
 from neotaxa.base.run_layout import CHECKPOINT, CONFIG, SUMMARY
 from neotaxa.base.summary import Summary
 from neotaxa.experiment.meter import release_memory
@@ -73,7 +74,7 @@ def cause(error: Exception) -> str:
 
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:
     """In an order that leaves, at any point, a run that can be resumed."""
-    order = {CONFIG: 0, f"{CHECKPOINT}/current.json": 2, SUMMARY: 3}
+    order = {CONFIG: 0, f"{CHECKPOINT}/{POINTER}": 2, SUMMARY: 3}
     for name in sorted(files, key=lambda name: order.get(name, 1)):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, files[name])

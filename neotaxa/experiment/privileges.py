@@ -4,18 +4,13 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from neotaxa.base.errors import InputError
 from neotaxa.data.dataset import Dataset
-from neotaxa.data.encoders import is_clip
-from neotaxa.data.prompts import TEMPLATES
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream import registry
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.lexicon import Lexicon
 from neotaxa.stream.strategy import Strategy
-from neotaxa.stream.text_encoder import TextEncoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,42 +69,3 @@ class Privileges:
         if self.true_names:
             return "true names"
         return "vocabulary" if lexicon.vocabulary else "visual (an adaptation)"
-
-    def lexicon(
-        self,
-        strategy: Strategy,
-        dataset: Dataset,
-        words: tuple[str, ...],
-        device: torch.device,
-    ) -> Lexicon:
-        """The dataset's text tower, if it has one. Refuses a run that lacks an input it needs."""
-        name, requires = registry.display_name(strategy), strategy.requires
-        if "views" in requires and dataset.views is None:
-            raise InputError(f"{name} needs augmented views; embed the data with --views")
-        if "names" in requires and "labels" not in requires and not (words or self.true_names):
-            raise InputError(f"{name} needs names for new classes: --vocabulary or --true-names")
-
-        vectors = dataset.name_features
-        needs = {
-            name: "text_encoder" in requires,
-            "--vocabulary": bool(words),
-            "--true-names": self.true_names and vectors is None,
-        }
-        needy = next((who for who, needs_it in needs.items() if needs_it), None)
-        if needy and not dataset.encoder:
-            raise InputError(f"{needy} needs a text tower, and the data names none: pass --encoder")
-        if not (needy or dataset.template) and vectors is None:
-            return Lexicon()
-
-        if strategy.uses_names and all(name.isdecimal() for name in dataset.names):
-            warnings.warn(
-                f"{name} reads class names, and these are numbers; see --class-names", stacklevel=3
-            )
-        template = dataset.template
-        if dataset.encoder and not template:
-            template = TEMPLATES["images" if is_clip(dataset.encoder) else "texts"]
-        encoder = TextEncoder(dataset.encoder, template, device)
-        encoder._width = dataset.features.shape[1]
-        if needy:
-            encoder(words or ["thing"])  # Any failure of the model shows now, before stage 0.
-        return Lexicon(words, encoder)

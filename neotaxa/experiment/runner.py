@@ -21,6 +21,7 @@ from neotaxa.data.word_lists import read_vocabulary
 from neotaxa.experiment.evaluator import Evaluator, StageEvaluated
 from neotaxa.experiment.folder import RunFolder
 from neotaxa.experiment.meter import Meter
+from neotaxa.experiment.names import lexicon_for
 from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
@@ -125,7 +126,9 @@ def run_stages(
     seed = engine._driver.seed
     dataset, stages = scenario._dataset, scenario._stages(seed, options.class_order, options.eval)
     engine._driver.refuse_if_used()
-    lexicon = options.lexicon(engine.strategy, dataset, options.vocabulary, engine.device)
+    lexicon = lexicon_for(
+        engine.strategy, dataset, options.vocabulary, options.true_names, engine.device
+    )
     engine._driver.use(lexicon)
     header = {
         "scenario": scenario.name,

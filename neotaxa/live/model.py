@@ -22,6 +22,11 @@ class Model:
         else:
             self.journal = Journal(waiting=[NOWHERE] * len(self.description["waiting_items"]))
 
+    @property
+    def strategy(self) -> str:
+        saved = self.description["strategy"]
+        return str(saved["name"] or saved["class"])
+
     @cached_property
     def catalogue(self) -> Catalogue:
         return Catalogue(self.description["classes"], self.description["taught"])

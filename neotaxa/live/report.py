@@ -42,7 +42,7 @@ def model_page(folder: Path) -> Page:
     parts += [_map(model)] if classes else []
     facts = [
         f"Snapshot {model.snapshot.pointer.snapshot}.",
-        f"Strategy {description['strategy']['name'] or description['strategy']['class']}.",
+        f"Strategy {model.strategy}.",
         f"Encoder {model.journal.setup.encoder}." if model.journal.setup.encoder else "",
         "" if model.journal.probe else "It has no probe, so accuracy and forgetting are unknown.",
     ]

@@ -13,7 +13,7 @@ def status(folder: Path) -> dict[str, Any]:
     line = pointer.line
     return {
         "snapshot": pointer.snapshot,
-        "strategy": description["strategy"]["name"] or description["strategy"]["class"],
+        "strategy": model.strategy,
         "encoder": journal.setup.encoder,
         "waiting": len(description["waiting_items"]),
         "classes": _classes(model),
@@ -50,9 +50,10 @@ def _classes(model: Model) -> list[dict[str, Any]]:
     scores, probe = defaultdict(list), journal.probe
     owners = {record["name"]: id_ for id_, record in catalogue.classes.items()}
     owners |= {label: catalogue.today(id_) for label, id_ in model.description["labels"].items()}
-    for label, now in probe.latest.items() if probe else ():
-        best = probe.best[label] if probe else now
-        scores[owners.get(label)].append({"label": label, "accuracy": now, "best": best})
+    if probe:
+        for label, now in probe.latest.items():
+            best = probe.best[label]
+            scores[owners.get(label)].append({"label": label, "accuracy": now, "best": best})
 
     return [
         record

@@ -8,6 +8,8 @@ from torch.nn.functional import cross_entropy
 
 from neotaxa.ops.groups import draw, hardness, unit
 
+_HARDNESS_TEMPERATURE = 0.1
+
 
 def imbalance(mass: Tensor) -> Tensor:
     """Divergence from uniform of `mass` (K,), once it is scaled to sum to 1."""
@@ -48,9 +50,9 @@ def logit_distillation(cosines: Tensor, previous: Tensor, temperature: float) ->
     return cross_entropy(cosines[:, : previous.shape[1]] / temperature, targets)
 
 
-def replay_odds(prototypes: Tensor, temperature: float = 0.1) -> Tensor:
+def replay_odds(prototypes: Tensor) -> Tensor:
     """(K,) replay probabilities: classes that resemble the others are drawn more often."""
-    return (hardness(prototypes) / temperature).softmax(0)
+    return (hardness(prototypes) / _HARDNESS_TEMPERATURE).softmax(0)
 
 
 def replay_rows(

@@ -18,7 +18,7 @@ class PGLSettings:
     graph: bool = setting(True, "Pass messages along learned edges.")
     focus: NonNegativeFloat = setting(2.0, "Exponent of the focal loss. 0 is cross-entropy.")
     edge_loss: NonNegativeFloat = setting(0.3, "Weight of the edges' loss. 0 is off.")
-    adversarial: NonNegativeFloat = setting(0.4, "Weight of the domain loss, likewise. 0 is off.")
+    adversarial: NonNegativeFloat = setting(0.4, "A shifted stage's domain loss. 0 is off.")
     mix_up: bool = setting(True, "In a shifted stage, let pseudo-labelled rows be supports.")
     damping: NonNegativeFloat = setting(0.05, "Of a shifted stage's dominant directions. 0 is off.")
     balance: bool = setting(True, "In a shifted stage, rank a row against its class's best.")
