@@ -110,12 +110,12 @@ def neighbours() -> Rows:
     rows, index = real_rows(50_000), faiss.IndexFlatIP(384)
     index, x = faiss.index_cpu_to_all_gpus(index) if FAISS_GPU else index, rows.cpu().numpy()
     index.add(x)
-    theirs, (_, exact) = timed(lambda: index.search(x, 5), 1)
+    theirs, (_, exact) = timed(lambda: index.search(x, 5), 2)
     for work, search, target in [
         ("Exact 5-NN, 50,000 x 384", lambda: nearest(rows, rows, 5), 1.1),
         ("The same as strategies do it", lambda: nearest_among(rows, 5), None),
     ]:
-        ours, (_, found) = timed(search, 1)
+        ours, (_, found) = timed(search, 2)
         recall = (found.cpu().numpy()[:, 1:, None] == exact[:, None]).any(2).mean()
         yield row(work, "faiss's flat index", ours, theirs, target, f"recall {recall:.3f}")
 
