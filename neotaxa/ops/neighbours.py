@@ -8,8 +8,6 @@ from torch import Tensor
 
 _BLOCK = 2**24
 """Similarities held at a time."""
-_FAISS_FROM = 2**28
-"""Fewer pairs than this take less time than importing faiss saves."""
 _INDEX_FROM = 12_000
 _LEAST_ROWS_PER_CELL = 128
 _CELLS_PROBED = 12
@@ -17,13 +15,19 @@ _CELLS_PROBED = 12
 
 def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The cosines and positions, each (N, k), of the `k` keys nearest to each query, or of all."""
-    k, is_large = min(k, len(keys)), len(queries) * len(keys) >= _FAISS_FROM
-    return (faiss_search if is_large and _has_faiss(keys) else blocked_search)(queries, keys, k)
+    k, step = min(k, len(keys)), max(_BLOCK // len(keys), 1)
+    # Results go straight to their place: small ones kept between big blocks fragment the heap.
+    cosines = queries.new_empty(len(queries), k)
+    positions = queries.new_empty(len(queries), k, dtype=torch.int64)
+    for start in range(0, len(queries), step):
+        part = slice(start, start + step)
+        cosines[part], positions[part] = (queries[part] @ keys.T).topk(k)
+    return cosines, positions
 
 
 def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `nearest` among the rows themselves. With faiss, many are searched approximately."""
-    if len(rows) < _INDEX_FROM or not _has_faiss(rows):
+    if len(rows) < _INDEX_FROM or rows.is_cuda or not find_spec("faiss"):
         return nearest(rows, rows, k)
     import faiss
 
@@ -35,7 +39,7 @@ def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     index.add(held)
     cosines, positions = map(torch.from_numpy, index.search(held, k))
     short = positions[:, -1] < 0  # Their cells had too few rows.
-    cosines[short], positions[short] = blocked_search(rows[short], rows, k)
+    cosines[short], positions[short] = nearest(rows[short], rows, k)
     return cosines, positions
 
 
@@ -46,26 +50,3 @@ def nearest_others(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     dropped[:, -1] |= ~dropped.any(1)  # Copies of a row can crowd the row itself out.
     shape = (len(rows), positions.shape[1] - 1)
     return cosines[~dropped].view(shape), positions[~dropped].view(shape)
-
-
-def blocked_search(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    # Results go straight to their place: small ones kept between big blocks fragment the heap.
-    cosines = queries.new_empty(len(queries), k)
-    positions = queries.new_empty(len(queries), k, dtype=torch.int64)
-    step = max(_BLOCK // len(keys), 1)
-    for start in range(0, len(queries), step):
-        part = slice(start, start + step)
-        cosines[part], positions[part] = (queries[part] @ keys.T).topk(k)
-    return cosines, positions
-
-
-def faiss_search(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    import faiss
-
-    asked, held = queries.contiguous().numpy(), keys.contiguous().numpy()
-    cosines, positions = faiss.knn(asked, held, k, metric=faiss.METRIC_INNER_PRODUCT)
-    return torch.from_numpy(cosines), torch.from_numpy(positions)
-
-
-def _has_faiss(rows: Tensor) -> bool:
-    return not rows.is_cuda and find_spec("faiss") is not None

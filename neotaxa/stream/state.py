@@ -14,7 +14,7 @@ from neotaxa.base import limits
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
 from neotaxa.ops.groups import group_sums
-from neotaxa.ops.neighbours import blocked_search
+from neotaxa.ops.neighbours import nearest
 from neotaxa.stream.batch import Batch, joined
 from neotaxa.stream.drift import class_shares
 from neotaxa.stream.looks import Looks
@@ -192,9 +192,7 @@ class State:
 
         The latter are counted, but move no labelled class. Also returns where each row went.
         """
-        cosines, twins = (
-            each[:, 0] for each in blocked_search(self.pool.features, batch.features, 1)
-        )
+        cosines, twins = (each[:, 0] for each in nearest(self.pool.features, batch.features, 1))
         is_labelled = cosines > _SAME_ROW
         weights = self.shares.new_zeros(len(fitting))
         state = self._with_rows(self.pool.features, fitting.where(~is_labelled, -1), weights)

@@ -21,11 +21,10 @@ def dense(graph):
     return graph @ torch.eye(len(graph.starts))
 
 
-def test_both_searches_agree_with_each_other_and_with_sorting(monkeypatch):
+def test_the_search_in_blocks_agrees_with_sorting(monkeypatch):
     monkeypatch.setattr(neighbours, "_BLOCK", 500)
     expected = (ROWS[:33] @ ROWS.T).topk(5)
-    for search in (neighbours.blocked_search, neighbours.faiss_search):
-        torch.testing.assert_close(search(ROWS[:33], ROWS, 5), tuple(expected))
+    torch.testing.assert_close(neighbours.nearest(ROWS[:33], ROWS, 5), tuple(expected))
 
 
 def test_the_index_for_many_rows_finds_most_neighbours_and_never_too_few(monkeypatch):
