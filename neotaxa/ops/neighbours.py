@@ -8,20 +8,25 @@ from torch import Tensor
 
 _BLOCK = 2**24
 """Similarities held at a time."""
+_RUN = 256
+_LEAST_RUNS_PER_NEIGHBOUR = 16
 _INDEX_FROM = 12_000
 _LEAST_ROWS_PER_CELL = 128
 _CELLS_PROBED = 12
 
 
+@torch.no_grad()
 def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The cosines and positions, each (N, k), of the `k` keys nearest to each query, or of all."""
     k, step = min(k, len(keys)), max(_BLOCK // len(keys), 1)
     # Results go straight to their place: small ones kept between big blocks fragment the heap.
     cosines = queries.new_empty(len(queries), k)
     positions = queries.new_empty(len(queries), k, dtype=torch.int64)
+    block = queries.new_empty(min(step, len(queries)), len(keys))
     for start in range(0, len(queries), step):
         part = slice(start, start + step)
-        cosines[part], positions[part] = (queries[part] @ keys.T).topk(k)
+        scores = torch.mm(queries[part], keys.T, out=block[: len(queries) - start])
+        cosines[part], positions[part] = _largest(scores, k)
     return cosines, positions
 
 
@@ -50,3 +55,16 @@ def nearest_others(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     dropped[:, -1] |= ~dropped.any(1)  # Copies of a row can crowd the row itself out.
     shape = (len(rows), positions.shape[1] - 1)
     return cosines[~dropped].view(shape), positions[~dropped].view(shape)
+
+
+def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk` of wide rows, searching only the k runs of columns whose maxima are largest."""
+    n_rows, width = scores.shape
+    if width < _LEAST_RUNS_PER_NEIGHBOUR * k * _RUN:
+        return scores.topk(k)
+    every, whole = torch.arange(width, device=scores.device), width - width % _RUN
+    runs = scores[:, :whole].unflatten(1, (-1, _RUN)).amax(2).topk(k).indices
+    in_runs = every[:whole].view(-1, _RUN)[runs].flatten(1)
+    columns = torch.cat([in_runs, every[whole:].expand(n_rows, -1)], dim=1)
+    values, places = scores.gather(1, columns).topk(k)
+    return values, columns.gather(1, places)

@@ -27,6 +27,14 @@ def test_the_search_in_blocks_agrees_with_sorting(monkeypatch):
     torch.testing.assert_close(neighbours.nearest(ROWS[:33], ROWS, 5), tuple(expected))
 
 
+@pytest.mark.parametrize("n_keys", [20_480, 20_600])
+def test_the_search_among_many_keys_is_exact_wherever_the_neighbours_lie(n_keys):
+    keys = unit(torch.randn(n_keys, 8, generator=torch.Generator().manual_seed(0)))
+    keys[-3:] = unit(ROWS[0] + 0.05 * ROWS[1:4])
+    keys[300:305] = unit(ROWS[1] + 0.05 * ROWS[2:7])
+    torch.testing.assert_close(neighbours.nearest(ROWS, keys, 5), tuple((ROWS @ keys.T).topk(5)))
+
+
 def test_the_index_for_many_rows_finds_most_neighbours_and_never_too_few(monkeypatch):
     monkeypatch.setattr(neighbours, "_INDEX_FROM", 1000)
     rows = unit(torch.tensor(blobs(range(20), 200, noise=0.2)[0]).float())
