@@ -2,7 +2,7 @@
 
 from harness import Harness, mean, spread
 
-from neotaxa.stream.registry import installed
+from neotaxa.stream.strategy import STRATEGIES
 
 DATASETS = ("cifar100", "banking77", "digits")
 REFERENCES = {"frozen": "floor", "supervised": "ceiling"}
@@ -19,7 +19,7 @@ def row(harness: Harness, strategy: str, told: bool) -> list[str]:
 if __name__ == "__main__":
     harness = Harness(__doc__)
     methods = sorted(
-        set(installed()) - {"soc", *REFERENCES}, key=lambda name: (name != "scout", name)
+        set(STRATEGIES.installed()) - {"soc", *REFERENCES}, key=lambda name: (name != "scout", name)
     )
     rows = [row(harness, strategy, told) for told in (False, True) for strategy in methods]
     rows += [row(harness, strategy, told=False) for strategy in REFERENCES]

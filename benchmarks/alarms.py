@@ -14,9 +14,9 @@ ENGINES = 10
 
 def fired(harness: Harness, scenario: Scenario, draws: int) -> list[str]:
     """Each engine gets `draws` stages, each of them afresh: a random half of its stage 1."""
-    counts, dataset = Counter(), scenario._dataset
+    counts, dataset = Counter(), scenario._plan.dataset
     for seed in range(ENGINES):
-        first, stage, *_ = scenario._stages(seed)
+        first, stage, *_ = scenario._plan.stages(seed)
         learned = Engine(seed=seed, device=harness.options.device)
         learned.learn(**first.labelled(dataset))
         for draw in range(draws):

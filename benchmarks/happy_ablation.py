@@ -25,7 +25,7 @@ def digits_with_views(n_views: int = 4) -> Scenario:
         digits.data - digits.data.mean(-1, keepdims=True),
         digits.target,
         views=views - views.mean(-1, keepdims=True),
-        **vars(Scenario.load("digits", name="digits-views")._spec),
+        **vars(Scenario.load("digits", name="digits-views")._plan.spec),
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from neotaxa import Scenario, run
-from neotaxa.base.summary import Summary
+from neotaxa.storage.summary import Summary
 
 SEEDS = (0, 1, 2)
 FILES = {
@@ -57,9 +57,8 @@ class Harness:
     ) -> list[Summary]:
         """One run per seed. `flags` are further options of `run`."""
         pairs = (f"{key}={value}" for key, value in settings.items())
-        name = "-".join(
-            [scenario.name, strategy, "told" if told else "untold", *(flags or ()), *pairs]
-        )
+        given = (value if isinstance(value, str) else key for key, value in (flags or {}).items())
+        name = "-".join([scenario.name, strategy, "told" if told else "untold", *given, *pairs])
         print(name, file=sys.stderr, flush=True)
         runs = self.options.runs
         return [

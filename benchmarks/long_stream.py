@@ -12,7 +12,7 @@ from harness import Harness
 
 from neotaxa.data.options import EmbedOptions
 from neotaxa.live.ingesting import ingest
-from neotaxa.live.opened import Given
+from neotaxa.live.model import CommandOptions
 from neotaxa.live.starting import init
 
 WIDTH, LABELLED, ROWS, WINDOW = 384, 20, 500, 25
@@ -24,7 +24,7 @@ def rows_of(classes: np.ndarray) -> np.ndarray:
     return CENTRES[classes] + RANDOM.standard_normal((len(classes), WIDTH), np.float32)
 
 
-def start(folder: Path, given: Given) -> Path:
+def start(folder: Path, given: CommandOptions) -> Path:
     labels = np.arange(LABELLED).repeat(100)
     ids = [f"0-{row}" for row in range(len(labels))]
     np.savez(folder / "labelled.npz", features=rows_of(labels), labels=labels, id=ids)
@@ -37,7 +37,7 @@ def size(paths: list[Path]) -> int:
 
 
 def many_stages(folder: Path, device: str) -> list[list[str]]:
-    given = Given(EmbedOptions(device=device), id_column="id")
+    given = CommandOptions(EmbedOptions(device=device), id_column="id")
     model, seconds, table, classes = start(folder, given), [], [], LABELLED
     for stage in range(1, 201):
         truth = RANDOM.integers(classes, size=ROWS)
@@ -77,7 +77,10 @@ def costs(*arguments: object) -> tuple[float, float]:
 
 
 def a_million_rows(folder: Path, device: str) -> list[list[str]]:
-    model, stream = start(folder, Given(EmbedOptions(device=device))), folder / "stream.npz"
+    model, stream = (
+        start(folder, CommandOptions(EmbedOptions(device=device))),
+        folder / "stream.npz",
+    )
     costs(__file__, "--make", stream)
     ours = costs(
         "-m", "neotaxa", "ingest", model, stream, "--out", folder / "out.csv", "--device", device

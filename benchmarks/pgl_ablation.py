@@ -22,8 +22,8 @@ CHANGES = [
 
 def source_only(scenario: Scenario, seed: int, share: float) -> float:
     """HOS of the nearest labelled prototype, with the least similar `share` of rows rejected."""
-    source, target = scenario._stages(seed)
-    x, truth = normalize(scenario._dataset.features), scenario._dataset.classes
+    source, target = scenario._plan.stages(seed)
+    x, truth = normalize(scenario._plan.dataset.features), scenario._plan.dataset.classes
     means = normalize([x[source.rows[truth[source.rows] == c]].mean(0) for c in source.introduced])
     cosines = x[target.rows] @ means.T
     predicted = np.array(source.introduced)[cosines.argmax(1)]

@@ -5,12 +5,10 @@ from copy import deepcopy
 
 import numpy as np
 from harness import SEEDS, Harness, mean
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
+from peers import sklearn_kmeans
 from sklearn.preprocessing import normalize
 
 from neotaxa import Engine, Scenario
-from neotaxa.metrics.accuracy import correct_when_matched
 from neotaxa.scenarios.stage_rows import StageRows
 
 UNEVEN = [7, 0, 30, 1, 10]
@@ -20,30 +18,10 @@ QUIET_SEEDS = range(20)
 
 def learned(harness: Harness, scenario: Scenario, seed: int) -> tuple[Engine, list[StageRows]]:
     """An engine after stage 0, and the later stages."""
-    first, *later = scenario._stages(seed, eval=harness.options.eval)
+    first, *later = scenario._plan.stages(seed, eval=harness.options.eval)
     engine = Engine(seed=seed, device=harness.options.device)
-    engine.learn(**first.labelled(scenario._dataset))
+    engine.learn(**first.labelled(scenario._plan.dataset))
     return engine, later
-
-
-def sklearn_accuracy(harness: Harness, scenario: Scenario, seed: int, with_old: bool) -> float:
-    """K-means on each stage, told the count, then the nearest mean.
-
-    `with_old` adds a cluster per old class, and drops those that match an old mean.
-    """
-    first, *later = scenario._stages(seed, eval=harness.options.eval)
-    x, truth = normalize(scenario._dataset.features), scenario._dataset.classes
-    means = normalize([x[first.rows[truth[first.rows] == c]].mean(0) for c in first.introduced])
-    for stage in later:
-        k = len(stage.introduced) + with_old * len(means)
-        found = normalize(
-            KMeans(k, n_init=10, random_state=seed).fit(x[stage.rows]).cluster_centers_
-        )
-        if with_old:
-            found = np.delete(found, linear_sum_assignment(-means @ found.T)[1], axis=0)
-        means = np.concatenate([means, found])
-    held = later[-1].test_rows
-    return 100 * correct_when_matched((x[held] @ means.T).argmax(1), truth[held]).mean()
 
 
 def tenfold_gap(engine: Engine, x: np.ndarray, random: np.random.Generator) -> int:
@@ -56,7 +34,10 @@ def tenfold_gap(engine: Engine, x: np.ndarray, random: np.random.Generator) -> i
 
 def twenty_found(engine: Engine, scenario: Scenario, stage: StageRows) -> Iterator[bool]:
     """For each new class: whether its 20 most central rows, amid the old ones, found one class."""
-    x, truth = normalize(stage.inputs(scenario._dataset)[0]), stage.truth(scenario._dataset)
+    x, truth = (
+        normalize(stage.inputs(scenario._plan.dataset)[0]),
+        stage.truth(scenario._plan.dataset),
+    )
     old = x[~np.isin(truth, stage.introduced)]
     for class_ in stage.introduced:
         rows = x[truth == class_]
@@ -75,14 +56,17 @@ def checks(harness: Harness, preset: str) -> dict[str, str]:
     plain, usual = harness.scenario(preset), runs("")
     uneven = runs("-uneven", new_classes=UNEVEN, initial_classes=INITIAL_IF_UNEVEN[preset])
     small = harness.scenario(preset, new_rows=0.2)
-    peers = [[sklearn_accuracy(harness, small, s, old) for s in SEEDS] for old in (False, True)]
+    peers = [
+        [sklearn_kmeans(small._plan, s, harness.options.eval, 10, old)[0] for s in SEEDS]
+        for old in (False, True)
+    ]
     noisy = runs("-outliers", outlier_share=0.1)
     trickled = runs("-trickle", new_classes=[4, 0, 0, 0], new_rows=24, trickle_stages=4)
 
     quiet, gaps, twenty = 0, [], []
     for seed in QUIET_SEEDS:
         engine, (stage, *_) = learned(harness, plain, seed)
-        x, truth = stage.inputs(plain._dataset)[0], stage.truth(plain._dataset)
+        x, truth = stage.inputs(plain._plan.dataset)[0], stage.truth(plain._plan.dataset)
         quiet += not deepcopy(engine).discover(x[~np.isin(truth, stage.introduced)]).new_classes
         if seed in SEEDS:
             gaps.append(tenfold_gap(engine, x, np.random.default_rng(seed)))
@@ -93,7 +77,7 @@ def checks(harness: Harness, preset: str) -> dict[str, str]:
         "The same with ids frozen": mean(run.final.frozen_ids.all for run in usual),
         "Count error": mean((run.count_error for run in usual), 2),
         "Count error on stages of 7, 0, 30, 1, 10": mean((run.count_error for run in uneven), 3),
-        "Seeds of 20 in which a stage with nothing new bears no class": str(quiet),
+        "Seeds of 20 in which a stage with nothing new creates no class": str(quiet),
         "Largest change in the count at ten times the rows": str(max(gaps)),
         "Classes found from their 20 most central rows": f"{sum(twenty)} of {len(twenty)}",
         "Known rows rejected after stage 0": mean(run.stages[0].known_rejected for run in usual),

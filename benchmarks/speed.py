@@ -15,13 +15,14 @@ import numpy as np
 import ot
 import torch
 from harness import Harness
+from peers import sklearn_kmeans
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from neotaxa import Engine, embed, kmeans, run
-from neotaxa.data import contents
-from neotaxa.data.encoders import encoder_for
+from neotaxa.encoders import contents
+from neotaxa.encoders.lookup import encoder_for
 from neotaxa.ops.device import resolve_device
 from neotaxa.ops.groups import unit
 from neotaxa.ops.neighbours import nearest, nearest_among
@@ -61,13 +62,14 @@ def real_rows(n: int) -> Tensor:
 
 def scout() -> Rows:
     scenario = harness.scenario("cifar100")
-    runs = [run(scenario, device=DEVICE).summary for _ in range(2)]
-    stages = [stage.inputs(scenario._dataset)[0].astype("f") for stage in scenario._stages()[1:]]
-    theirs, _ = timed(lambda: [KMeans(10, n_init=10, random_state=0).fit(x) for x in stages], 2)
-    peer, best = "scikit-learn's k-means on each stage, told", min(runs, key=lambda s: s.seconds)
-    yield row("Scout on CIFAR-100", peer, best.seconds, theirs, 1, f"All {best.final.all:.1f}")
-    later = best.seconds - best.stages[0].seconds
-    yield row("Its unlabelled stages alone", "The same", later, theirs, None, "")
+    best = min((run(scenario, device=DEVICE).summary for _ in range(2)), key=lambda s: s.seconds)
+    for restarts, peer, target in [
+        (10, "scikit-learn's k-means on each stage, told, 10 restarts", 1),
+        (1, "The same with its default of 1 restart", None),
+    ]:
+        accuracy, theirs = sklearn_kmeans(scenario._plan, 0, harness.options.eval, restarts)
+        quality = f"All {best.final.all:.1f} against {accuracy:.1f}"
+        yield row("Scout on CIFAR-100", peer, best.seconds, theirs, target, quality)
 
 
 def k_means() -> Rows:
@@ -121,15 +123,17 @@ def neighbours() -> Rows:
 
 
 def predict() -> Rows:
-    rows, labels = real_rows(100_000), CIFAR["labels"]
+    """It is timed on all rows, and scored on the test split, which it has not learned."""
+    rows, labels, is_test = real_rows(100_000), CIFAR["labels"], CIFAR["split"] == "test"
+    taught, held = np.flatnonzero(~is_test)[::5], np.flatnonzero(is_test)
     for strategy in ("scout", "kmeans"):
-        (engine := Engine(strategy, device=DEVICE)).learn(rows[:60_000:6], labels[::6])
+        (engine := Engine(strategy, device=DEVICE)).learn(rows[taught], labels[taught])
         centres = engine.memory.prototypes
         theirs, bare = timed(
             lambda c=centres: (torch.nn.functional.normalize(rows) @ c.T).argmax(1).cpu()
         )
         ours, found = timed(lambda engine=engine: engine.predict(rows))
-        right = [100 * np.mean(np.asarray(each)[:60_000] == labels) for each in (found, bare)]
+        right = [100 * np.mean(np.asarray(each)[held] == labels[held]) for each in (found, bare)]
         work, quality = f"`predict` by `{strategy}`, 100,000 rows", "accuracy {:.1f} against {:.1f}"
         yield row(work, "normalise, matmul, argmax", ours, theirs, 2, quality.format(*right))
 

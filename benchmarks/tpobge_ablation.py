@@ -48,7 +48,10 @@ def row(harness: Harness, scenario: Scenario, label: str, flags: dict, **setting
 
 
 def zero_shot(harness: Harness, scenario: Scenario) -> str:
-    dataset, rows = scenario._dataset, scenario._stages(eval=harness.options.eval)[-1].test_rows
+    dataset, rows = (
+        scenario._plan.dataset,
+        scenario._plan.stages(eval=harness.options.eval)[-1].test_rows,
+    )
     predicted = (dataset.features[rows] @ normalize(dataset.name_features).T).argmax(1)
     return f"{100 * np.mean(predicted == dataset.classes[rows]):.1f}"
 
@@ -75,7 +78,7 @@ def with_clip(harness: Harness) -> None:
 
 def on_banking77(harness: Harness) -> None:
     scenario = harness.scenario("banking77")
-    anchors(harness, "anchors", scenario, vocabulary(scenario._dataset.names))
+    anchors(harness, "anchors", scenario, vocabulary(scenario._plan.dataset.names))
 
     rows = [row(harness, scenario, "", NAMED, **change) for change in CHANGES]
     harness.publish("tpobge.md", "ablation", ["Change", *COLUMNS], rows)

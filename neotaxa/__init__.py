@@ -10,14 +10,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from neotaxa.base.errors import InputError as InputError
     from neotaxa.base.errors import StrategyError as StrategyError
+    from neotaxa.base.events import Event as Event
     from neotaxa.base.settings import setting as setting
+    from neotaxa.classifiers.classifier import Classifier as Classifier
     from neotaxa.data.embed import embed as embed
     from neotaxa.data.embeddings import Embeddings as Embeddings
+    from neotaxa.discovery.discoverer import Discoverer as Discoverer
+    from neotaxa.discovery.discoverer import Groups as Groups
+    from neotaxa.drift.events import ClassMoved as ClassMoved
+    from neotaxa.drift.events import DriftAlarm as DriftAlarm
+    from neotaxa.drift.events import DriftMeasured as DriftMeasured
+    from neotaxa.drift.events import NoveltyArrived as NoveltyArrived
+    from neotaxa.drift.events import SharesChanged as SharesChanged
     from neotaxa.experiment.comparison import Comparison as Comparison
     from neotaxa.experiment.evaluator import StageEvaluated as StageEvaluated
     from neotaxa.experiment.runner import Outcome as Outcome
     from neotaxa.experiment.runner import run as run
     from neotaxa.experiment.sweep import compare as compare
+    from neotaxa.memory.prototypes import PrototypeMemory as PrototypeMemory
+    from neotaxa.memory.stage import Stage as Stage
     from neotaxa.metrics.spectral import spectral_residual as spectral_residual
     from neotaxa.ops.clustering import kmeans as kmeans
     from neotaxa.scenarios.scenario import Scenario as Scenario
@@ -25,32 +36,36 @@ if TYPE_CHECKING:
     from neotaxa.stream.events import BatchReceived as BatchReceived
     from neotaxa.stream.events import Calibrated as Calibrated
     from neotaxa.stream.events import ClassDiscovered as ClassDiscovered
-    from neotaxa.stream.events import ClassMoved as ClassMoved
-    from neotaxa.stream.events import DriftAlarm as DriftAlarm
-    from neotaxa.stream.events import DriftMeasured as DriftMeasured
-    from neotaxa.stream.events import Event as Event
-    from neotaxa.stream.events import NoveltyArrived as NoveltyArrived
-    from neotaxa.stream.events import SharesChanged as SharesChanged
     from neotaxa.stream.events import StageFinished as StageFinished
     from neotaxa.stream.events import StageStarted as StageStarted
     from neotaxa.stream.events import ValuesLogged as ValuesLogged
-    from neotaxa.stream.memory import PrototypeMemory as PrototypeMemory
     from neotaxa.stream.proposal import Proposal as Proposal
     from neotaxa.stream.results import ClassRecord as ClassRecord
     from neotaxa.stream.results import StageResult as StageResult
-    from neotaxa.stream.strategy import Stage as Stage
     from neotaxa.stream.strategy import Strategy as Strategy
     from neotaxa.stream.training import train as train
 
 _EXPORTS = {
     "base.errors": ["InputError", "StrategyError"],
+    "base.events": ["Event"],
     "base.settings": ["setting"],
+    "classifiers.classifier": ["Classifier"],
     "data.embed": ["embed"],
     "data.embeddings": ["Embeddings"],
+    "discovery.discoverer": ["Discoverer", "Groups"],
+    "drift.events": [
+        "ClassMoved",
+        "DriftAlarm",
+        "DriftMeasured",
+        "NoveltyArrived",
+        "SharesChanged",
+    ],
     "experiment.comparison": ["Comparison"],
     "experiment.evaluator": ["StageEvaluated"],
     "experiment.runner": ["Outcome", "run"],
     "experiment.sweep": ["compare"],
+    "memory.prototypes": ["PrototypeMemory"],
+    "memory.stage": ["Stage"],
     "metrics.spectral": ["spectral_residual"],
     "ops.clustering": ["kmeans"],
     "scenarios.scenario": ["Scenario"],
@@ -59,20 +74,13 @@ _EXPORTS = {
         "BatchReceived",
         "Calibrated",
         "ClassDiscovered",
-        "ClassMoved",
-        "DriftAlarm",
-        "DriftMeasured",
-        "Event",
-        "NoveltyArrived",
-        "SharesChanged",
         "StageFinished",
         "StageStarted",
         "ValuesLogged",
     ],
-    "stream.memory": ["PrototypeMemory"],
     "stream.proposal": ["Proposal"],
     "stream.results": ["ClassRecord", "StageResult"],
-    "stream.strategy": ["Stage", "Strategy"],
+    "stream.strategy": ["Strategy"],
     "stream.training": ["train"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

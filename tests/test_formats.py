@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from neotaxa import Engine, Scenario, compare, run
-from neotaxa.base import pointer
-from neotaxa.base.run_layout import RUN_FORMAT
-from neotaxa.base.summary import Summary
+from neotaxa.storage import pointer
+from neotaxa.storage.run_layout import RUN_FORMAT
+from neotaxa.storage.summary import Summary
 
 from desks import Desk, read_table
 from worlds import by_name
@@ -21,7 +21,7 @@ ENGINES = sorted(path.parent for path in FIXTURES.glob("format-*/*/current.json"
 
 
 def test_the_current_formats_have_fixtures():
-    for version in (pointer.FORMAT, RUN_FORMAT):
+    for version in {pointer.FORMAT, RUN_FORMAT}:
         assert (FIXTURES / f"format-{version}/run/summary.json").is_file()
 
 

@@ -11,9 +11,9 @@ absent = "sklearn typer rich psutil pandas PIL faiss matplotlib jinja2 ray"
 sys.modules.update(dict.fromkeys(absent.split()))
 import numpy as np
 from neotaxa import Engine
-from neotaxa.stream.registry import installed
+from neotaxa.stream.strategy import STRATEGIES
 
-for name in installed().keys() - {"soc"}:
+for name in STRATEGIES.installed().keys() - {"soc"}:
     engine = Engine(name)
     engine.learn(np.eye(4)[:2], ["a", "b"])
     engine.discover(np.eye(4), n_new=1)
@@ -27,6 +27,23 @@ def test_type_checkers_and_programs_see_the_same_names():
     declared = {node.asname for node in nodes if isinstance(node, ast.alias) and node.asname}
     assert declared == set(neotaxa.__all__)
     assert all(getattr(neotaxa, name).__name__ == name for name in neotaxa.__all__)
+
+
+def test_no_package_reads_anothers_private_members():
+    root, defined, used = Path(neotaxa.__file__).parent, set(), set()
+    for path in root.rglob("*.py"):
+        package = path.relative_to(root).parts[0]
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            match node:
+                case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                    defined.add((package, name))
+                case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                    defined.add((package, name))
+                case ast.Attribute(attr=name) | ast.alias(name=name) if name.startswith("_"):
+                    used.add((package, name))
+    ours = {name for _, name in defined if not name.startswith("__")}
+    assert len(used & defined) > 100
+    assert {(package, name) for package, name in used - defined if name in ours} == set()
 
 
 def test_the_engine_runs_without_the_libraries_of_the_command_line(tmp_path):

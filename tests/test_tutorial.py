@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 import torch
 
-from neotaxa.data.cache import open_cache
-from neotaxa.data.contents import digest
-from neotaxa.data.encoders import encoder_for
+from neotaxa.encoders.cache import open_cache
+from neotaxa.encoders.contents import digest
+from neotaxa.encoders.lookup import encoder_for
 
 from desks import Desk, read_table
 

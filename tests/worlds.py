@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from neotaxa import Engine, Proposal, Scenario, Strategy
-from neotaxa.stream.registry import installed
+from neotaxa.stream.strategy import STRATEGIES
 
-STANDALONE = [name for name in installed() if name != "soc"]
+STANDALONE = [name for name in STRATEGIES.installed() if name != "soc"]
 """The strategies that need no text tower."""
 QUICK_HAPPY = {"epochs": 3, "labelled_epochs": 3, "hidden_width": 8, "max_new": 5}
 QUICK_PGL = {"rounds": 2, "steps": 2, "hidden_width": 4}
 
-unrehearsed = pytest.mark.filterwarnings("ignore:too few labelled rows to rehearse")
+few_labels = pytest.mark.filterwarnings("ignore:too few labelled rows")
 
 
 def blobs(classes, rows=30, *, width=24, noise=0.08, seed=0):

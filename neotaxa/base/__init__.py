@@ -1,1 +1,1 @@
-"""Errors, settings and saved folders, without torch. Private: import from `neotaxa`."""
+"""Errors, settings, limits and argument checks. Private: import from `neotaxa`."""

@@ -22,7 +22,14 @@ def compare_command(
             metavar="A,B,...",
             help="Names, module:Class or file.py:Class. Differences are from the first.",
         ),
-    ],
+    ] = "scout",
+    discoverers: Annotated[
+        str, Option(metavar="A,B,...", help="Each is tried with every strategy that asks one.")
+    ] = "",
+    classifiers: Annotated[
+        str,
+        Option(metavar="A,B,...", help="Each is tried with every strategy, in place of its own."),
+    ] = "",
     data: options.Data = None,
     seeds: Annotated[
         str, Option(metavar="0,1,...", help="Each seeds one set of stages.")
@@ -32,7 +39,7 @@ def compare_command(
         Option(
             "--set",
             metavar="KEY=A,B,...",
-            help="Values to try for lr or happy.lr; may be repeated.",
+            help="Values to try for lr, happy.lr or discoverer.cut; may be repeated.",
         ),
     ] = None,
     settings: Annotated[
@@ -74,7 +81,7 @@ def compare_command(
     cache: options.Cache = True,
     device: options.Device = "auto",
 ) -> None:
-    """Run several strategies, settings and seeds on the same stages, and write a report."""
+    """Run several methods, settings and seeds on the same stages, and write a report."""
     arguments, names, numbers = dict(locals()), _listed(strategies), _listed(seeds)
     grid = (read_yaml(settings) if settings else {}) | parse_pairs(pairs or [], as_lists=True)
     if not all(each.isdecimal() for each in numbers):
@@ -82,26 +89,28 @@ def compare_command(
 
     import torch
 
+    from neotaxa.experiment.comparison import tables_of
     from neotaxa.experiment.sweep import compare
     from neotaxa.experiment.variants import variants
     from neotaxa.integrations import tensorboard as board
     from neotaxa.report.terminal import shown
 
     torch.set_num_threads(threads or torch.get_num_threads())
-    variants(names, grid)  # Embedding can take long, so a wrong name is refused first.
+    parts = {"discoverers": _listed(discoverers), "classifiers": _listed(classifiers)}
+    variants(names, grid, **parts)  # Embedding can take long, so a wrong name is refused first.
     if tensorboard:
         board.TensorBoard(tensorboard)
     loaded, chosen = scenario_and_options(arguments)
     out = out or unused_folder(f"{loaded.name}-sweep")
-    chosen |= {"settings": grid, "ray": ray, "gpus_per_task": gpus_per_task}
+    chosen |= parts | {"settings": grid, "ray": ray, "gpus_per_task": gpus_per_task}
     progress = partial(print, file=sys.stderr)
     result = compare(loaded, names, map(int, numbers), out, progress=progress, **chosen)
     if tensorboard:
-        board._log_sweep(out, tensorboard)
+        board.log_sweep(out, tensorboard)
 
     console = Console()
     console.width = console.width if console.is_terminal else 140
-    console.print(*map(shown, result._tables()))
+    console.print(*map(shown, tables_of(result)))
     print(f"\nSaved in {out}, with report.html")
     if result.failures:
         raise Exit(1)

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Iterable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -14,36 +14,49 @@ from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import as_json, descriptions, read_yaml
 from neotaxa.scenarios.presets import presets
 
+if TYPE_CHECKING:
+    from neotaxa.plugins.registry import Registry
+
+_TITLES = {"strategy": "Strategies", "discoverer": "Discoverers", "classifier": "Classifiers"}
+
 
 def list_command(
     name: Annotated[
-        str | None, Argument(help="A strategy, to see its settings, or a preset, to see its file.")
+        str | None, Argument(help="A component, to see its settings, or a preset, to see its file.")
     ] = None,
 ) -> None:
-    """List the strategies and the scenario presets."""
+    """List the strategies, discoverers, classifiers and scenario presets."""
     if name in presets():
         print(presets()[name].read_text(encoding="utf-8"), end="")
         return
 
-    from neotaxa.stream import registry
+    from neotaxa.plugins.registry import load_class
+    from neotaxa.stream.components import REGISTRIES
 
     if name is None:
-        _show("Strategies", ((each, _about(each)) for each in registry.installed()))
+        for role, registry in REGISTRIES.items():
+            _show(_TITLES[role], ((each, _about(registry, each)) for each in registry.installed()))
         _show("Scenarios", ((n, read_yaml(path)["description"]) for n, path in presets().items()))
-    elif name in registry.installed() or ":" in name:
+        return
+    if ":" in name:
+        kind = load_class(name, "component")
+        bases = kind.__mro__ if isinstance(kind, type) else ()
+        owners = [each for each in REGISTRIES.values() if each.base in bases]
+    else:
+        owners = [each for each in REGISTRIES.values() if name in each.installed()]
+    if not owners:
+        installed = [each for registry in REGISTRIES.values() for each in registry.installed()]
+        raise unknown("component or scenario", name, [*installed, *presets()])
+    for registry in owners:
         settings = registry.build(name).settings
         helps = descriptions(type(settings))
         rows = ((f"{k}={json.dumps(v)}", helps[k]) for k, v in as_json(settings).items())
-        _show(f"{name}: {_about(name)}", rows if helps else [("It has no settings.", "")])
-    else:
-        raise unknown("strategy or scenario", name, [*registry.installed(), *presets()])
+        _show(f"{name}: {_about(registry, name)}", rows if helps else [("It has no settings.", "")])
 
 
-def _about(strategy: str) -> str:
-    from neotaxa.stream import registry
-
+def _about(registry: "Registry[Any]", name: str) -> str:
     try:
-        return inspect.cleandoc(registry.find(strategy).__doc__ or "").partition("\n")[0]
+        return inspect.cleandoc(registry.find(name).__doc__ or "").partition("\n")[0]
     except (ImportError, AttributeError, InputError) as error:
         return f"Cannot be loaded: {error}"
 

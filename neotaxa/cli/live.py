@@ -14,7 +14,7 @@ from neotaxa.cli import options
 from neotaxa.data.options import EmbedOptions
 
 if TYPE_CHECKING:
-    from neotaxa.live.opened import Given
+    from neotaxa.live.model import CommandOptions
 
 _INPUT = "a folder of images, a table of texts or image paths, or an .npz file."
 _STAGE_ROWS = "A larger input is taken as several stages of this many rows."
@@ -29,6 +29,8 @@ IdColumn = Annotated[
 OwnStrategy = Annotated[
     str | None, Option(help="The model's module:Class or file.py:Class, if it is not installed.")
 ]
+OwnDiscoverer = Annotated[str | None, Option(metavar="NAME", help="Likewise, its discoverer.")]
+OwnClassifier = Annotated[str | None, Option(metavar="NAME", help="Likewise, its classifier.")]
 MovedEncoder = Annotated[
     str | None, Option(metavar="NAME", help="The model's encoder, if its folder has moved.")
 ]
@@ -39,6 +41,8 @@ def init_command(
     labelled: Labelled,
     encoder: options.Encoder = None,
     strategy: options.Strategy = "scout",
+    discoverer: options.Discoverer = None,
+    classifier: options.Classifier = None,
     pairs: options.Pairs = None,
     vocabulary: options.Vocabulary = None,
     probe: Annotated[
@@ -51,7 +55,7 @@ def init_command(
     encoding: options.Encoding = None,
     stage_rows: Annotated[int, Option(min=1, help=_STAGE_ROWS)] = 50_000,
     keep: Annotated[int, Option(min=1, help="Snapshots to keep.")] = 10,
-    min_class_rows: Annotated[int, Option(help="The fewest rows that found a class.")] = 12,
+    min_class_rows: Annotated[int, Option(help="The fewest rows that create a class.")] = 12,
     reject_rate: Annotated[float, Option(help="Share of known rows that may wait.")] = 0.05,
     pool_rows: Annotated[int, Option(help="The most rows that wait.")] = 1000,
     alarm_rate: Annotated[float, Option(help="Each alarm's false-alarm rate.")] = 0.01,
@@ -73,8 +77,8 @@ def init_command(
     from neotaxa.live.starting import init
 
     extras: dict[str, Any] = {"vocabulary": vocabulary, "stage_rows": stage_rows, "keep": keep}
-    given = _given(arguments)
-    show_outcome(init(model, labelled, given, probe_path=probe, engine_options=engine, **extras))
+    chosen = _command_options(arguments)
+    show_outcome(init(model, labelled, chosen, probe_path=probe, engine_options=engine, **extras))
 
 
 def ingest_command(
@@ -90,17 +94,19 @@ def ingest_command(
     encoding: options.Encoding = None,
     encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,
+    discoverer: OwnDiscoverer = None,
+    classifier: OwnClassifier = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
     device: options.Device = "auto",
 ) -> None:
     """Take unlabelled rows, and show the classes that are new in them."""
-    given = _given(locals())
+    chosen = _command_options(locals())
 
     from neotaxa.cli.live_text import show_outcome, show_progress
     from neotaxa.live.ingesting import ingest
 
-    show_outcome(ingest(model, batch, given, out, stage_rows, show_progress))
+    show_outcome(ingest(model, batch, chosen, out, stage_rows, show_progress))
 
 
 def predict_command(
@@ -114,16 +120,18 @@ def predict_command(
     encoding: options.Encoding = None,
     encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,
+    discoverer: OwnDiscoverer = None,
+    classifier: OwnClassifier = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
     device: options.Device = "auto",
 ) -> None:
     """Write each row's class, and leave the model as it is."""
-    given = _given(locals())
+    chosen = _command_options(locals())
 
     from neotaxa.live.predicting import predict
 
-    print(f"Saved {out}: {predict(model, source, given, out, reject):,} rows")
+    print(f"Saved {out}: {predict(model, source, chosen, out, reject):,} rows")
 
 
 def status_command(
@@ -153,12 +161,16 @@ def rename_command(
     which: Class,
     name: Annotated[str, Argument(metavar="NAME", help="Its new name.")],
     strategy: OwnStrategy = None,
+    discoverer: OwnDiscoverer = None,
+    classifier: OwnClassifier = None,
 ) -> None:
     """Give a class another name."""
+    chosen = _command_options(locals() | {"device": "cpu"})
+
     from neotaxa.cli.live_text import say
     from neotaxa.live.corrections import rename
 
-    done, snapshot = rename(model, which, name, _given({"strategy": strategy, "device": "cpu"}))
+    done, snapshot = rename(model, which, name, chosen)
     say(f"Renamed {done}. Saved snapshot {snapshot}.")
 
 
@@ -167,12 +179,16 @@ def merge_command(
     which: Class,
     into: Annotated[str, Argument(metavar="INTO", help="The class that it becomes part of.")],
     strategy: OwnStrategy = None,
+    discoverer: OwnDiscoverer = None,
+    classifier: OwnClassifier = None,
 ) -> None:
     """Make one class part of another. Its id keeps resolving."""
+    chosen = _command_options(locals() | {"device": "cpu"})
+
     from neotaxa.cli.live_text import say
     from neotaxa.live.corrections import merge
 
-    done, snapshot = merge(model, which, into, _given({"strategy": strategy, "device": "cpu"}))
+    done, snapshot = merge(model, which, into, chosen)
     say(f"Merged {done}. Saved snapshot {snapshot}.")
 
 
@@ -181,7 +197,7 @@ def label_command(
     labelled: Labelled,
     which: Annotated[
         str | None,
-        Option("--class", metavar="CLASS", help="The class of all rows; a new name founds one."),
+        Option("--class", metavar="CLASS", help="The class of all rows; a new name creates one."),
     ] = None,
     text_column: options.TextColumn = None,
     image_column: options.ImageColumn = None,
@@ -190,17 +206,19 @@ def label_command(
     encoding: options.Encoding = None,
     encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,
+    discoverer: OwnDiscoverer = None,
+    classifier: OwnClassifier = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
     device: options.Device = "auto",
 ) -> None:
     """Add labelled rows to old, discovered or new classes."""
-    given = _given(locals())
+    chosen = _command_options(locals())
 
     from neotaxa.cli.live_text import show_outcome
     from neotaxa.live.corrections import label
 
-    show_outcome(label(model, labelled, which, given))
+    show_outcome(label(model, labelled, which, chosen))
 
 
 def rollback_command(
@@ -210,16 +228,18 @@ def rollback_command(
     ] = None,
 ) -> None:
     """Undo the last change, or go to any snapshot that is kept."""
-    from neotaxa.base.publishing import roll_back
     from neotaxa.cli.live_text import say
+    from neotaxa.storage.publishing import roll_back
 
     pointer = roll_back(model, to)
     say(f"Now at snapshot {pointer.snapshot}: {pointer.kept[pointer.snapshot].action}")
 
 
-def _given(arguments: Mapping[str, Any]) -> "Given":
+def _command_options(arguments: Mapping[str, Any]) -> "CommandOptions":
     reading = validated(EmbedOptions, options.for_embedding(arguments), "option")
 
-    from neotaxa.live.opened import Given
+    from neotaxa.live.model import CommandOptions
 
-    return Given(reading, arguments.get("id_column"), arguments["strategy"])
+    roles = ("strategy", "discoverer", "classifier")
+    components = {role: arguments[role] for role in roles if arguments[role] is not None}
+    return CommandOptions(reading, arguments.get("id_column"), components)

@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from neotaxa.base.cells import number
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.journal import Alarm, StageEntry
 from neotaxa.live.outcome import Outcome
+from neotaxa.report.cells import number
 
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 110
@@ -71,9 +71,12 @@ def show_outcome(outcome: Outcome) -> None:
 
 def show_status(status: Mapping[str, Any]) -> None:
     classes, stages = status["classes"], status["stages"]
+    parts = "".join(
+        f"{role} {status[role]}, " for role in ("discoverer", "classifier") if status[role]
+    )
     say(
         f"{_count(len(classes), 'class')}, {_count(status['waiting'], 'row')} waiting. "
-        f"Strategy {status['strategy']}, encoder {status['encoder'] or 'not named'}."
+        f"Strategy {status['strategy']}, {parts}encoder {status['encoder'] or 'not named'}."
     )
     _show_table(
         ["Id", "Name", "Rows", "Born", "Last stages", "Probe/best"],

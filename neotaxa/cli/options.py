@@ -11,9 +11,19 @@ from neotaxa.data.options import EmbedOptions
 
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Strategy = Annotated[str, Option(help="A name from `neotaxa list`, module:Class or file.py:Class.")]
+Discoverer = Annotated[
+    str | None, Option(metavar="NAME", help="What finds the new classes; named as a strategy is.")
+]
+Classifier = Annotated[
+    str | None, Option(metavar="NAME", help="What predicts. Default: the strategy's own way.")
+]
 Pairs = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="A setting of the strategy; may be repeated."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A setting of the strategy, or discoverer.KEY or classifier.KEY; may be repeated.",
+    ),
 ]
 Vocabulary = Annotated[
     Path | None, Option(metavar="FILE", help="Candidate names for new classes, one per line.")

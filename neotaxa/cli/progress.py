@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
+from neotaxa.base.events import Event
 from neotaxa.experiment.evaluator import StageEvaluated
-from neotaxa.stream.events import Event, StageStarted, ValuesLogged
+from neotaxa.stream.events import StageStarted, ValuesLogged
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.run_layout import CONFIG
-from neotaxa.base.snapshots import has_snapshot
-from neotaxa.base.sweep import SWEEP
+from neotaxa.storage.run_layout import CONFIG
+from neotaxa.storage.snapshots import has_snapshot
+from neotaxa.storage.sweep import SWEEP
 
 
 def report_command(

@@ -21,9 +21,11 @@ def run_command(
     scenario: options.Scenario,
     data: options.Data = None,
     strategy: options.Strategy = "scout",
+    discoverer: options.Discoverer = None,
+    classifier: options.Classifier = None,
     pairs: options.Pairs = None,
     settings: Annotated[
-        Path | None, Option(help="A YAML file of the strategy's settings; --set overrides it.")
+        Path | None, Option(help="A YAML file of such settings; --set overrides it.")
     ] = None,
     seed: Annotated[int, Option(help="Seeds the class order, the draws and the strategy.")] = 0,
     class_order: options.ClassOrder = "seeded",
@@ -62,16 +64,18 @@ def run_command(
     from neotaxa.experiment.runner import run
     from neotaxa.integrations.tensorboard import TensorBoard
     from neotaxa.report.terminal import run_table
-    from neotaxa.stream import registry
+    from neotaxa.scenarios.scenario import plan_of
+    from neotaxa.stream.components import Components
 
     # Embedding can take long, so whatever can be refused without the data is refused first.
-    registry.build(strategy, values)
+    Components.build(strategy, discoverer, classifier, values)
     listeners = [TensorBoard(tensorboard)] if tensorboard else []
     loaded, chosen = scenario_and_options(arguments)
     if out is None and not resume:
         out = unused_folder(f"{loaded.name}-{strategy.rpartition(':')[2]}-seed{seed}")
-    with progress_bar(len(loaded._spec.new_classes) + 1) as progress:
+    with progress_bar(len(plan_of(loaded).spec.new_classes) + 1) as progress:
         chosen |= {"settings": values, "resume": resume}
+        chosen |= {"discoverer": discoverer, "classifier": classifier}
         outcome = run(loaded, strategy, seed, out, [progress, *listeners], **chosen)
     Console().print(run_table(outcome.summary))
     print(f"{'Saved in':<12} {out}, with report.html")

@@ -1,1 +1,1 @@
-"""Files to embeddings. Private: import from `neotaxa`."""
+"""Readers: files to items and labels. Private: import from `neotaxa`."""

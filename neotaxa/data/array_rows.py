@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from neotaxa.base import arrays, limits
 from neotaxa.base.errors import InputError
-from neotaxa.base.labels import kept_apart, one_per_row
 from neotaxa.data.array_file import ArrayFile
+from neotaxa.data.labels import kept_apart, one_per_row
 from neotaxa.data.records import column_key
 from neotaxa.data.source import PARTS, Row
 from neotaxa.data.tables import Columns

@@ -18,8 +18,8 @@ from neotaxa.base.arrays import (
     real_array,
 )
 from neotaxa.base.errors import InputError
-from neotaxa.base.labels import encode_labels, kept_apart, one_per_row
 from neotaxa.data.array_file import ArrayFile
+from neotaxa.data.labels import encode_labels, kept_apart, one_per_row
 
 _REQUIRED = ("features", "labels")
 _OPTIONAL = (

@@ -9,17 +9,18 @@ import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import validated
-from neotaxa.data.cache import open_cache
 from neotaxa.data.embeddings import Embeddings
-from neotaxa.data.encoders import encoder_for
-from neotaxa.data.encoders.encoder import TextTower
-from neotaxa.data.encoding import BATCH_SIZES, Encoding
 from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.prompts import TEMPLATES, prompt
 from neotaxa.data.sharding import fill_on_ray
-from neotaxa.data.source import Row, Source, image_folder, some_of, storable
+from neotaxa.data.source import Row, Source, image_folder, some_of
 from neotaxa.data.word_lists import read_class_names
+from neotaxa.encoders.cache import open_cache
+from neotaxa.encoders.contents import storable
+from neotaxa.encoders.encoder import TextTower
+from neotaxa.encoders.encoding import BATCH_SIZES, Encoding
+from neotaxa.encoders.lookup import encoder_for
+from neotaxa.encoders.templates import TEMPLATES, prompt
 from neotaxa.ops.device import resolve_device
 
 

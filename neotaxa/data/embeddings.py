@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.atomic import replacing
 from neotaxa.base.errors import InputError
+from neotaxa.storage.atomic import replacing
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

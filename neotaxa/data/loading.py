@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.data import records
-from neotaxa.data.cache import cache_folder
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.embed import embed_source
 from neotaxa.data.embeddings import Embeddings
-from neotaxa.data.encoders import full_name, stands_for
 from neotaxa.data.inputs import read_source
 from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import Source, domain_key
+from neotaxa.encoders.cache import cache_folder
+from neotaxa.encoders.lookup import full_name, stands_for
 
 _FOR_EMBEDDED_DATA = (
     "encoder",

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from neotaxa.base.executor import check_ray_options
-from neotaxa.data.prompts import check_template
+from neotaxa.data.executor import check_ray_options
+from neotaxa.encoders.templates import check_template
 
 
 @dataclass(frozen=True, kw_only=True)

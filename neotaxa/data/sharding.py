@@ -9,14 +9,15 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.executor import on_ray
-from neotaxa.data import contents
-from neotaxa.data.cache import Cache, Vector, open_cache
-from neotaxa.data.encoders import encoder_for
-from neotaxa.data.encoders.encoder import Encoder
-from neotaxa.data.encoding import Encoding, cache_keys, tracked
+from neotaxa.data.executor import on_ray
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Kind, Source
+from neotaxa.data.source import Source
+from neotaxa.encoders import contents
+from neotaxa.encoders.cache import Cache, Vector, open_cache
+from neotaxa.encoders.contents import Kind
+from neotaxa.encoders.encoder import Encoder
+from neotaxa.encoders.encoding import Encoding, cache_keys, tracked
+from neotaxa.encoders.lookup import encoder_for
 from neotaxa.ops.device import resolve_device
 
 _BATCHES_IN_A_SHARD = 8

@@ -5,11 +5,10 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from neotaxa.base.errors import InputError
-
-Kind = Literal["images", "texts"]
+from neotaxa.encoders.contents import Kind, storable
 
 PARTS = {
     "train": "train",
@@ -100,11 +99,6 @@ def refuse_twins(names: Sequence[str], origin: object) -> None:
     parts = [PARTS[name.lower().partition(".")[0]] for name in names]
     if twins := [name for name, part in zip(names, parts, strict=True) if parts.count(part) > 1]:
         raise InputError(f"{origin} has both {twins[0]} and {twins[1]}; keep one")
-
-
-def storable(text: str) -> str:
-    """JSON can hold half of an emoji, and a file's name need not be text at all."""
-    return text.encode(errors="replace").decode()
 
 
 def some_of(places: Sequence[str]) -> str:

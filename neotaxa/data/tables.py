@@ -11,7 +11,8 @@ from neotaxa.base import limits
 from neotaxa.base.errors import InputError
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.records import JSON_LINES, Record, column_key, records
-from neotaxa.data.source import PARTS, Kind, Row, Source
+from neotaxa.data.source import PARTS, Row, Source
+from neotaxa.encoders.contents import Kind
 
 _IMAGE_COLUMNS = ("image", "image_path", "path", "file", "filename", "file_name")
 _LABEL_COLUMNS = ("label", "category")

@@ -8,8 +8,8 @@ from os import PathLike
 from pathlib import Path
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.prompts import words_of
 from neotaxa.data.records import text_file
+from neotaxa.encoders.templates import words_of
 
 
 def read_vocabulary(given: str | PathLike[str] | Iterable[str]) -> tuple[str, ...]:

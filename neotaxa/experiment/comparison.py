@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from neotaxa.base.summary import Summary
-from neotaxa.base.tabular import Tabular
+from neotaxa.storage.summary import Summary
+from neotaxa.stream.tabular import Tabular
 
 if TYPE_CHECKING:
     from neotaxa.report.table import Table
@@ -23,19 +23,12 @@ class Comparison(Tabular):
     folder: Path | None
 
     def __repr__(self) -> str:
-        return "\n".join(table.markdown() for table in self._tables())
+        return "\n".join(table.markdown() for table in tables_of(self))
 
     def _repr_html_(self) -> str:
         from neotaxa.report.page import table_html
 
-        return "".join(map(table_html, self._tables()))
-
-    def _tables(self) -> list["Table"]:
-        from neotaxa.report import comparison
-
-        makers = (comparison.results, comparison.differences, comparison.costs)
-        tables = [make(self.summaries) for make in makers if self.summaries]
-        return [table for table in (*tables, comparison.failures(self.failures)) if table.rows]
+        return "".join(map(table_html, tables_of(self)))
 
     def _table(self) -> list[dict[str, Any]]:
         return [
@@ -51,7 +44,17 @@ class Comparison(Tabular):
                 "peak_memory_mb": run.peak_memory_mb,
                 "added_memory_mb": run.added_memory_mb,
                 "privileged": ", ".join(run.privileged),
+                "discoverer": run.discoverer,
+                "classifier": run.classifier,
             }
             for name, runs in self.summaries.items()
             for run in runs
         ]
+
+
+def tables_of(result: Comparison) -> list["Table"]:
+    from neotaxa.report import comparison
+
+    makers = (comparison.results, comparison.differences, comparison.costs)
+    tables = [make(result.summaries) for make in makers if result.summaries]
+    return [table for table in (*tables, comparison.failures(result.failures)) if table.rows]

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.summary import StageScores
+from neotaxa.base.events import Event
 from neotaxa.data.dataset import Dataset
 from neotaxa.experiment.references import References
-from neotaxa.metrics.accuracy import Ints, Mask
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.metrics.spectral import diagnose
 from neotaxa.scenarios.stage_rows import StageRows
-from neotaxa.stream.batch import unit_inputs
-from neotaxa.stream.engine import Engine
-from neotaxa.stream.events import Event, StageFinished
+from neotaxa.storage.summary import StageScores
+from neotaxa.stream.engine import Engine, core_of
+from neotaxa.stream.events import StageFinished
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +48,10 @@ class Evaluator:
         floor, ceiling = self._references.predict(event.stage)
         # A labelled stage is given without its outliers.
         given = stage.rows >= 0 if event.labelled else slice(None)
-        predicted, rejected, probabilities = self._answers(event, stage)
+        held_out = dataset.features[stage.test_rows], dataset.views_of(stage.test_rows)
+        predicted, rejected, probabilities = core_of(engine).answers(*held_out, self._transductive)
+        if stage.test_rows is stage.rows and not event.labelled:  # It is scored on its own rows.
+            predicted = event.assignments
         position = np.searchsorted(engine.memory.ids, predicted)
         confidence = probabilities[np.arange(len(predicted)), position] * (predicted >= 0)
         return Predictions(
@@ -77,19 +79,3 @@ class Evaluator:
         rows = stage.rows[np.isin(stage.truth(dataset), stage.introduced)]
         parts = [(dataset.features[each], dataset.classes[each]) for each in (known, rows)]
         return diagnose(*parts[0], *parts[1], stage.introduced)
-
-    def _answers(
-        self, event: StageFinished, stage: StageRows
-    ) -> tuple[Ints, Mask, NDArray[np.float32]]:
-        """Ids, rejections and probabilities from one call of `scores`, which may be costly."""
-        engine, rows = self._engine, stage.test_rows
-        given = self._dataset.features[rows], self._dataset.views_of(rows)
-        x, views = unit_inputs(*given, engine.memory.width, engine.device)
-        scores = engine._driver.scores(x, views, engine.memory)
-        joint = engine._driver.jointly(x, engine.memory) if self._transductive else None
-        predicted = engine._state.ids_at(scores.argmax(1) if joint is None else joint)
-        if rows is stage.rows and not event.labelled:  # The stage is scored on its own rows.
-            predicted = event.assignments
-        probabilities = engine._state.probabilities(scores)
-        rejected = engine._state.unfamiliar(x)
-        return predicted, rejected.cpu().numpy(), probabilities.cpu().numpy()

@@ -12,14 +12,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from neotaxa.base.atomic import PARTIAL, write_atomically
 from neotaxa.base.errors import InputError
-from neotaxa.base.pointer import check_format
-from neotaxa.base.run_layout import CHECKPOINT, CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
-from neotaxa.base.summary import Cost, Summary
+from neotaxa.base.events import Event
+from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.metrics.scoring import Predictions
-from neotaxa.stream.events import Event
-from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.storage.atomic import PARTIAL, write_atomically
+from neotaxa.storage.pointer import check_format
+from neotaxa.storage.run_layout import CHECKPOINT, CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
+from neotaxa.storage.summary import Cost, Summary
 
 _EVENT_LINE = re.compile(rb'^\{"event": "\w+", "stage": (\d+).*\n', re.MULTILINE)
 _CLASSES = ("ids", "names", "prototypes")
@@ -43,7 +43,7 @@ class RunFolder:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{self._config} is not a run's; choose another --out") from None
         check_format(version, RUN_FORMAT, self.path)
-        refuse_other(self.path, "run", before, run)
+        refuse_other(self.path, "run", {"classifier": None} | _with_discoverer(before, run), run)
         if not resume:
             raise InputError(f"{self.path} holds this run already; pass --resume or another --out")
 
@@ -90,6 +90,11 @@ class RunFolder:
 
     def write_summary(self, summary: Summary) -> None:
         write_atomically(self.path / SUMMARY, summary.model_dump_json(indent=1).encode())
+
+
+def _with_discoverer(saved: dict[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that searched and names no discoverer is from when `mixture` was the only one."""
+    return {"discoverer": "mixture"} | saved if "discoverer" in asked else saved
 
 
 def refuse_used(path: Path) -> None:

@@ -8,18 +8,18 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from neotaxa.base.atomic import write_atomically
 from neotaxa.base.errors import InputError, StrategyError
-from neotaxa.base.pointer import POINTER
-from neotaxa.base.run_layout import CHECKPOINT, CONFIG, SUMMARY
-from neotaxa.base.summary import Summary
+from neotaxa.base.events import Event
 from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.runner import run_stages
 from neotaxa.experiment.variants import Variant
-from neotaxa.scenarios.scenario import Scenario
+from neotaxa.scenarios.plan import Plan
+from neotaxa.storage.atomic import write_atomically
+from neotaxa.storage.pointer import POINTER
+from neotaxa.storage.run_layout import CHECKPOINT, CONFIG, SUMMARY
+from neotaxa.storage.summary import Summary
 from neotaxa.stream.engine import Engine
-from neotaxa.stream.events import Event
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Shared:
-    scenario: Scenario
+    plan: Plan
     options: RunOptions
     device: str
     threads: int
@@ -44,14 +44,12 @@ class Shared:
 
 
 def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = None) -> Summary:
-    """A built-in goes on from its checkpoint in `out`. Another may keep state that this lacks."""
-    if out and job.variant.custom:
+    """A resumable one goes on from its checkpoint in `out`. Another may keep unsaved state."""
+    if out and not job.variant.resumable:
         shutil.rmtree(out / CHECKPOINT, ignore_errors=True)
     release_memory()
-    engine = Engine(job.variant.build(scratch), job.seed, shared.device)
-    return run_stages(
-        shared.scenario, engine, shared.options, out, bool(out), shared.listeners
-    ).summary
+    engine = Engine(seed=job.seed, device=shared.device, **job.variant.arguments(scratch))
+    return run_stages(shared.plan, engine, shared.options, out, bool(out), shared.listeners).summary
 
 
 def run_away(shared: Shared, job: Job) -> tuple[Summary, dict[str, bytes]]:

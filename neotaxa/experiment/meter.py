@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import torch
 
-from neotaxa.base.summary import Cost
+from neotaxa.storage.summary import Cost
 
 _MB = 2**20
 _INTERVAL = 0.02

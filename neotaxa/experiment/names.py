@@ -6,12 +6,11 @@ import torch
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.dataset import Dataset
-from neotaxa.data.encoders import is_clip
-from neotaxa.data.prompts import TEMPLATES
-from neotaxa.stream import registry
-from neotaxa.stream.lexicon import Lexicon
-from neotaxa.stream.strategy import Strategy
-from neotaxa.stream.text_encoder import TextEncoder
+from neotaxa.encoders.lookup import is_clip
+from neotaxa.encoders.templates import TEMPLATES
+from neotaxa.encoders.text_encoder import TextEncoder
+from neotaxa.naming.lexicon import Lexicon
+from neotaxa.stream.strategy import STRATEGIES, Strategy
 
 
 def lexicon_for(
@@ -22,7 +21,7 @@ def lexicon_for(
     device: torch.device,
 ) -> Lexicon:
     """The dataset's text tower, if it has one. Refuses a run that lacks an input it needs."""
-    name, requires = registry.display_name(strategy), strategy.requires
+    name, requires = STRATEGIES.display_name(strategy), strategy.requires
     if "views" in requires and dataset.views is None:
         raise InputError(f"{name} needs augmented views; embed the data with --views")
     if "names" in requires and "labels" not in requires and not (words or true_names):
@@ -48,7 +47,7 @@ def lexicon_for(
     if dataset.encoder and not template:
         template = TEMPLATES["images" if is_clip(dataset.encoder) else "texts"]
     encoder = TextEncoder(dataset.encoder, template, device)
-    encoder._width = dataset.features.shape[1]
+    encoder.width = dataset.features.shape[1]
     if needy:
         encoder(words or ["thing"])  # Any failure of the model shows now, before stage 0.
     return Lexicon(words, encoder)

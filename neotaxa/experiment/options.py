@@ -8,7 +8,7 @@ import numpy as np
 
 from neotaxa.base.settings import as_json
 from neotaxa.experiment.privileges import Privileges
-from neotaxa.scenarios.scenario import Scenario
+from neotaxa.scenarios.plan import Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,16 +18,16 @@ class RunOptions(Privileges):
     vocabulary: tuple[str, ...] = ()
     spectral: bool = False
 
-    def inputs(self, scenario: Scenario) -> dict[str, Any]:
+    def inputs(self, plan: Plan) -> dict[str, Any]:
         """What a saved folder knows its stages and words by."""
         words = hashlib.sha256(ascii(self.vocabulary).encode()).hexdigest()
-        stages = as_json(scenario._spec)
-        if scenario._fixed is not None:
-            stages["sizes"] = np.bincount(scenario._fixed + 1)[1:].tolist()
+        stages = as_json(plan.spec)
+        if plan.fixed is not None:
+            stages["sizes"] = np.bincount(plan.fixed + 1)[1:].tolist()
         return {
             "stages": stages,
             "order": self.class_order,
-            "data_sha256": scenario._dataset.fingerprint(),
+            "data_sha256": plan.dataset.fingerprint(),
             "vocabulary_sha256": words if self.vocabulary else None,
-            "template": scenario._dataset.template,
+            "template": plan.dataset.template,
         }

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from neotaxa.data.dataset import Dataset
+from neotaxa.naming.lexicon import Lexicon
 from neotaxa.scenarios.stage_rows import StageRows
-from neotaxa.stream import registry
-from neotaxa.stream.engine import Engine
-from neotaxa.stream.lexicon import Lexicon
+from neotaxa.stream.driver import Driver
+from neotaxa.stream.engine import Engine, core_of
 from neotaxa.stream.strategy import Strategy
 
 
@@ -38,18 +38,17 @@ class Privileges:
 
     def reveal_names(self, engine: Engine, dataset: Dataset, stage: StageRows) -> None:
         """Hand over the data's vector for each name that the strategy is about to be told."""
-        encoder, vectors = engine._driver.lexicon.encoder, dataset.name_features
+        encoder, vectors = core_of(engine).driver.lexicon.encoder, dataset.name_features
         is_told = stage.index == 0 or self.true_names or "labels" in engine.strategy.requires
         if encoder and vectors is not None and is_told:
-            encoder._known |= {dataset.names[c]: vectors[c] for c in stage.introduced}
+            encoder.known |= {dataset.names[c]: vectors[c] for c in stage.introduced}
 
-    def listed(self, strategy: Strategy) -> list[str]:
+    def listed(self, driver: Driver) -> list[str]:
         """What the strategy gets that a real user would not have."""
-        joint = type(strategy).predict_jointly is not Strategy.predict_jointly
+        strategy, joint = driver.strategy, driver.predicts_jointly
         if self.transductive and not joint:
-            name = registry.display_name(strategy)
             warnings.warn(
-                f"{name} predicts each row alone: --transductive does nothing", stacklevel=3
+                f"{driver.name} predicts each row alone: --transductive does nothing", stacklevel=3
             )
         labels = "labels" in strategy.requires
         granted = {

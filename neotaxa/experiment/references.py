@@ -6,19 +6,13 @@ import torch
 
 from neotaxa.data.dataset import Dataset
 from neotaxa.metrics.accuracy import Ints
+from neotaxa.naming.lexicon import Lexicon
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.strategies.frozen import Frozen
 from neotaxa.strategies.supervised import Supervised
-from neotaxa.stream.batch import Batch
-from neotaxa.stream.engine import Engine
-from neotaxa.stream.state import State
-
-
-class _Uncalibrated(Engine):
-    """An engine that only learns and predicts, and so need not spend time on novelty."""
-
-    def _calibrate(self, state: State, batch: Batch, positions: torch.Tensor) -> None:
-        return None
+from neotaxa.stream.components import Components
+from neotaxa.stream.core import Core
+from neotaxa.stream.options import Options
 
 
 class References:
@@ -28,13 +22,15 @@ class References:
         self, dataset: Dataset, stages: Sequence[StageRows], seed: int, device: torch.device
     ) -> None:
         self._dataset, self._stages = dataset, stages
-        self._floor = _Uncalibrated(Frozen(), seed, device)
-        self._ceiling = _Uncalibrated(Supervised(), seed, device)
+        self._floor, self._ceiling = (
+            Core(Components.build(each), seed, device, Options(), Lexicon(), calibrates=False)
+            for each in (Frozen(), Supervised())
+        )
 
     def predict(self, index: int) -> tuple[Ints, Ints]:
         """The floor's and the ceiling's ids for the held-out rows of stage `index`."""
-        for engine, last in ((self._floor, 0), (self._ceiling, index)):
-            for stage in self._stages[engine.stage : last + 1]:
-                engine.learn(**stage.labelled(self._dataset) | {"views": None, "items": None})
+        for core, last in ((self._floor, 0), (self._ceiling, index)):
+            for stage in self._stages[core.state.stage : last + 1]:
+                core.learn(**stage.labelled(self._dataset) | {"views": None, "items": None})
         held_out = self._dataset.features[self._stages[index].test_rows]
         return self._floor.predict(held_out), self._ceiling.predict(held_out)

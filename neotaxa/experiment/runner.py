@@ -12,12 +12,11 @@ import numpy as np
 import torch
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.settings import as_json
-from neotaxa.base.snapshots import has_snapshot
-from neotaxa.base.summary import Discovered, Summary
-from neotaxa.base.tabular import Tabular
+from neotaxa.base.events import Dispatcher, Event
+from neotaxa.classifiers.classifier import Classifier
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.word_lists import read_vocabulary
+from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.experiment.evaluator import Evaluator, StageEvaluated
 from neotaxa.experiment.folder import RunFolder
 from neotaxa.experiment.meter import Meter
@@ -25,14 +24,17 @@ from neotaxa.experiment.names import lexicon_for
 from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
+from neotaxa.naming.lexicon import Vocabulary
 from neotaxa.report.saved_run import SavedRun
-from neotaxa.scenarios.scenario import Scenario
+from neotaxa.scenarios.plan import Plan
+from neotaxa.scenarios.scenario import Scenario, plan_of
 from neotaxa.scenarios.stage_rows import StageRows
-from neotaxa.stream import registry
-from neotaxa.stream.engine import Engine
-from neotaxa.stream.events import Dispatcher, Event, StageFinished
-from neotaxa.stream.lexicon import Vocabulary
-from neotaxa.stream.strategy import Strategy
+from neotaxa.storage.snapshots import has_snapshot
+from neotaxa.storage.summary import Discovered, Summary
+from neotaxa.stream.engine import Engine, core_of
+from neotaxa.stream.events import StageFinished
+from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
+from neotaxa.stream.tabular import Tabular
 
 _STAGE_COLUMNS = ("stream", "classes_found", "classes_true", "ece", "seconds", "peak_memory_mb")
 
@@ -61,11 +63,13 @@ class Outcome(Tabular):
 
 def run(
     scenario: Scenario,
-    strategy: str | Strategy = registry.DEFAULT_STRATEGY,
+    strategy: str | Strategy = DEFAULT_STRATEGY,
     seed: int = 0,
     out: str | PathLike[str] | None = None,
     listeners: Iterable[Callable[[Event], object]] = (),
     *,
+    discoverer: str | Discoverer | None = None,
+    classifier: str | Classifier | None = None,
     settings: Mapping[str, Any] | None = None,
     class_order: str = "seeded",
     eval: str = "test",
@@ -93,19 +97,16 @@ def run(
         transductive=transductive,
         spectral=spectral,
     )
-    check_scenario(scenario)
-    engine = Engine(strategy, seed, device, settings=settings)
+    plan = plan_of(scenario)
+    engine = Engine(
+        strategy, seed, device, discoverer=discoverer, classifier=classifier, settings=settings
+    )
     outcome = run_stages(
-        scenario, engine, options, None if out is None else Path(out), resume, listeners
+        plan, engine, options, None if out is None else Path(out), resume, listeners
     )
     if outcome.folder:
         write_report(outcome.folder)
     return outcome
-
-
-def check_scenario(scenario: object) -> None:
-    if not isinstance(scenario, Scenario):
-        raise InputError(f"a Scenario is needed, such as Scenario.load('digits'), not {scenario!r}")
 
 
 def write_report(folder: Path) -> None:
@@ -115,7 +116,7 @@ def write_report(folder: Path) -> None:
 
 
 def run_stages(
-    scenario: Scenario,
+    plan: Plan,
     engine: Engine,
     options: RunOptions,
     out: Path | None,
@@ -123,21 +124,22 @@ def run_stages(
     listeners: Iterable[Callable[[Event], object]] = (),
 ) -> Outcome:
     """`run` without its report, for an engine that has had no stage."""
-    seed = engine._driver.seed
-    dataset, stages = scenario._dataset, scenario._stages(seed, options.class_order, options.eval)
-    engine._driver.refuse_if_used()
+    driver = core_of(engine).driver
+    seed = driver.seed
+    dataset, stages = plan.dataset, plan.stages(seed, options.class_order, options.eval)
+    driver.refuse_if_used()
     lexicon = lexicon_for(
         engine.strategy, dataset, options.vocabulary, options.true_names, engine.device
     )
-    engine._driver.use(lexicon)
+    driver.use(lexicon)
     header = {
-        "scenario": scenario.name,
-        "strategy": registry.display_name(engine.strategy),
+        "scenario": plan.spec.name,
+        **driver.parts.names(),
         "seed": int(seed),
         "eval": options.eval,
-        "privileged": options.listed(engine.strategy),
+        "privileged": options.listed(driver),
         "anchors": options.anchors(engine.strategy, lexicon),
-        "scored_on": scenario._spec.scored_on,
+        "scored_on": plan.spec.scored_on,
     }
     events, scorer = Dispatcher(), Scorer(dataset.names, dataset.domain_names)
     for listener in listeners:
@@ -145,11 +147,12 @@ def run_stages(
 
     folder = None if out is None else RunFolder(out)
     if folder:
-        config = _config(header | {"spectral": options.spectral}, scenario, stages, engine, options)
+        config = _config(header | {"spectral": options.spectral}, plan, stages, engine, options)
         folder.check(config["run"], resume)
         if has_snapshot(folder.checkpoint):
-            engine = Engine.load(folder.checkpoint, engine.device, strategy=engine.strategy)
-            engine._driver.use(lexicon)
+            parts: dict[str, Any] = driver.parts.by_role()
+            engine = Engine.load(folder.checkpoint, engine.device, **parts)
+            core_of(engine).driver.use(lexicon)
         for index in range(engine.stage):
             scorer.add(*folder.read_stage(index))
         folder.begin(config, engine.stage)
@@ -191,9 +194,8 @@ def run_stages(
 
 
 def _discovered(engine: Engine, dataset: Dataset, stages: Sequence[StageRows]) -> list[Discovered]:
-    records = [
-        vars(record) for record in engine.classes if record.id not in engine._state.labels.values()
-    ]
+    labelled = set(core_of(engine).state.labels.values())
+    records = [vars(record) for record in engine.classes if record.id not in labelled]
     if dataset.items is None:
         # The engine numbered the rows as they came.
         rows = np.concatenate([stage.rows for stage in stages])
@@ -203,19 +205,19 @@ def _discovered(engine: Engine, dataset: Dataset, stages: Sequence[StageRows]) -
 
 def _config(
     header: Mapping[str, Any],
-    scenario: Scenario,
+    plan: Plan,
     stages: Sequence[StageRows],
     engine: Engine,
     options: RunOptions,
 ) -> dict[str, Any]:
     """`run` holds all that decides the result, and so must agree on resuming; the rest informs."""
-    dataset, packages = scenario._dataset, ("neotaxa", "torch", "numpy", "scipy")
+    dataset, packages = plan.dataset, ("neotaxa", "torch", "numpy", "scipy")
     return {
         "run": {
             **header,
-            "settings": as_json(engine.strategy.settings),
+            "settings": core_of(engine).driver.parts.settings(),
             "device": engine.device.type,
-            **options.inputs(scenario),
+            **options.inputs(plan),
         },
         "encoder": dataset.encoder,
         "image_folder": dataset.image_folder,

@@ -1,4 +1,4 @@
-"""Strategies x settings x seeds, on the same stages."""
+"""Components x settings x seeds, on the same stages."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,33 +9,36 @@ from typing import Any
 import torch
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.executor import check_ray_options, on_ray
+from neotaxa.base.events import Event
 from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
-from neotaxa.base.summary import Summary
+from neotaxa.classifiers.classifier import Classifier
+from neotaxa.data.executor import check_ray_options, on_ray
 from neotaxa.data.word_lists import read_vocabulary
+from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.experiment.comparison import Comparison
 from neotaxa.experiment.jobs import Job, Shared, cause, run_away, run_here, unpack
 from neotaxa.experiment.options import RunOptions
-from neotaxa.experiment.runner import check_scenario
 from neotaxa.experiment.sweep_folder import SweepFolder
 from neotaxa.experiment.variants import variants
+from neotaxa.naming.lexicon import Vocabulary
 from neotaxa.ops.device import resolve_device
-from neotaxa.scenarios.scenario import Scenario
-from neotaxa.stream.events import Event
-from neotaxa.stream.lexicon import Vocabulary
-from neotaxa.stream.strategy import Strategy
+from neotaxa.scenarios.scenario import Scenario, plan_of
+from neotaxa.storage.summary import Summary
+from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
 
 Results = Iterator[tuple[Job, Summary | Exception]]
 
 
 def compare(
     scenario: Scenario,
-    strategies: Sequence[str | Strategy],
+    strategies: Sequence[str | Strategy] = (DEFAULT_STRATEGY,),
     seeds: Iterable[int] = (0, 1, 2),
     out: str | PathLike[str] | None = None,
     listeners: Iterable[Callable[[Event], object]] = (),
     *,
+    discoverers: Sequence[str | Discoverer] = (),
+    classifiers: Sequence[str | Classifier] = (),
     settings: Mapping[str, Any] | None = None,
     vocabulary: Vocabulary | None = None,
     device: str | torch.device = "auto",
@@ -46,11 +49,13 @@ def compare(
 ) -> Comparison:
     """Run each strategy with each seed. The further `options` are those of `run`.
 
-    `settings` maps `lr` or `happy.lr` to a value, or to a list of values to try. A run that is
-    finished in `out` is not repeated. One that fails is listed in the result, and the rest go on.
+    Each strategy is crossed with the `classifiers`, and with the `discoverers` if it asks one.
+    `settings` maps `lr`, `happy.lr` or `discoverer.cut` to a value, or to a list of values to try.
+    A run that is finished in `out` is not repeated. One that fails is listed in the result, and the
+    rest go on.
     `progress` gets a line of text as each run ends; without it, a failure is a warning.
     """
-    check_scenario(scenario)
+    plan = plan_of(scenario)
     check_ray_options(ray, gpus_per_task)
     if (listeners := tuple(listeners)) and ray:
         raise InputError("listeners cannot hear runs on Ray; read events.jsonl in `out` instead")
@@ -60,17 +65,17 @@ def compare(
     seeds = [*dict.fromkeys(whole_number(seed, "a seed") for seed in seeds)]
     if not seeds:
         raise InputError("name at least one seed")
-    scenario._stages(seeds[0], chosen.class_order, chosen.eval)
+    plan.stages(seeds[0], chosen.class_order, chosen.eval)
     if not ray:
         resolve_device(device)
-    listed = [strategies] if isinstance(strategies, str | Strategy) else list(strategies)
-    jobs = [Job(each, seed) for each in variants(listed, settings or {}) for seed in seeds]
+    crossed = variants(strategies, settings or {}, discoverers, classifiers)
+    jobs = [Job(each, seed) for each in crossed for seed in seeds]
 
-    folder = None if out is None else SweepFolder(Path(out), scenario, chosen, jobs)
+    folder = None if out is None else SweepFolder(Path(out), plan, chosen, jobs)
     done, errors = folder.finished() if folder else {}, dict[str, str]()
     if done and progress:
         progress(f"{len(done)} of {len(jobs)} runs are finished already")
-    shared = Shared(scenario, chosen, str(device), torch.get_num_threads(), bool(folder), listeners)
+    shared = Shared(plan, chosen, str(device), torch.get_num_threads(), bool(folder), listeners)
     due, path = [job for job in jobs if job.folder not in done], folder.path if folder else None
     results = (
         _on_ray(shared, due, path, ray, gpus_per_task) if ray and due else _here(shared, due, path)

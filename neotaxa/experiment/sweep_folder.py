@@ -4,28 +4,26 @@ import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from neotaxa.base.atomic import write_atomically
 from neotaxa.base.errors import InputError
-from neotaxa.base.run_layout import SUMMARY
-from neotaxa.base.summary import Summary
-from neotaxa.base.sweep import SWEEP, Entry, Sweep
 from neotaxa.experiment.folder import refuse_other, refuse_used
 from neotaxa.experiment.jobs import Job
 from neotaxa.experiment.options import RunOptions
 from neotaxa.experiment.runner import write_report
 from neotaxa.report.saved_run import SavedRun
-from neotaxa.scenarios.scenario import Scenario
+from neotaxa.scenarios.plan import Plan
+from neotaxa.storage.atomic import write_atomically
+from neotaxa.storage.run_layout import SUMMARY
+from neotaxa.storage.summary import Summary
+from neotaxa.storage.sweep import SWEEP, Entry, Sweep
 
 
 class SweepFolder:
     """Refuses a folder that holds anything but a sweep over the same stages and options."""
 
-    def __init__(
-        self, path: Path, scenario: Scenario, options: RunOptions, jobs: Sequence[Job]
-    ) -> None:
+    def __init__(self, path: Path, plan: Plan, options: RunOptions, jobs: Sequence[Job]) -> None:
         self.path, self._jobs = path, jobs
         flags = {key: value for key, value in vars(options).items() if key != "vocabulary"}
-        self._shared = {"scenario": scenario.name, **flags, **options.inputs(scenario)}
+        self._shared = {"scenario": plan.spec.name, **flags, **options.inputs(plan)}
         if (path / SWEEP).is_file():
             refuse_other(path, "sweep", Sweep.read(path).shared, self._shared)
         else:

@@ -1,4 +1,4 @@
-"""Strategies crossed with a grid of settings."""
+"""Strategies crossed with discoverers, classifiers and a grid of settings."""
 
 import hashlib
 import inspect
@@ -6,7 +6,7 @@ import json
 import pickle
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import product
@@ -16,43 +16,57 @@ from uuid import uuid4
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import as_json, descriptions
-from neotaxa.stream import registry
-from neotaxa.stream.strategy import Strategy
+from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
+from neotaxa.plugins.component import Component, is_resumable
+from neotaxa.stream.components import REGISTRIES, Components
 
 _LIBRARY = re.compile(r"(neotaxa|torch|abc|builtins|typing)(\.|$)")
+"""Base classes whose files say nothing about a plug-in's version."""
+
+Choice = Mapping[str, str | Component]
+"""By role, the name or instance of each component that was asked for."""
 
 
 @dataclass(frozen=True)
 class Variant:
     name: str
-    strategy: str | Strategy
+    choice: Choice
     settings: Mapping[str, Any]
     stem: str
-    """Of its runs' folders. It changes with the settings, and with a custom strategy's file."""
-    source: bytes | None
-    """The content of `file.py` in `file.py:Class`."""
-    custom: bool
+    """Of its runs' folders. It changes with the settings, and with a plug-in's file."""
+    sources: Mapping[str, bytes]
+    """By role, the content of `file.py` in `file.py:Class`."""
+    resumable: bool
 
-    def build(self, scratch: Path | None = None) -> Strategy:
-        """An untrained instance. With `scratch`, it needs no file of the caller's."""
-        if not isinstance(self.strategy, str):
-            return deepcopy(self.strategy)
-        path, _, kind = self.strategy.rpartition(":")
-        if scratch is None or self.source is None:
-            return registry.build(self.strategy, self.settings)
-        (file := scratch / Path(path).name).write_bytes(self.source)
-        return registry.build(f"{file}:{kind}", self.settings)
+    def arguments(self, scratch: Path | None = None) -> dict[str, Any]:
+        """Those of `Engine`, untrained. With `scratch`, they need no file of the caller's."""
+        choice = deepcopy(dict(self.choice))
+        for role, source in self.sources.items() if scratch else ():
+            path, _, kind = str(choice[role]).rpartition(":")
+            (file := Path(scratch or "", role, Path(path).name)).parent.mkdir()
+            file.write_bytes(source)
+            choice[role] = f"{file}:{kind}"
+        return {**choice, "settings": self.settings}
 
 
-def variants(strategies: Sequence[str | Strategy], grid: Mapping[str, Any]) -> list[Variant]:
-    """A key is `strategy.setting`, or a setting of every strategy that has it.
+def variants(
+    strategies: Any, grid: Mapping[str, Any], discoverers: Any = (), classifiers: Any = ()
+) -> list[Variant]:
+    """A key is `strategy.setting`, a setting of every strategy that has it, or starts with a role.
 
     A list is values to try. Anything wrong is refused here, before any run.
     """
     grid = {key: v if isinstance(v, list) else [v] for key, v in grid.items()}
     if empty := [key for key, values in grid.items() if not values]:
         raise InputError(f"the setting {empty[0]!r} has no value")
-    keys = [_keys(strategy) for strategy in strategies]
+    if not (strategies := _listed(strategies)):
+        raise InputError("name at least one strategy")
+    named = product(strategies, _listed(discoverers) or [None], _listed(classifiers) or [None])
+    choices = [
+        {role: each for role, each in zip(REGISTRIES, parts, strict=True) if each is not None}
+        for parts in named
+    ]
+    keys = [_keys(choice) for choice in choices]
     known = [key for own in keys for key in own]
     if stray := [key for key in grid if key not in known]:
         raise unknown(
@@ -60,67 +74,87 @@ def variants(strategies: Sequence[str | Strategy], grid: Mapping[str, Any]) -> l
         )
 
     found: list[Variant] = []
-    for strategy, own in zip(strategies, keys, strict=True):
-        found += _crossed(strategy, {own[key]: grid[key] for key in own if key in grid})
-    if not found:
-        raise InputError("name at least one strategy")
+    for choice, own in zip(choices, keys, strict=True):
+        own_grid = {own[key]: grid[key] for key in own if key in grid}
+        found += _crossed(choice, own_grid, choices[0].get("discoverer"))
     if twice := [name for name, n in Counter(each.name for each in found).items() if n > 1]:
         raise InputError(f"{twice[0]} is listed twice; variants must differ in their settings")
     return found
 
 
-def _keys(strategy: str | Strategy) -> dict[str, str]:
-    """Each key that reaches a setting of this strategy. The more specific ones come last."""
-    if not isinstance(strategy, str):
-        return {}
-    names = descriptions(registry.find(strategy).Settings)
-    prefixes = ("", f"{strategy.rpartition(':')[2]}.", f"{strategy}.")
-    return {prefix + name: name for prefix in prefixes for name in names}
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | Component) else list(given)
 
 
-def _crossed(strategy: str | Strategy, grid: Mapping[str, list[Any]]) -> Iterator[Variant]:
-    path = strategy.rpartition(":")[0] if isinstance(strategy, str) else ""
-    source = Path(path).read_bytes() if path.endswith(".py") else None
+def _keys(choice: Choice) -> dict[str, str]:
+    """Each key that reaches a setting, and the engine's key for it. Specific ones come last."""
+    keys: dict[str, str] = {}
+    for role, given in {"discoverer": DEFAULT_DISCOVERER, **choice}.items():
+        if not isinstance(given, str):
+            continue
+        names = descriptions(REGISTRIES[role].find(given).Settings)
+        if role == "strategy":
+            prefixes = ("", f"{given.rpartition(':')[2]}.", f"{given}.")
+            keys |= {prefix + name: name for prefix in prefixes for name in names}
+        else:
+            keys |= {f"{role}.{name}": f"{role}.{name}" for name in names}
+    return keys
+
+
+def _crossed(choice: Choice, grid: Mapping[str, list[Any]], first: object) -> Iterator[Variant]:
+    """A strategy that asks no discoverer runs once: beside the `first`, and its first values."""
+    paths = {role: Path(n.rpartition(":")[0]) for role, n in choice.items() if isinstance(n, str)}
+    sources = {role: path.read_bytes() for role, path in paths.items() if path.suffix == ".py"}
     for values in product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
-        built = registry.build(strategy, settings)
-        final, shown = as_json(built.settings), [*settings]
-        identity = _identity(built)
-        if built is strategy:
-            shown = [key for key, value in as_json(built.Settings()).items() if value != final[key]]
-            plain = {
-                k: v for k, v in _own_attributes(built).items() if isinstance(v, str | int | float)
-            }
-            final, shown = final | plain, [*shown, *plain]
-        pairs = (f"{key}={_written(final[key])}" for key in shown)
-        name = " ".join([registry.display_name(built), *pairs])
-        stem = re.sub(r"[^\w.=-]+", "_", name)[:80]
-        if identity or shown:
-            stem += "-" + hashlib.sha256(json.dumps([final, identity]).encode()).hexdigest()[:6]
-        yield Variant(name, strategy, settings, stem, source, custom=bool(identity))
+        arguments: dict[str, Any] = dict(choice)
+        parts = Components.build(**arguments, settings=settings)
+        idle = [] if parts.searches else [key for key in grid if key.startswith("discoverer.")]
+        is_repeat = any(settings[key] is not grid[key][0] for key in idle)
+        if parts.searches or (choice.get("discoverer") is first and not is_repeat):
+            name, stem, resumable = _named(parts, choice, [k for k in grid if k not in idle])
+            yield Variant(name, choice, settings, stem, sources, resumable)
+
+
+def _named(parts: Components, choice: Choice, shown: list[str]) -> tuple[str, str, bool]:
+    """What tables call a variant, the stem of its folders, and whether its runs can be resumed."""
+    names, final, identity = parts.names(), parts.settings(), ""
+    chosen = [f"{role}={name}" for role, name in names.items() if role in choice][1:]
+    for role in names:
+        component, prefix = parts.by_role()[role], "" if role == "strategy" else f"{role}."
+        identity += _identity(component)
+        if component is choice.get(role):
+            usual, own = as_json(component.Settings()), as_json(component.settings)
+            plain = _own_attributes(component)
+            final |= {prefix + key: value for key, value in plain.items()}
+            shown += [prefix + key for key in [*(k for k in own if own[k] != usual[k]), *plain]]
+    name = " ".join([names["strategy"], *chosen, *(f"{k}={_written(final[k])}" for k in shown)])
+    stem = re.sub(r"[^\w.=-]+", "_", name)[:80]
+    if identity or shown or len(name) > len(stem):
+        hashed = [final, identity, *chosen]
+        stem += "-" + hashlib.sha256(json.dumps(hashed).encode()).hexdigest()[:6]
+    return name, stem, not identity
 
 
 def _written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-def _own_attributes(strategy: Strategy) -> dict[str, Any]:
-    """What a custom constructor has set, beside the settings."""
-    hidden = ("settings", "requires", "training")
-    return {k: v for k, v in vars(strategy).items() if k not in hidden and k[0] != "_"}
+def _own_attributes(component: Component) -> dict[str, Any]:
+    """The plain values that a custom constructor has set, beside the settings."""
+    public = {k: v for k, v in vars(component).items() if k != "training" and k[0] != "_"}
+    return {key: value for key, value in public.items() if isinstance(value, str | int | float)}
 
 
-def _identity(strategy: Strategy) -> str:
-    """A hash of a custom strategy's files and attributes, and nothing for a built-in.
+def _identity(component: Component) -> str:
+    """A hash of a component's files and attributes, and nothing for one that is `resumable`.
 
     Where those cannot be read, as in a notebook, it is random, so that no run is reused.
     """
-    if type(strategy).__module__.startswith("neotaxa."):
+    if is_resumable(component):
         return ""
-    bases = (kind for kind in type(strategy).__mro__ if not _LIBRARY.match(kind.__module__))
-    held = {
-        key: value for key, value in vars(strategy).items() if key not in ("settings", "requires")
-    }
+    bases = (kind for kind in type(component).__mro__ if not _LIBRARY.match(kind.__module__))
+    held = {k: v for k, v in vars(component).items() if k not in ("settings", "requires")}
     try:
         files = [Path(inspect.getfile(kind)).read_bytes() for kind in bases]
         return hashlib.sha256(pickle.dumps([files, held])).hexdigest()

@@ -12,7 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
 from neotaxa.data.dataset import Dataset
-from neotaxa.scenarios.scenario import Scenario
+from neotaxa.scenarios.plan import Plan
+from neotaxa.scenarios.scenario import Scenario, plan_of
 from neotaxa.scenarios.spec import Spec
 from neotaxa.scenarios.stage_rows import Rows
 
@@ -55,7 +56,7 @@ def from_avalanche(
     _, first_rows = np.unique(dataset.classes, return_index=True)
     first, *later = np.bincount(stage_of[first_rows], minlength=len(train)).tolist()
     spec = Spec(name=name, initial_classes=first, new_classes=tuple(later), fixed_order=True)
-    return Scenario(spec, dataset, stage_of)
+    return Scenario(Plan(spec, dataset, stage_of))
 
 
 def to_avalanche(
@@ -68,8 +69,9 @@ def to_avalanche(
     """
     benchmarks = need("avalanche.benchmarks", "avalanche")
     datasets = need("avalanche.benchmarks.utils", "avalanche")
-    dataset, stages = scenario._dataset, scenario._stages(seed, class_order, eval)
-    if on_stream := scenario._spec.scored_on == "stream":
+    plan = plan_of(scenario)
+    dataset, stages = plan.dataset, plan.stages(seed, class_order, eval)
+    if on_stream := plan.spec.scored_on == "stream":
         message = f"{scenario.name} is scored on its stream, so the test rows are training rows too"
         warnings.warn(message, stacklevel=2)
     order = [class_ for stage in stages for class_ in stage.introduced]

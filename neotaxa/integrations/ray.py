@@ -12,8 +12,8 @@ from unittest.mock import patch
 import torch
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.executor import Executor, Result, Task
 from neotaxa.base.extras import need
+from neotaxa.data.executor import Executor, Result, Task
 
 _RETRIES = 3
 """After a lost worker. A task that raises is not tried again."""

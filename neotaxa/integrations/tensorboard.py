@@ -6,12 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from neotaxa.base.events import Event
 from neotaxa.base.extras import need
-from neotaxa.base.summary import StageScores
-from neotaxa.base.sweep import Sweep
 from neotaxa.experiment.evaluator import StageEvaluated
 from neotaxa.report.saved_run import SavedRun
-from neotaxa.stream.events import Event
+from neotaxa.storage.summary import StageScores
+from neotaxa.storage.sweep import Sweep
 
 __all__ = ["TensorBoard"]
 
@@ -71,8 +71,8 @@ class TensorBoard:
         self._due.clear()
 
 
-def _log_sweep(sweep: Path, folder: Path) -> None:
-    """From the saved runs, since they may have run on other machines."""
+def log_sweep(sweep: Path, folder: Path) -> None:
+    """From the saved runs, since they may have run on other machines. Not public."""
     for entry in Sweep.read(sweep).runs:
         if not entry.error and not (folder / entry.folder).exists():
             run, board = SavedRun(sweep / entry.folder), TensorBoard(folder / entry.folder)

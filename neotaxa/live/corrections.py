@@ -6,39 +6,39 @@ import numpy as np
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
-from neotaxa.data.source import storable
-from neotaxa.live.editing import editing
-from neotaxa.live.opened import Given
+from neotaxa.encoders.contents import storable
+from neotaxa.live.model import CommandOptions, LiveModel
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.recording import record_change, record_stage
 
 
-def rename(folder: Path, which: str, name: str, given: Given) -> tuple[str, int]:
+def rename(folder: Path, which: str, name: str, options: CommandOptions) -> tuple[str, int]:
     """Returns what was done, and the new snapshot. So does `merge`."""
-    with editing(folder, given) as edit:
-        before, name = edit.model.catalogue(), storable(name).strip()
+    with LiveModel.changing(folder, options) as model:
+        before, name = model.catalogue(), storable(name).strip()
         class_id = before.find(which)
-        edit.model.engine.rename(class_id, name)
-        edit.note(class_id, f"renamed from {before.classes[class_id]['name']} to {name}")
+        model.engine.rename(class_id, name)
+        record_change(model, class_id, f"renamed from {before.classes[class_id]['name']} to {name}")
         done = f"{before.title(class_id)} to {name}"
-        return done, edit.publish(f"rename {done}")
+        return done, model.publish(f"rename {done}")
 
 
-def merge(folder: Path, which: str, into: str, given: Given) -> tuple[str, int]:
-    with editing(folder, given) as edit:
-        before = edit.model.catalogue()
+def merge(folder: Path, which: str, into: str, options: CommandOptions) -> tuple[str, int]:
+    with LiveModel.changing(folder, options) as model:
+        before = model.catalogue()
         source, target = before.find(which), before.find(into)
-        edit.model.engine.merge(source, into=target)
+        model.engine.merge(source, into=target)
         done = f"{before.title(source)} into {before.title(target)}"
-        edit.note(target, f"merged {done}")
-        return done, edit.publish(f"merge {done}")
+        record_change(model, target, f"merged {done}")
+        return done, model.publish(f"merge {done}")
 
 
-def label(folder: Path, labelled: Path, which: str | None, given: Given) -> Outcome:
-    """A labelled stage. With `which`, all rows go to that class, or found it."""
-    with editing(folder, given) as edit:
-        model, engine, before = edit.model, edit.model.engine, edit.model.catalogue()
+def label(folder: Path, labelled: Path, which: str | None, options: CommandOptions) -> Outcome:
+    """A labelled stage. With `which`, all rows go to that class, or create it."""
+    with LiveModel.changing(folder, options) as model:
+        engine, before = model.engine, model.catalogue()
         chosen = None if which is None else before.look_up(which)
-        intake = model.take(labelled, labelled=which is None)
+        intake = model.read(labelled, labelled=which is None)
         if which is None:
             labels, wanted = intake.labels, intake.labelled_rows(leave_out="test")
         else:
@@ -48,8 +48,8 @@ def label(folder: Path, labelled: Path, which: str | None, given: Given) -> Outc
             name = new if chosen is None else before.classes[chosen]["name"]
             labels, wanted = [name] * len(intake), intake.usable
         limits.STAGE_ROWS.check(int(wanted.sum()), labelled)
-        owners = engine._state.owners()
-        limits.CLASSES.check(len({*labels} - {*owners}) + len(engine.memory), labelled)
+        owners = engine.state.owners()
+        limits.CLASSES.check(len({*labels} - {*owners}) + len(engine.state.memory), labelled)
 
         said = model.ledger.verdicts(intake.keys)
         meant = np.array([owners.get(each, -1) for each in labels])
@@ -62,16 +62,17 @@ def label(folder: Path, labelled: Path, which: str | None, given: Given) -> Outc
         names = {each: before.classes[id_]["name"] for each, id_ in owners.items()}
         labels = [names.get(labels[n], labels[n]) for n in chunk.positions]
         same_as: dict[int | str, int] = {each: owners[each] for each in {*labels} & {*owners}}
-        result = engine.learn(
+        commit = engine.learn(
             chunk.features, labels, items=chunk.shown, views=chunk.views, same_as=same_as
         )
-        entry = edit.learned("label", intake, chunk, result)
-        for class_id, rows in zip(*np.unique(result.assignments, return_counts=True), strict=True):
-            edit.note(int(class_id), f"given {rows} labelled rows")
+        entry = record_stage(model, "label", intake, chunk, commit)
+        counted = np.unique(commit.result.assignments, return_counts=True)
+        for class_id, rows in zip(*counted, strict=True):
+            record_change(model, int(class_id), f"given {rows} labelled rows")
         return Outcome(
             catalogue=model.catalogue(),
             stages=[entry],
-            snapshot=edit.publish(f"label {labelled.name}"),
+            snapshot=model.publish(f"label {labelled.name}"),
             skipped=int(repeated.sum()),
-            waiting=engine.waiting,
+            waiting=engine.state.waiting.rows.items,
         )

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.cache import open_cache
-from neotaxa.data.encoders import encoder_for, stands_for
-from neotaxa.data.encoders.encoder import Encoder
-from neotaxa.data.encoding import BATCH_SIZES, Encoding
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Row, storable
+from neotaxa.data.source import Row
+from neotaxa.encoders.cache import open_cache
+from neotaxa.encoders.contents import storable
+from neotaxa.encoders.encoder import Encoder
+from neotaxa.encoders.encoding import BATCH_SIZES, Encoding
+from neotaxa.encoders.lookup import encoder_for, stands_for
 from neotaxa.live.intake import Intake, Mask, item_of
 from neotaxa.live.journal import Setup
 from neotaxa.ops.device import resolve_device

@@ -9,34 +9,34 @@ import numpy as np
 
 from neotaxa.base import limits
 from neotaxa.live import ledger, output
-from neotaxa.live.editing import editing
 from neotaxa.live.intake import Intake, Mask
 from neotaxa.live.journal import StageEntry
-from neotaxa.live.opened import Given, Opened
+from neotaxa.live.model import CommandOptions, LiveModel
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.recording import record_stage
 
 
 def ingest(
     folder: Path,
     batch: Path,
-    given: Given,
+    options: CommandOptions,
     out: Path | None = None,
     stage_rows: int | None = None,
     on_stage: Callable[[StageEntry], object] = lambda entry: None,
 ) -> Outcome:
     limits.STAGE_ROWS.check(stage_rows or 0, "--stage-rows")
     output.check(out, folder, batch)
-    with editing(folder, given) as edit, ExitStack() as files:
-        model, journal = edit.model, edit.model.journal
+    with LiveModel.changing(folder, options) as model, ExitStack() as files:
+        journal = model.journal
         file = out and files.enter_context(output.replacing_table(out))
-        intake = model.take(batch)
+        intake = model.read(batch)
         same_as = _same_input(model, intake)
         fresh = intake.usable & (same_as is None) & _unseen_ids(model, intake)
 
         stages, positions = [], []
         for chunk in model.embedder.chunks(intake, fresh, stage_rows or journal.setup.stage_rows):
-            result = model.engine.discover(chunk.features, items=chunk.shown, views=chunk.views)
-            stages.append(edit.discovered(intake, chunk, result))
+            commit = model.engine.discover(chunk.features, items=chunk.shown, views=chunk.views)
+            stages.append(record_stage(model, "ingest", intake, chunk, commit))
             positions.append(chunk.positions)
             on_stage(stages[-1])
 
@@ -55,14 +55,14 @@ def ingest(
         return Outcome(
             catalogue=catalogue,
             stages=stages,
-            snapshot=edit.publish(f"ingest {batch.name}") if stages else None,
+            snapshot=model.publish(f"ingest {batch.name}") if stages else None,
             skipped=int((intake.usable & ~fresh).sum()),
             same_as=same_as,
-            waiting=model.engine.waiting,
+            waiting=model.engine.state.waiting.rows.items,
         )
 
 
-def _same_input(model: Opened, intake: Intake) -> StageEntry | None:
+def _same_input(model: LiveModel, intake: Intake) -> StageEntry | None:
     """The same content under other ids is new; where either input has none, it is not."""
     new = intake.fingerprint()
     for entry in model.journal.stages:
@@ -76,7 +76,7 @@ def _same_input(model: Opened, intake: Intake) -> StageEntry | None:
     return None
 
 
-def _unseen_ids(model: Opened, intake: Intake) -> Mask:
+def _unseen_ids(model: LiveModel, intake: Intake) -> Mask:
     """False for a row whose id the model has, or an earlier row of the same input."""
     ids = intake.keys["id"] * intake.usable
     if (bare := int((intake.usable & (ids == 0)).sum())) and (

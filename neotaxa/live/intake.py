@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.labels import kept_apart
-from neotaxa.data import contents
 from neotaxa.data.array_rows import ArrayRows, Embedded
 from neotaxa.data.inputs import is_table, read_path
+from neotaxa.data.labels import kept_apart
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Kind, Row, image_folder, some_of, storable
+from neotaxa.data.source import Row, image_folder, some_of
 from neotaxa.data.tables import Columns, Table
+from neotaxa.encoders import contents
+from neotaxa.encoders.contents import Kind, storable
 from neotaxa.live.journal import Fingerprint, Setup
 from neotaxa.live.ledger import KEYS, Records
 

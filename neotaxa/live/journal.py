@@ -5,11 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from neotaxa.base.summary import Bin
-from neotaxa.data.source import Kind
-
-NOWHERE = (-1, -1)
-"""The place of a waiting row on which the ledger needs no later verdict."""
+from neotaxa.encoders.contents import Kind
+from neotaxa.storage.summary import Bin
 
 
 def _now() -> str:
@@ -115,8 +112,6 @@ class Journal(BaseModel):
     changes: list[Change] = []
     inputs: dict[int, Fingerprint] = {}
     """By the first stage that each became."""
-    waiting: list[tuple[int, int]] = []
-    """The stage and row of each item in the engine's pool."""
     recent: list[dict[int, int]] = []
     """Rows by class id, for the last few ingested stages."""
     probe: Probe | None = None

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.snapshots import read_blob
 from neotaxa.live.journal import StageEntry
+from neotaxa.storage.snapshots import read_blob
 
 Records = NDArray[Any]
 

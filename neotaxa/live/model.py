@@ -1,32 +1,122 @@
-"""A model folder's current snapshot, read without torch and without a lock."""
+"""A model with its engine running. Every command reads straight down through these methods."""
 
-import json
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from neotaxa.base import snapshots
+import numpy as np
+from numpy.typing import NDArray
+
+from neotaxa.base.errors import InputError
+from neotaxa.data.options import EmbedOptions
+from neotaxa.encoders.contents import storable
+from neotaxa.encoders.lookup import full_name, stands_for
+from neotaxa.live import ledger
 from neotaxa.live.catalogue import Catalogue
-from neotaxa.live.journal import NOWHERE, Journal
+from neotaxa.live.embedder import Embedder
+from neotaxa.live.intake import Intake
+from neotaxa.live.journal import Journal
+from neotaxa.live.saved import SavedModel
+from neotaxa.ops.device import resolve_device
+from neotaxa.storage.migrations import JOURNAL
+from neotaxa.storage.publishing import Writer, writing
+from neotaxa.storage.snapshots import refuse_unsaved
+from neotaxa.stream import saving
+from neotaxa.stream.core import Core
+
+_SCORES_AT_A_TIME = 2**22
 
 
-class Model:
-    """A folder that `Engine.save` wrote is a model with no encoder and no history."""
+@dataclass(frozen=True)
+class CommandOptions:
+    """The options of one command, which go before those that the model remembers."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.snapshot = folder, snapshots.read_current(folder)
-        files = self.snapshot.files
-        self.description: dict[str, Any] = json.loads(files[snapshots.DESCRIPTION])
-        if snapshots.JOURNAL in files:
-            self.journal = Journal.model_validate_json(files[snapshots.JOURNAL])
-        else:
-            self.journal = Journal(waiting=[NOWHERE] * len(self.description["waiting_items"]))
+    reading: EmbedOptions = field(default_factory=EmbedOptions)
+    id_column: str | None = None
+    components: Mapping[str, str] = field(default_factory=dict)
+    """By role, the strategy, discoverer and classifier that were named."""
+
+
+class LiveModel:
+    def __init__(
+        self, folder: Path, engine: Core, journal: Journal, options: CommandOptions
+    ) -> None:
+        self.folder, self.engine, self.journal, self._options = folder, engine, journal, options
+        self.embedder = Embedder(journal.setup, options.reading)
+        self._writer: Writer | None = None
+
+    @classmethod
+    def open(cls, folder: Path, options: CommandOptions) -> Self:
+        """For reading."""
+        model, named = SavedModel(folder), options.reading.encoder
+        journal, recorded = model.journal, model.journal.setup.encoder
+        if named and recorded and not stands_for(named, recorded):
+            raise InputError(f"the model's encoder is {recorded}, not {named}")
+        encoder = full_name(named) if named else None
+        if encoder:
+            journal.setup = journal.setup.model_copy(update={"encoder": encoder})
+        device = resolve_device(options.reading.device)
+        saved = saving.read(model.snapshot, device, options.components)
+        return cls(
+            folder, Core.restored(saved, saved.lexicon.encoder and encoder), journal, options
+        )
+
+    @classmethod
+    @contextmanager
+    def changing(cls, folder: Path, options: CommandOptions) -> Iterator[Self]:
+        """The model as the last writer left it. No other can change it during the block."""
+        refuse_unsaved(folder)
+        with writing(folder) as writer:
+            yield cls.open(folder, options).written_by(writer)
+
+    def written_by(self, writer: Writer) -> Self:
+        self._writer = writer
+        return self
 
     @property
-    def strategy(self) -> str:
-        saved = self.description["strategy"]
-        return str(saved["name"] or saved["class"])
+    def ledger(self) -> ledger.Ledger:
+        return ledger.Ledger(self.folder, self.journal.stages)
 
-    @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.description["classes"], self.description["taught"])
+        return Catalogue(self.engine.state.records(), self.engine.state.taught)
+
+    def read(self, path: Path, labelled: bool = False) -> Intake:
+        options = self._options
+        intake = Intake(path, self.journal.setup, options.reading, options.id_column, labelled)
+        self.embedder.check(intake, self.engine.state.memory.width or None)
+        return intake
+
+    def verdicts(
+        self, features: Any, views: Any, ids: NDArray[np.int64] | None = None
+    ) -> NDArray[Any]:
+        """Each row's class, as in `ids` or else the likeliest, and that class's probability."""
+        classes = np.array([record.id for record in self.engine.classes])
+        verdicts = np.zeros(len(features), ledger.VERDICT)
+        step = max(_SCORES_AT_A_TIME // len(classes), 1)
+        for start in range(0, len(features), step):
+            part = slice(start, start + step)
+            odds = self.engine.predict_proba(features[part], None if views is None else views[part])
+            chosen = classes[odds.argmax(1)] if ids is None else ids[part]
+            verdicts["class_id"][part] = chosen
+            own = odds[np.arange(len(odds)), classes.searchsorted(chosen)]
+            verdicts["confidence"][part] = own * (chosen >= 0)
+        return verdicts
+
+    def store(self, content: bytes) -> str:
+        """Write a blob, and return its name."""
+        assert self._writer is not None
+        return self._writer.store(content)
+
+    def publish(self, action: str) -> int:
+        """Make all changes so far one snapshot, and return its number."""
+        assert self._writer is not None
+        files = saving.as_files(self.engine.saved())
+        return self._writer.publish(
+            files | {JOURNAL: self.journal.model_dump_json().encode()},
+            next_id=self.engine.state.next_id,
+            keep=self.journal.setup.keep,
+            action=storable(action),
+            blobs=self.journal.blobs(),
+        )

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from neotaxa.base.atomic import replacing
-from neotaxa.base.cells import as_text
 from neotaxa.base.errors import InputError
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.ledger import Ledger, Records, verdicts_of
-from neotaxa.live.model import Model
+from neotaxa.live.saved import SavedModel
+from neotaxa.report.cells import as_text
+from neotaxa.storage.atomic import replacing
 
 _COLUMNS = ("item", "class_id", "class_name", "confidence", "is_new")
 
@@ -21,7 +21,7 @@ _COLUMNS = ("item", "class_id", "class_name", "confidence", "is_new")
 def export(folder: Path, out: Path) -> int:
     """Every ingested item with its class as of today. Returns their number."""
     check(out, folder)
-    model = Model(folder)
+    model = SavedModel(folder)
     ledger = Ledger(folder, model.journal.stages)
     ingested = [entry for entry in model.journal.stages if entry.items]
     with replacing_table(out) as file:

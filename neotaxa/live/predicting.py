@@ -3,17 +3,19 @@
 from pathlib import Path
 
 from neotaxa.live import ledger, output
-from neotaxa.live.opened import Given, Opened
+from neotaxa.live.model import CommandOptions, LiveModel
 
 _CHUNK_ROWS = 20_000
 
 
-def predict(folder: Path, source: Path, given: Given, out: Path, reject: bool = False) -> int:
+def predict(
+    folder: Path, source: Path, options: CommandOptions, out: Path, reject: bool = False
+) -> int:
     """Returns the number of rows written."""
     output.check(out, folder, source)
-    model = Opened.read(folder, given)
+    model = LiveModel.open(folder, options)
     with output.replacing_table(out) as file:
-        intake = model.take(source)
+        intake = model.read(source)
         verdicts = ledger.undecided(len(intake))
         for chunk in model.embedder.chunks(intake, intake.usable, _CHUNK_ROWS):
             x, views = chunk.features, chunk.views

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from neotaxa.base.snapshots import read_blob
 from neotaxa.live.embedder import Chunk
 from neotaxa.live.journal import Details, Probe, ProbeScore
 from neotaxa.metrics.accuracy import percent
 from neotaxa.metrics.calibration import reliability
 from neotaxa.ops.matching import best_match
-from neotaxa.stream.engine import Engine
+from neotaxa.storage.snapshots import read_blob
+from neotaxa.stream.core import Core
 
 
 def pack(chunk: Chunk, labels: list[str]) -> bytes:
@@ -22,13 +22,13 @@ def pack(chunk: Chunk, labels: list[str]) -> bytes:
     return content.getvalue()
 
 
-def score(engine: Engine, folder: Path, probe: Probe, details: Details) -> ProbeScore:
+def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeScore:
     """Also brings the accuracies in `probe` up to date, and fills in `details`."""
     with np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
         odds = engine.predict_proba(arrays["features"], views=arrays.get("views"))
         labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)
     predicted = np.array([record.id for record in engine.classes])[odds.argmax(1)]
-    owners = engine._state.owners()
+    owners = engine.state.owners()
     meant = np.array([owners.get(label, -1) for label in labels.tolist()])
     known = meant[truth] >= 0
 

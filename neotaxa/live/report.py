@@ -8,19 +8,19 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from neotaxa.base import snapshots
-from neotaxa.base.cells import number
 from neotaxa.live.journal import Details, StageEntry
 from neotaxa.live.ledger import Ledger
-from neotaxa.live.model import Model
+from neotaxa.live.saved import SavedModel
 from neotaxa.report import charts, maps, sections
 from neotaxa.report.cards import Card
+from neotaxa.report.cells import number
 from neotaxa.report.page import Figure, Page, Section
 from neotaxa.report.table import Table
+from neotaxa.storage import snapshots
 
 
 def model_page(folder: Path) -> Page:
-    model = Model(folder)
+    model = SavedModel(folder)
     description, stages, classes = model.description, model.journal.stages, model.catalogue.classes
     details = {
         entry.stage: Details.model_validate_json(snapshots.read_blob(folder, entry.details))
@@ -42,7 +42,11 @@ def model_page(folder: Path) -> Page:
     parts += [_map(model)] if classes else []
     facts = [
         f"Snapshot {model.snapshot.pointer.snapshot}.",
-        f"Strategy {model.strategy}.",
+        *(
+            f"{role.title()} {name}."
+            for role in ("strategy", "discoverer", "classifier")
+            if (name := model.component(role))
+        ),
         f"Encoder {model.journal.setup.encoder}." if model.journal.setup.encoder else "",
         "" if model.journal.probe else "It has no probe, so accuracy and forgetting are unknown.",
     ]
@@ -55,7 +59,7 @@ def _card(record: dict[str, Any], details: Details | None) -> Card:
     return Card(record["name"], facts, record["typical"], details.image_folder if details else None)
 
 
-def _stages(model: Model) -> Section:
+def _stages(model: SavedModel) -> Section:
     stages, classes = model.journal.stages, model.catalogue.classes
     ids, rows = np.array([*classes]), np.full((len(classes), stages[-1].stage + 1), np.nan)
     for entry, own in Ledger(model.folder, stages).today():
@@ -77,7 +81,7 @@ def _stages(model: Model) -> Section:
     return Section("Stages", [figure], [table])
 
 
-def _drift(model: Model, details: dict[int, Details]) -> Section:
+def _drift(model: SavedModel, details: dict[int, Details]) -> Section:
     classes, stages = model.catalogue.classes, model.journal.stages
     shift = np.full((len(classes), stages[-1].stage + 1), np.nan)
     for stage, each in details.items():
@@ -112,7 +116,7 @@ def _probe(stages: Sequence[StageEntry], details: Sequence[Details]) -> list[Sec
     return [Section("Probe", figures), *([sections.forgetting(accuracy, labels)] if labels else [])]
 
 
-def _map(model: Model) -> Section:
+def _map(model: SavedModel) -> Section:
     records = model.description["memory"]
     tensors = dict(safetensors.deserialize(model.snapshot.files[snapshots.TENSORS]))
     directions: NDArray[Any] = np.frombuffer(tensors["memory.directions"]["data"], "<f4")

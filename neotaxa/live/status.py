@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from neotaxa.live.model import Model
+from neotaxa.live.saved import SavedModel
 
 
 def status(folder: Path) -> dict[str, Any]:
-    model = Model(folder)
+    model = SavedModel(folder)
     description, journal, pointer = model.description, model.journal, model.snapshot.pointer
     line = pointer.line
     return {
         "snapshot": pointer.snapshot,
-        "strategy": model.strategy,
+        "strategy": model.component("strategy"),
         "encoder": journal.setup.encoder,
         "waiting": len(description["waiting_items"]),
         "classes": _classes(model),
@@ -24,10 +24,12 @@ def status(folder: Path) -> dict[str, Any]:
             {"snapshot": number, **origin.model_dump(), "undone": number not in line}
             for number, origin in pointer.kept.items()
         ],
+        "discoverer": model.component("discoverer"),
+        "classifier": model.component("classifier"),
     }
 
 
-def _classes(model: Model) -> list[dict[str, Any]]:
+def _classes(model: SavedModel) -> list[dict[str, Any]]:
     catalogue, journal = model.catalogue, model.journal
     history = defaultdict(list)
     for entry in journal.stages:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.summary import Accuracy
 from neotaxa.ops.matching import best_match
+from neotaxa.storage.summary import Accuracy
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neotaxa.base.summary import Bias
 from neotaxa.metrics.accuracy import Mask, percent
+from neotaxa.storage.summary import Bias
 
 
 def bias(

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.summary import Bin
 from neotaxa.metrics.accuracy import Mask
+from neotaxa.storage.summary import Bin
 
 BINS = 20
 

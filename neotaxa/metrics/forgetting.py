@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from neotaxa.base.summary import ForgettingVariants
 from neotaxa.metrics.accuracy import mean_of
+from neotaxa.storage.summary import ForgettingVariants
 
 Series = Sequence[float | None]
 

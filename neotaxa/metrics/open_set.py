@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neotaxa.base.summary import OpenSet
 from neotaxa.metrics.accuracy import Ints, class_accuracy, mean_of, percent
+from neotaxa.storage.summary import OpenSet
 
 
 def open_set(predicted: Ints, truth: Ints, known: Sequence[int]) -> OpenSet:

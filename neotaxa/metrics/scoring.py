@@ -7,17 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.summary import (
-    Accuracy,
-    ClassMatrix,
-    Cost,
-    Discovery,
-    Forgetting,
-    Scores,
-    Spectral,
-    StageScores,
-    Summary,
-)
 from neotaxa.metrics.accuracy import (
     Ints,
     Mask,
@@ -33,6 +22,17 @@ from neotaxa.metrics.bias import bias
 from neotaxa.metrics.calibration import calibration_error, reliability
 from neotaxa.metrics.forgetting import forgetting
 from neotaxa.metrics.open_set import open_set
+from neotaxa.storage.summary import (
+    Accuracy,
+    ClassMatrix,
+    Cost,
+    Discovery,
+    Forgetting,
+    Scores,
+    Spectral,
+    StageScores,
+    Summary,
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,1 +1,1 @@
-"""Pure tensor functions. Private: import from `neotaxa`."""
+"""General tensor maths. Private: import from `neotaxa`."""

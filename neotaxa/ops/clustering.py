@@ -105,7 +105,7 @@ def _lloyd(rows: Tensor, centres: Tensor, floor: Tensor, iterations: int) -> tup
 
 
 def _mended(rows: Tensor, centres: Tensor, floor: Tensor, iterations: int) -> Tensor:
-    """Move the centre that is missed least to the worst-fitted rows, for as long as that helps.
+    """Move the least useful centre to the worst-fitted rows, for as long as that helps.
 
     Lloyd's steps never part two clusters that share a centre while another is idle elsewhere.
     """

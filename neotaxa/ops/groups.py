@@ -87,3 +87,16 @@ def canonical_order(rows: Tensor) -> Tensor:
     factors = torch.arange(1, 1 + rows.shape[1], device=rows.device) * 48_271 % 65_537
     sums = [(part.view(torch.int32) * factors).sum(1) for part in rows.contiguous().split(4096)]
     return (torch.cat(sums) % (2**31 - 1) * 48_271 % (2**31 - 1)).argsort(stable=True)
+
+
+def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each distinct row first stands, in that order; and (N,) which of those each row is."""
+    # Sorting whole rows is slow, so they are compared by a 64-bit hash of their bits.
+    factors = torch.full((rows.shape[1],), 6364136223846793005, device=rows.device).cumprod(0)
+    terms = (part.view(torch.int32) * factors for part in rows.contiguous().split(4096))
+    hashes = torch.cat([(each ^ (each >> 29)).sum(1) for each in terms])
+    kinds, which = hashes.unique(return_inverse=True)
+    places = torch.arange(len(rows), device=rows.device)
+    first = torch.full_like(kinds, len(rows)).scatter_reduce_(0, which, places, "amin")
+    first, order = first.sort()
+    return first, order.argsort()[which]

@@ -12,7 +12,7 @@ _RUN = 256
 _LEAST_RUNS_PER_NEIGHBOUR = 16
 _INDEX_FROM = 12_000
 _LEAST_ROWS_PER_CELL = 128
-_CELLS_PROBED = 12
+_CELLS_SEARCHED = 12
 
 
 @torch.no_grad()
@@ -39,7 +39,7 @@ def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     held, (n_rows, width) = rows.contiguous().numpy(), rows.shape
     cells = min(n_rows // _LEAST_ROWS_PER_CELL, 2 * isqrt(n_rows))
     index = faiss.IndexIVFFlat(faiss.IndexFlatIP(width), width, cells, faiss.METRIC_INNER_PRODUCT)
-    index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 48, _CELLS_PROBED
+    index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 48, _CELLS_SEARCHED
     index.train(held)
     index.add(held)
     cosines, positions = map(torch.from_numpy, index.search(held, k))

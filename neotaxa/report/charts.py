@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from neotaxa.base.summary import Bin
 from neotaxa.report.canvas import GREY, Canvas, canvas, look, short
+from neotaxa.storage.summary import Bin
 
 Series = Sequence[float | None]
 _MOST_MARKED_STAGES = 30

@@ -6,10 +6,10 @@ from operator import attrgetter
 import numpy as np
 from scipy.special import stdtrit
 
-from neotaxa.base.cells import number
-from neotaxa.base.summary import Summary
+from neotaxa.report.cells import number
 from neotaxa.report.scores import Variants, one_per_seed, privileges, rows_scored
 from neotaxa.report.table import Table
+from neotaxa.storage.summary import Summary
 
 _SCORES = {
     "All": "final.{}all",

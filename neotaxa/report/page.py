@@ -7,9 +7,9 @@ from pathlib import Path
 
 import jinja2
 
-from neotaxa.base.atomic import write_atomically
 from neotaxa.report.cards import Card
 from neotaxa.report.table import Table
+from neotaxa.storage.atomic import write_atomically
 
 PAGE = "report.html"
 _TEMPLATES = jinja2.Environment(

@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from neotaxa.base.cells import number
-from neotaxa.base.summary import Summary
 from neotaxa.report import maps, scores, sections
 from neotaxa.report.cards import Card
+from neotaxa.report.cells import number
 from neotaxa.report.page import Page, Section
 from neotaxa.report.saved_run import SavedRun
 from neotaxa.report.table import Table
+from neotaxa.storage.summary import Summary
 
 
 def run_page(run: SavedRun) -> Page:
@@ -37,7 +37,7 @@ def run_page(run: SavedRun) -> Page:
         scores.discovery(variants),
         *classes_of(run),
     ]
-    title = f"{summary.strategy} on {summary.scenario}"
+    title = f"{summary.method} on {summary.scenario}"
     return Page(title, " ".join(facts), scores.privilege_flags(variants), headline, parts)
 
 

@@ -10,9 +10,9 @@ from zipfile import BadZipFile
 import numpy as np
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.pointer import check_format
-from neotaxa.base.run_layout import CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
-from neotaxa.base.summary import Summary
+from neotaxa.storage.pointer import check_format
+from neotaxa.storage.run_layout import CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
+from neotaxa.storage.summary import Summary
 
 
 class SavedRun:

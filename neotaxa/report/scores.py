@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from neotaxa.base.summary import Bin, Summary
 from neotaxa.report import charts, sections
 from neotaxa.report.page import Figure, Section
+from neotaxa.storage.summary import Bin, Summary
 
 Variants = Mapping[str, Sequence[Summary]]
 

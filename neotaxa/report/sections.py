@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.cells import number
-from neotaxa.base.summary import Bin
 from neotaxa.report import charts, maps
 from neotaxa.report.cards import Card
+from neotaxa.report.cells import number
 from neotaxa.report.page import Figure, Section
 from neotaxa.report.table import Table
+from neotaxa.storage.summary import Bin
 
 _MOST_MOVED_NAMED = 8
 _MOST_FORGOTTEN = 10

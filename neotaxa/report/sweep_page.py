@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from neotaxa.base.sweep import Entry, Sweep
 from neotaxa.report import charts, comparison, maps, scores
 from neotaxa.report.page import PAGE, Figure, Page, Section
 from neotaxa.report.run_page import classes_of
 from neotaxa.report.saved_run import SavedRun
+from neotaxa.storage.sweep import Entry, Sweep
 
 _MOST_HEAT_MAPS = 8
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from neotaxa.base.cells import as_text
+from neotaxa.report.cells import as_text
 
 _NUMERIC = re.compile(r"((-|< )?[\d.,]+( ± [\d.]+| of \d+)?)?")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")

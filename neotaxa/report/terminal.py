@@ -7,9 +7,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from neotaxa.base.cells import number
-from neotaxa.base.summary import Scores, Summary
 from neotaxa.report import table as plain
+from neotaxa.report.cells import number
+from neotaxa.storage.summary import Scores, Summary
 
 _number = partial(number, missing="-")
 _MOST_NAMES = 8
@@ -65,7 +65,7 @@ def run_table(summary: Summary) -> Group:
     if named := [each.name for each in summary.discovered if each.name != f"new-{each.id}"]:
         more = f", and {len(named) - _MOST_NAMES} more" if named[_MOST_NAMES:] else ""
         notes["Named"] = ", ".join(named[:_MOST_NAMES]) + more
-    title = f"{summary.strategy} on {summary.scenario}, seed {summary.seed}"
+    title = f"{summary.method} on {summary.scenario}, seed {summary.seed}"
     rows = "stream" if summary.scored_on == "stream" else summary.eval
     return Group(
         Text(f"{title}: {rows} accuracy in percent", style="bold"),

@@ -5,25 +5,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from neotaxa.base.errors import InputError, unknown
-from neotaxa.base.numbers import whole_number
+from neotaxa.base.errors import InputError
 from neotaxa.base.settings import descriptions, validated
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.loading import Wanted, load_dataset, subset_of
 from neotaxa.data.options import EmbedOptions
+from neotaxa.scenarios.plan import Plan
 from neotaxa.scenarios.presets import read_scenario_file
-from neotaxa.scenarios.spec import Spec, spec_for
-from neotaxa.scenarios.stage_rows import StageRows
+from neotaxa.scenarios.spec import spec_for
 from neotaxa.scenarios.staging import (
-    arrival_order,
     check_enough_classes,
-    cut_stages,
-    domain_mixes,
-    fixed_stages,
 )
 
 Data = str | PathLike[str] | Embeddings
@@ -36,22 +28,15 @@ _ANY_NUMBER_OF_CLASSES = 1000
 class Scenario:
     """A simulated stream, and its hidden labels. Build one with `load` or `from_arrays`."""
 
-    _spec: Spec
-    _dataset: Dataset
-    _fixed: NDArray[np.int64] | None = None
-    """Each training row's stage, where the data comes cut into stages."""
-
-    def __post_init__(self) -> None:
-        arrival_order(self._spec, self._dataset, seed=0)
-        domain_mixes(self._spec, self._dataset)
+    _plan: Plan
 
     def __repr__(self) -> str:
-        spec = self._spec
+        spec = self._plan.spec
         return f"<Scenario {spec.name}: {spec.initial_classes} + {list(spec.new_classes)} classes>"
 
     @property
     def name(self) -> str:
-        return self._spec.name
+        return self._plan.spec.name
 
     @classmethod
     def load(cls, source: str | PathLike[str], data: Data | None = None, **keys: Any) -> Self:
@@ -76,7 +61,7 @@ class Scenario:
         domains = [name for weights in spec.domain_weights for name in weights]
         wanted = Wanted(spec.subset, domains, check)
         dataset = load_dataset(named if data is None else data, options, wanted)
-        return cls(spec_for(values, len(dataset.labels)), dataset)
+        return cls(Plan(spec_for(values, len(dataset.labels)), dataset))
 
     @classmethod
     def from_arrays(
@@ -112,17 +97,11 @@ class Scenario:
             image_folder,
         )
         dataset = subset_of(dataset, subset)
-        return cls(spec_for(plain, len(dataset.labels)), dataset)
+        return cls(Plan(spec_for(plain, len(dataset.labels)), dataset))
 
-    def _stages(
-        self, seed: int = 0, class_order: str = "seeded", eval: str = "test"
-    ) -> list[StageRows]:
-        seed = whole_number(seed, "seed")
-        if class_order not in ("seeded", "published"):
-            raise unknown("class order", class_order, ["seeded", "published"])
-        if eval not in ("test", "validation"):
-            raise unknown("eval split", eval, ["test", "validation"])
-        if self._fixed is not None:
-            return fixed_stages(self._dataset, self._fixed, seed, eval == "validation")
-        order = arrival_order(self._spec, self._dataset, 0 if class_order == "published" else seed)
-        return cut_stages(self._spec, self._dataset, order, seed, eval == "validation")
+
+def plan_of(scenario: object) -> Plan:
+    """What a scenario holds, for the rest of the package."""
+    if not isinstance(scenario, Scenario):
+        raise InputError(f"a Scenario is needed, such as Scenario.load('digits'), not {scenario!r}")
+    return scenario._plan

@@ -7,14 +7,14 @@ import numpy as np
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.source import domain_key
-from neotaxa.scenarios.dealer import (
+from neotaxa.scenarios.sampling import (
     ANY_DOMAIN,
     ORDER,
     OUTLIERS,
     TEST,
     VALIDATION,
-    Dealer,
     Mix,
+    StageSampler,
     count,
     in_domains,
     randomness,
@@ -50,14 +50,16 @@ def cut_stages(
 ) -> list[StageRows]:
     """Stage 0 and the unlabelled stages. Draws are independent, so a row may recur later."""
     train, test = _held_out(spec.test_share, dataset, validation)
-    dealer, mixes = Dealer(spec, dataset, train, seed), domain_mixes(spec, dataset)
+    sampler, mixes = StageSampler(spec, dataset, train, seed), domain_mixes(spec, dataset)
     bounds = accumulate([0, spec.initial_classes, *spec.new_classes])
     stages = []
     for index, (start, stop) in enumerate(pairwise(bounds)):
         introduced = tuple(order[start:stop])
         mix, seen = mixes[index], set().union(*mixes[: index + 1])
         parts = (
-            dealer.unlabelled(index, introduced, mix) if index else dealer.labelled(introduced, mix)
+            sampler.unlabelled(index, introduced, mix)
+            if index
+            else sampler.labelled(introduced, mix)
         )
         held = {class_: in_domains(test[class_], dataset, seen) for class_ in order[:stop]}
         if not sum(map(len, parts)):
@@ -65,8 +67,8 @@ def cut_stages(
         on_stream = index and spec.scored_on == "stream"
         if introduced and not on_stream and not any(len(held[class_]) for class_ in introduced):
             raise InputError(f"the classes that arrive in stage {index} have no held-out rows")
-        rows = dealer.random.permutation(np.concatenate(parts))
-        test_rows = dealer.random.permutation(np.concatenate(list(held.values())))
+        rows = sampler.random.permutation(np.concatenate(parts))
+        test_rows = sampler.random.permutation(np.concatenate(list(held.values())))
         if on_stream:
             test_rows = rows
         stage = StageRows(index=index, introduced=introduced, rows=rows, test_rows=test_rows)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pydantic import PositiveInt
 
 from neotaxa.base.settings import setting
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
-from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Stage, Strategy
+from neotaxa.stream.strategy import Strategy
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class KMeans(Strategy):
 
     Settings = KMeansSettings
     settings: KMeansSettings
+    resumable = True
     requires = frozenset({"n_new"})
 
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:

@@ -3,9 +3,8 @@
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.ops.gaussians import sample
+from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.groups import group_sizes, unit
-from neotaxa.stream.memory import PrototypeMemory
 
 
 def replay(
@@ -15,7 +14,7 @@ def replay(
     # A class that won no row has a prototype but no mean.
     centres = memory.means.where(memory.support[:, None] > 0, memory.prototypes)
     positions = torch.arange(classes, device=centres.device).repeat(n)
-    return unit(sample(centres[positions], memory.scatter, generator)), positions
+    return unit(_gaussian_draws(centres[positions], memory.scatter, generator)), positions
 
 
 def completed(
@@ -26,3 +25,13 @@ def completed(
     rows, labels = labelled or (drawn[:0], positions[:0])
     lacking = (2 * group_sizes(labels, len(memory)) <= memory.support)[positions]
     return torch.cat([rows, drawn[lacking]]), torch.cat([labels, positions[lacking]])
+
+
+def _gaussian_draws(means: Tensor, covariance: Tensor, generator: Generator) -> Tensor:
+    """One draw around each of `means` (N, d). covariance: (d, d), which may be singular."""
+    if not len(means):
+        return means
+    variances, axes = torch.linalg.eigh(covariance)
+    # The symmetric root is the same whichever signs the solver gives the axes.
+    root = axes * variances.clamp(min=0).sqrt() @ axes.T
+    return torch.addmm(means, torch.empty_like(means).normal_(generator=generator), root)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from neotaxa.base.errors import InputError
+from neotaxa.memory import updates
 from neotaxa.stream.state import State
 
 
@@ -17,7 +18,7 @@ def renamed(state: State, class_id: Any, name: Any) -> State:
             raise InputError(
                 f"class {other['id']} is called {name!r} already; merge them if they are one class"
             )
-    memory = state.memory._with_names({class_id: name})
+    memory = updates.with_names(state.memory, {class_id: name})
     return replace(state, memory=memory, labels={**state.labels, name: class_id})
 
 

@@ -1,4 +1,4 @@
-"""The engine's side of the contract with a strategy: what it is handed, and what is checked."""
+"""Calls an engine's components: what they are handed, what is checked, and how it is undone."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,49 +10,54 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import InputError, StrategyError
-from neotaxa.ops.shift import Found
-from neotaxa.stream import events, registry
-from neotaxa.stream.batch import Batch
-from neotaxa.stream.lexicon import Lexicon
-from neotaxa.stream.memory import PrototypeMemory
+from neotaxa.base.events import Event
+from neotaxa.discovery.discoverer import FinalGroups
+from neotaxa.memory.batch import Batch
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Labelled, Stage
+from neotaxa.naming.lexicon import Lexicon
+from neotaxa.plugins.component import Component, is_in_use, scores_rows_alone, set_in_use
+from neotaxa.stream import events, search
+from neotaxa.stream.components import Components
+from neotaxa.stream.options import Options
+from neotaxa.stream.prior import PriorKnowledge
 from neotaxa.stream.proposal import CheckedProposal, checked
 from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
-from neotaxa.stream.strategy import Labelled, Stage, Strategy
-from neotaxa.stream.told import Told
+from neotaxa.stream.strategy import STRATEGIES, Assembled, Strategy
 
 
 class Driver:
-    """Calls one strategy, and can take back whatever it learned since `forget_undo`."""
+    """It can take back whatever the components learned since `forget_undo`."""
 
     def __init__(
         self,
-        strategy: Strategy,
+        parts: Components,
         seed: int,
-        emit: Callable[[events.Event], object],
+        options: Options,
+        emit: Callable[[Event], object],
         lexicon: Lexicon,
     ) -> None:
-        self.strategy, self.seed, self.emit, self.lexicon = strategy, seed, emit, lexicon
+        self.parts, self.strategy, self.seed = parts, parts.strategy, seed
+        self.options, self.emit, self.lexicon = options, emit, lexicon
         self.at_work = False
-        self._undo: tuple[dict[str, Tensor], bool] | None = None
+        self._undo: list[tuple[Component, dict[str, Tensor], bool]] = []
 
     @property
     def name(self) -> str:
-        return registry.display_name(self.strategy)
-
-    @property
-    def counts(self) -> bool:
-        """Whether the strategy asks the engine for the number of new classes."""
-        return bool({"n_new", "clusters", "unknown_share", "shift"} & self.strategy.requires)
+        return STRATEGIES.display_name(self.strategy)
 
     @property
     def scores_rows_alone(self) -> bool:
-        """The built-in `scores` do. A plug-in's may use the whole input, such as its mean."""
-        return getattr(self.strategy.scores, "__module__", "").startswith("neotaxa.")
+        chosen = self.parts.chosen_classifier
+        return scores_rows_alone(self.strategy if chosen is None else chosen)
 
     def refuse_if_used(self) -> None:
-        if self.strategy._serves_an_engine and self.strategy.state_dict():
-            raise InputError("this strategy instance was trained by another engine; make a new one")
+        for role, component in self.parts.by_role().items():
+            if is_in_use(component) and component.state_dict():
+                raise InputError(
+                    f"this {role} instance was trained by another engine; make a new one"
+                )
 
     def refuse_missing(self, batch: Batch) -> None:
         """Refuse rows that come without what the strategy requires."""
@@ -62,24 +67,31 @@ class Driver:
             raise InputError(f"{self.name} needs an engine with a text_encoder")
 
     def learn(self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory) -> None:
-        with self._stage(index, batch, memory) as stage:
-            stage = replace(stage, n_new=memory.born.count(index))
-            self.strategy.learn(stage, positions.clone(), memory)
-        self.strategy._serves_an_engine = True
+        """Hand a labelled stage to every component."""
+        self._learn_to_score(index, batch, positions, memory)
+        if self.parts.searches:
+            with self._stage(index, batch, memory, Purpose.SEARCH) as stage:
+                search.teach(self.parts.discoverer, stage, positions, memory)
+        self.mark_used()
 
     def discover(
-        self, state: State, batch: Batch, told: Told, reject_rate: float
-    ) -> tuple[CheckedProposal, Found | None]:
-        """The strategy's answer, and the engine's search if it ran. `batch` ends with the pool."""
-        if "names" in self.strategy.requires and told.names is None and not self.lexicon.vocabulary:
+        self, state: State, batch: Batch, prior: PriorKnowledge
+    ) -> tuple[CheckedProposal, FinalGroups | None]:
+        """The strategy's answer, and the discoverer's if it ran. `batch` ends with the pool."""
+        requires, memory, waiting = self.strategy.requires, state.memory, len(state.waiting)
+        if "names" in requires and prior.names is None and not self.lexicon.vocabulary:
             raise InputError(f"{self.name} needs names for new classes: a vocabulary, or names=")
-        memory = state.memory
-        fields: dict[str, Any] = vars(told) | {"waiting": len(state.pool)}
-        if found := self._search(state, batch, told):
-            own = found.assignments[: len(batch) - len(state.pool)]
-            share = _unknown_share(own, len(memory), reject_rate)
+        fields: dict[str, Any] = vars(prior) | {"waiting": waiting}
+        untold = {key for key in ("n_new", "unknown_share") if fields[key] is None}
+        found = None
+        if requires & {"clusters", "shift", *untold}:
+            with self._stage(state.stage, batch, memory, Purpose.SEARCH) as stage:
+                stage, follow = replace(stage, **fields), "shift" in requires
+                found = search.search(self.parts.discoverer, stage, state, follow)
+            own = found.assignments[: len(batch) - waiting]
+            share = search.unknown_share(own, len(memory), self.options.reject_rate)
             fields |= {"n_new": found.n_new, "clusters": found.assignments}
-            fields |= {"unknown_share": share} if told.unknown_share is None else {}
+            fields |= {"unknown_share": share} if prior.unknown_share is None else {}
             fields |= {"shifted": None if found.shifted is None else found.shifted.clone()}
         if state.labelled:
             fields["labelled"] = Labelled(*(part.clone() for part in state.labelled))
@@ -87,48 +99,54 @@ class Driver:
             proposal = self.strategy.discover(replace(stage, **fields), memory)
         return checked(proposal, batch.features, len(memory)), found
 
-    def _search(self, state: State, batch: Batch, told: Told) -> Found | None:
-        assert state.novelty is not None
-        untold = {key for key in ("n_new", "unknown_share") if getattr(told, key) is None}
-        if not self.strategy.requires & {"clusters", "shift", *untold}:
-            return None
-        rows, follow = batch.features, "shift" in self.strategy.requires
-        with stage_randomness(self.seed, state.stage, rows.device, Purpose.SEARCH) as generator:
-            return state.novelty.search(
-                rows, len(state.pool), state.memory, state.looks, told.n_new, follow, generator
-            )
+    def update(self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory) -> None:
+        """Tell the classifier of rows that were given to classes."""
+        if (classifier := self.parts.classifier) is not None:
+            with self._working(index, positions.device, Purpose.STRATEGY):
+                classifier.update(batch.features.clone(), positions.clone(), memory)
 
     def trial(
         self, state: State, batch: Batch, positions: Tensor, taught: Tensor, held: Tensor
     ) -> Tensor | None:
         """Scores for the `held` rows of a labelled stage, by a copy that learns the `taught`.
 
-        `state` has the stage's classes but not its rows. None if the strategy cannot be copied.
+        `state` has the stage's classes but not its rows. None if no copy can be made.
         """
-        rest, tested = batch.select(taught), batch.select(held)
-        memory = state.after_learning(rest, positions[taught]).memory
-        understudy = self
-        if getattr(self.strategy.scores, "__func__", None) is not Strategy.scores:
-            try:
-                understudy = Driver(
-                    deepcopy(self.strategy), self.seed, lambda event: None, self.lexicon
-                )
-            except (TypeError, RuntimeError):
-                return None
-            understudy.learn(state.stage, rest, positions[taught], memory)
-        return understudy.scores(tested.features, tested.views, memory)
+        rest, tested, parts = batch.select(taught), batch.select(held), self.parts
+        memory, chosen = (
+            state.after_learning(rest, positions[taught]).memory,
+            parts.chosen_classifier,
+        )
+        if chosen is None and getattr(self.strategy.scores, "__func__", None) is Strategy.scores:
+            return self.scores(tested.features, tested.views, memory)
+        try:
+            parts = Components(deepcopy(parts.strategy), parts.discoverer, deepcopy(chosen))
+        except (TypeError, RuntimeError):
+            return None
+        copy = Driver(parts, self.seed, self.options, lambda event: None, self.lexicon)
+        learn = copy._learn_to_score if chosen is None else copy.update
+        learn(state.stage, rest, positions[taught], memory)
+        return copy.scores(tested.features, tested.views, memory)
 
     @torch.no_grad()
     def scores(self, features: Tensor, views: Tensor | None, memory: PrototypeMemory) -> Tensor:
-        scores = self.strategy.scores(features, memory, views)
+        if (chosen := self.parts.chosen_classifier) is None:
+            scores = self.strategy.scores(features, memory, views)
+        else:
+            scores = chosen.scores(features, memory)
         shape = (len(features), len(memory))
         if not isinstance(scores, Tensor) or scores.shape != shape or scores.amax().isnan():
             raise StrategyError(f"scores must return a tensor of shape {shape} without NaN")
         return scores.float()
 
+    @property
+    def predicts_jointly(self) -> bool:
+        overrides = type(self.strategy).predict_jointly is not Strategy.predict_jointly
+        return overrides and self.parts.chosen_classifier is None
+
     @torch.no_grad()
     def jointly(self, features: Tensor, memory: PrototypeMemory) -> Tensor | None:
-        found = self.strategy.predict_jointly(features, memory)
+        found = self.strategy.predict_jointly(features, memory) if self.predicts_jointly else None
         if found is not None and found.shape != (len(features),):
             raise StrategyError("predict_jointly must return one position per row")
         return found
@@ -140,51 +158,66 @@ class Driver:
 
     def use(self, lexicon: Lexicon) -> None:
         """Hand the text encoder to a strategy that needs it to predict, as after loading."""
-        self.lexicon, self.strategy._text_encoder = lexicon, lexicon.encoder
+        self.lexicon = lexicon
+        if isinstance(self.strategy, Assembled):
+            self.strategy.text_encoder = lexicon.encoder
+
+    def mark_used(self) -> None:
+        for component in self.parts.by_role().values():
+            set_in_use(component, True)
 
     def undo(self, device: torch.device) -> None:
-        if self._undo is not None:
-            learned, self.strategy._serves_an_engine = self._undo
+        for component, learned, in_use in self._undo:
+            set_in_use(component, in_use)
             with stage_randomness(self.seed, 0, device):  # It may rebuild modules, which draw.
-                self.strategy.load_state_dict(learned)
+                component.load_state_dict(learned)
 
     def forget_undo(self) -> None:
-        self._undo = None
+        self._undo = []
+
+    def _learn_to_score(
+        self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory
+    ) -> None:
+        with self._stage(index, batch, memory) as stage:
+            stage = replace(stage, n_new=memory.born.count(index))
+            self.strategy.learn(stage, positions.clone(), memory)
+        self.update(index, batch, positions, memory)
 
     @contextmanager
-    def _stage(self, index: int, batch: Batch, memory: PrototypeMemory) -> Iterator[Stage]:
-        """The strategy's own copy of the rows, for the time that it works on them."""
+    def _stage(
+        self, index: int, batch: Batch, memory: PrototypeMemory, purpose: Purpose = Purpose.STRATEGY
+    ) -> Iterator[Stage]:
+        """A component's own copy of the rows, for the time that it works on them."""
 
         def log(**values: Any) -> None:
             self.emit(events.ValuesLogged(stage=index, values=events.plain(values)))
 
-        if self._undo is None:
-            learned = {k: v.detach().clone() for k, v in self.strategy.state_dict().items()}
-            self._undo = learned, self.strategy._serves_an_engine
         if encoder := self.lexicon.encoder:
-            encoder._width = memory.width
+            encoder.width = memory.width
         self.use(self.lexicon)
+        with self._working(index, batch.features.device, purpose) as generator:
+            yield Stage(
+                index=index,
+                features=batch.features.clone(),
+                views=None if batch.views is None else batch.views.clone(),
+                vocabulary=self.lexicon.unused(memory.names),
+                text_encoder=encoder,
+                min_class_rows=self.options.min_class_rows,
+                generator=generator,
+                log=log,
+            )
+
+    @contextmanager
+    def _working(
+        self, index: int, device: torch.device, purpose: Purpose
+    ) -> Iterator[torch.Generator]:
+        self._undo = self._undo or [
+            (each, {k: v.detach().clone() for k, v in each.state_dict().items()}, is_in_use(each))
+            for each in self.parts.by_role().values()
+        ]
         self.at_work = True
         try:
-            with stage_randomness(self.seed, index, batch.features.device) as generator:
-                yield Stage(
-                    index=index,
-                    features=batch.features.clone(),
-                    views=None if batch.views is None else batch.views.clone(),
-                    vocabulary=self.lexicon.unused(memory.names),
-                    text_encoder=encoder,
-                    generator=generator,
-                    log=log,
-                )
+            with stage_randomness(self.seed, index, device, purpose) as generator:
+                yield generator
         finally:
             self.at_work = False
-
-
-def _unknown_share(assignments: Tensor, n_old: int, reject_rate: float) -> float:
-    """The rows in new classes; and the strays too, if they are far more than old classes shed."""
-    new, strays = (float(mask.float().mean()) for mask in (assignments >= n_old, assignments < 0))
-    return (
-        min(new + (strays - reject_rate) / (1 - reject_rate), 1)
-        if strays > 2 * reject_rate
-        else new
-    )

@@ -1,23 +1,17 @@
-"""What the engine announces, and the dispatcher that carries it to listeners."""
+"""What the engine announces about a stage."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.base.errors import StrategyError
+from neotaxa.base.events import Event
 from neotaxa.stream.results import StageResult
-
-
-@dataclass(frozen=True, kw_only=True)
-class Event:
-    """Anything that happens in a stage. Subscribe to this type to hear every event."""
-
-    stage: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +30,13 @@ class BatchReceived(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Calibrated(Event):
-    """A labelled stage set the engine's sense of novelty."""
+    """A labelled stage calibrated the engine."""
 
     penalty: float | None
-    """The gain that a new class must bring; None if the strategy never asks for a count."""
+    """The gain that a new class must bring; None if the strategy never asks for a count.
+
+    0 for a discoverer that has no such price.
+    """
     threshold: float
     """The cosine to the nearest class under which a row is rejected."""
     temperature: float
@@ -61,61 +58,6 @@ class ClassDiscovered(Event):
     id: int
     name: str
     count: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class DriftMeasured(Event):
-    """How a stage differs from what came before. Tuples follow `class_ids`, the old classes."""
-
-    class_ids: tuple[int, ...]
-    shift: tuple[float | None, ...]
-    """Distance from the class's mean to its incoming rows' mean, in units of sampling noise.
-
-    About 1 when nothing moved; None when it cannot be measured, as for a class with no rows.
-    """
-    share_change: tuple[float, ...]
-    """The class's share of this stage's rows minus its share of the previous stage's."""
-    total_share_change: float
-    """Total variation distance between the two stages' shares, from 0 to 1."""
-    new_share: float
-    """Share of the rows assigned to classes born in this stage."""
-    unknown_share: float
-    """Share of the rows assigned to no class."""
-    adapter_shift: tuple[float | None, ...]
-    """One minus the cosine between the adapted prototype before the stage and after it.
-
-    None when the adapter's output changed width.
-    """
-
-
-@dataclass(frozen=True, kw_only=True)
-class DriftAlarm(Event):
-    """An unlabelled stage differs by more than chance. The base of the three alarms."""
-
-    p_value: float
-    false_alarm_rate: float
-    """This kind fires in at most this share of the stages that lack its change."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClassMoved(DriftAlarm):
-    """The rows of these old classes no longer lie where they did."""
-
-    class_ids: tuple[int, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class NoveltyArrived(DriftAlarm):
-    """Too many rows, `share` of the stage, fit no old class, and no move explains them."""
-
-    share: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class SharesChanged(DriftAlarm):
-    """The old classes' shares differ from the last stage's. `change` is the total variation."""
-
-    change: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,32 +98,3 @@ def plain(values: Mapping[str, Any]) -> Mapping[str, float | int | str | None]:
             raise StrategyError(f"log takes single numbers or text; {key!r} is neither")
         scalars[key] = value
     return MappingProxyType(scalars)
-
-
-E = TypeVar("E", bound=Event)
-
-
-class Dispatcher:
-    """Calls each listener, in order of subscription, with the events of its type."""
-
-    def __init__(self) -> None:
-        self._listeners: dict[object, tuple[type[Event], Callable[[Any], object]]] = {}
-
-    def subscribe(self, kind: type[E], listener: Callable[[E], object]) -> Callable[[], None]:
-        """Returns a function that ends the subscription."""
-        if not (isinstance(kind, type) and issubclass(kind, Event)):
-            raise InputError(f"subscribe to an event type such as StageFinished, not {kind!r}")
-        if not callable(listener):
-            raise InputError(f"a listener must be a function of one event, not {listener!r}")
-        key = object()
-        self._listeners[key] = (kind, listener)
-
-        def unsubscribe() -> None:
-            self._listeners.pop(key, None)
-
-        return unsubscribe
-
-    def emit(self, event: Event) -> None:
-        for kind, listener in list(self._listeners.values()):
-            if isinstance(event, kind):
-                listener(event)

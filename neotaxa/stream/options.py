@@ -10,8 +10,8 @@ from neotaxa.base import limits
 
 @dataclass(frozen=True)
 class Options:
-    reject_rate: Annotated[float, Field(gt=0, lt=1)]
-    min_class_rows: Annotated[int, Field(ge=2)]
-    pool_rows: NonNegativeInt
-    stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None
-    alarm_rate: Annotated[float, Field(ge=0, lt=1)]
+    reject_rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    min_class_rows: Annotated[int, Field(ge=2)] = 12
+    pool_rows: NonNegativeInt = 1000
+    stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None = None
+    alarm_rate: Annotated[float, Field(ge=0, lt=1)] = 0.01

@@ -43,17 +43,16 @@ def checked(proposal: object, features: Tensor, n_old: int) -> CheckedProposal:
     if not isinstance(proposal, Proposal):
         raise StrategyError(f"discover must return a Proposal, not {type(proposal).__name__}")
     rows, width = features.shape
-    assignments = _tensor(proposal.assignments, "assignments", (rows,), features)
-    if assignments.is_floating_point() or assignments.dtype == torch.bool:
-        raise StrategyError(f"a proposal's assignments must be integers, not {assignments.dtype}")
-    assignments = assignments.long()
+    assignments = checked_assignments(proposal.assignments, "a proposal's assignments", features)
 
     prototypes = None
     lowest, highest = int(assignments.min()), int(assignments.max())
     n_new, most = max(highest + 1 - n_old, 0), rows
     if proposal.prototypes is not None:
         n_new = most = len(proposal.prototypes)
-        prototypes = _tensor(proposal.prototypes, "prototypes", (n_new, width), features).float()
+        prototypes = _tensor(
+            proposal.prototypes, "a proposal's prototypes", (n_new, width), features
+        ).float()
         if not prototypes.any(1).all():
             raise StrategyError("a proposal's prototypes must not be all zeros")
     if lowest < -1 or highest >= n_old + most:
@@ -64,7 +63,7 @@ def checked(proposal: object, features: Tensor, n_old: int) -> CheckedProposal:
 
     weights = (assignments >= n_old).float()
     if proposal.weights is not None:
-        weights = _tensor(proposal.weights, "weights", (rows,), features).float()
+        weights = _tensor(proposal.weights, "a proposal's weights", (rows,), features).float()
         if (weights < 0).any():
             raise StrategyError("a proposal's weights must not be negative")
 
@@ -74,10 +73,18 @@ def checked(proposal: object, features: Tensor, n_old: int) -> CheckedProposal:
     return CheckedProposal(assignments, prototypes, weights, n_new, names)
 
 
+def checked_assignments(values: Any, name: str, features: Tensor) -> Tensor:
+    """An int64 for each row, on the rows' device."""
+    assignments = _tensor(values, name, (len(features),), features)
+    if assignments.is_floating_point() or assignments.dtype == torch.bool:
+        raise StrategyError(f"{name} must be integers, not {assignments.dtype}")
+    return assignments.long()
+
+
 def _tensor(values: Any, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
     tensor = torch.as_tensor(values, device=like.device).detach()
     if tensor.shape != shape:
-        raise StrategyError(f"a proposal's {name} need shape {shape}, not {tuple(tensor.shape)}")
+        raise StrategyError(f"{name} need shape {shape}, not {tuple(tensor.shape)}")
     if not tensor.isfinite().all():
-        raise StrategyError(f"a proposal's {name} must be finite")
+        raise StrategyError(f"{name} must be finite")
     return tensor

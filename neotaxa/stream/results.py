@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.tabular import Tabular
+from neotaxa.stream.tabular import Tabular
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +45,6 @@ class StageResult(Tabular):
     """The caller's id for each row."""
     resolved: dict[int | str, int] = field(repr=False)
     """Items that had waited since an earlier stage, and the id of the class that took each."""
-    _placed: NDArray[np.int64] = field(repr=False)
-    """The id, or -1, for each row that was waiting before the stage. Items need not be distinct."""
 
     def _table(self) -> dict[str, Any]:
         is_new = np.isin(self.assignments, self.new_classes)

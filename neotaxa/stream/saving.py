@@ -11,28 +11,32 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from neotaxa.base import snapshots
 from neotaxa.base.errors import InputError
-from neotaxa.base.pointer import Pointer
-from neotaxa.base.publishing import writing
 from neotaxa.base.settings import as_json
-from neotaxa.stream import registry
-from neotaxa.stream.batch import Batch
-from neotaxa.stream.lexicon import Lexicon
-from neotaxa.stream.looks import Looks
-from neotaxa.stream.memory import PrototypeMemory
-from neotaxa.stream.novelty import Novelty
+from neotaxa.discovery.novelty import Novelty
+from neotaxa.discovery.waiting import Waiting
+from neotaxa.memory import updates
+from neotaxa.memory.batch import Batch
+from neotaxa.memory.modes import Modes
+from neotaxa.memory.stage import Labelled
+from neotaxa.naming.classes import ClassDescription
+from neotaxa.naming.lexicon import Lexicon
+from neotaxa.naming.terms import WordCounts
+from neotaxa.plugins.component import set_in_use
+from neotaxa.storage import snapshots
+from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
+from neotaxa.storage.pointer import Pointer
+from neotaxa.storage.publishing import writing
+from neotaxa.stream.components import REGISTRIES, Components
 from neotaxa.stream.options import Options
-from neotaxa.stream.state import Portrait, State
-from neotaxa.stream.strategy import Labelled, Strategy
-from neotaxa.stream.terms import WordCounts
+from neotaxa.stream.state import State
 
 
 @dataclass(frozen=True)
 class Saved:
     """What a snapshot holds."""
 
-    strategy: Strategy
+    parts: Components
     seed: int
     options: Options
     state: State
@@ -46,7 +50,7 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
     with writing(folder) as writer:
         if snapshots.has_snapshot(folder):
             current = snapshots.place(folder, Pointer.read(folder).snapshot)
-            if (current / snapshots.JOURNAL).exists():
+            if (current / JOURNAL).exists():
                 raise InputError(
                     f"{folder} is a live model, whose record of what it ingested an engine lacks; "
                     "save to another folder"
@@ -55,18 +59,23 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
 
 
 def as_files(saved: Saved) -> dict[str, bytes]:
-    state, strategy, open_stage = saved.state, saved.strategy, saved.open_stage
+    state, open_stage = saved.state, saved.open_stage
     novelty, space = state.novelty.plain() if state.novelty else (None, {})
     description = {
-        "strategy": {
-            "name": registry.installed_name(strategy),
-            "class": type(strategy).__name__,
-            "settings": as_json(strategy.settings),
+        **dict.fromkeys(REGISTRIES),
+        **{
+            role: {
+                "name": REGISTRIES[role].installed_name(component),
+                "class": type(component).__name__,
+                "settings": as_json(component.settings),
+            }
+            for role, component in saved.parts.by_role().items()
         },
         "seed": saved.seed,
         "options": as_json(saved.options),
         "novelty": novelty,
-        "waiting_items": state.pool.items,
+        "waiting_items": state.waiting.rows.items,
+        "waiting_origins": state.waiting.origins,
         "stage": state.stage,
         "next_id": state.next_id,
         "rows_seen": state.rows_seen,
@@ -74,23 +83,26 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "labels": state.labels,
         "taught": state.taught,
         "classes": state.records(),
-        "memory": state.memory._records(),
+        "memory": updates.records_of(state.memory),
         "lexicon": saved.lexicon.plain(),
         "words": vars(state.words),
         "open_items": open_stage.items if open_stage else None,
     }
-    learned = strategy.state_dict()
-    if not learned and any(isinstance(held, nn.Module) for held in vars(strategy).values()):
-        name = type(strategy).__name__
-        warnings.warn(f"{name} holds an nn.Module that its state_dict does not save", stacklevel=4)
+    learned = {}
+    for role, component in saved.parts.with_own_state().items():
+        learned[role], held = component.state_dict(), vars(component).values()
+        if not learned[role] and any(isinstance(each, nn.Module) for each in held):
+            name = type(component).__name__
+            message = f"{name} holds an nn.Module that its state_dict does not save"
+            warnings.warn(message, stacklevel=4)
     groups: dict[str, Mapping[str, Tensor | None]] = {
-        "memory": state.memory._tensors,
+        "memory": updates.tensors_of(state.memory),
         "drift": {"shares": state.shares},
         "novelty": space,
-        "looks": state.looks._asdict(),
-        "pool": {"features": state.pool.features},
+        "looks": state.modes._asdict(),
+        "pool": {"features": state.waiting.rows.features},
         "labelled": state.labelled._asdict() if state.labelled else {},
-        "strategy": learned,
+        **learned,
         "open": {"features": open_stage.features, "views": open_stage.views} if open_stage else {},
     }
     tensors = {
@@ -101,35 +113,39 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         if tensor is not None
     }
     return {
-        snapshots.DESCRIPTION: json.dumps(description, indent=1).encode(),
+        DESCRIPTION: json.dumps(description, indent=1).encode(),
         snapshots.TENSORS: safetensors.torch.save(tensors),
     }
 
 
-def read(
-    snapshot: snapshots.Snapshot, device: torch.device, strategy: str | Strategy | None
-) -> Saved:
+def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str, Any]) -> Saved:
+    """given: by role, the components that are not installed."""
     folder, files = snapshot.folder, snapshot.files
-    description = json.loads(files[snapshots.DESCRIPTION])
-    groups: dict[str, dict[str, Tensor]] = {"strategy": {}}
+    description = json.loads(files[DESCRIPTION])
+    groups: dict[str, dict[str, Tensor]] = {}
     for name, tensor in safetensors.torch.load(files[snapshots.TENSORS]).items():
         group, _, key = name.partition(".")
         groups.setdefault(group, {})[key] = tensor.to(device, copy=True)
 
-    strategy = _rebuild_strategy(description["strategy"], strategy, folder)
-    strategy.load_state_dict(groups["strategy"])
-    strategy._serves_an_engine = bool(description["stage"])
+    parts = Components(
+        *(_rebuilt(role, description[role], given.get(role), folder) for role in REGISTRIES)
+    )
+    for role, component in parts.with_own_state().items():
+        component.load_state_dict(groups.get(role, {}))
+    for component in parts.by_role().values():
+        set_in_use(component, bool(description["stage"]))
+    waiting = Batch(groups["pool"]["features"], None, tuple(description["waiting_items"]))
     novelty = description["novelty"]
     state = State(
         novelty=novelty and Novelty.from_plain(novelty, groups["novelty"]),
-        pool=Batch(groups["pool"]["features"], None, tuple(description["waiting_items"])),
-        memory=PrototypeMemory._from_records(description["memory"], groups["memory"]),
+        waiting=Waiting(waiting, tuple(map(tuple, description["waiting_origins"]))),
+        memory=updates.restored(description["memory"], groups["memory"]),
         shares=groups["drift"]["shares"],
-        portraits={
-            c["id"]: Portrait(tuple(c["typical"]), tuple(c["terms"]))
+        descriptions={
+            c["id"]: ClassDescription(tuple(c["typical"]), tuple(c["terms"]))
             for c in description["classes"]
         },
-        looks=Looks(**groups["looks"]),
+        modes=Modes(**groups["looks"]),
         words=WordCounts(**description["words"]),
         labelled=Labelled(**groups["labelled"]) if "labelled" in groups else None,
         aliases={old: c["id"] for c in description["classes"] for old in c["merged"]},
@@ -144,18 +160,21 @@ def read(
         Options(**description["options"]),
         Lexicon.from_plain(description["lexicon"], device),
     )
-    return Saved(strategy, description["seed"], options, state, open_stage, lexicon)
+    return Saved(parts, description["seed"], options, state, open_stage, lexicon)
 
 
-def _rebuild_strategy(
-    saved: Mapping[str, Any], given: str | Strategy | None, folder: Path
-) -> Strategy:
+def _rebuilt(role: str, saved: Mapping[str, Any] | None, given: Any, folder: Path) -> Any:
+    registry = REGISTRIES[role]
+    if saved is None:
+        if given is not None:
+            raise InputError(f"{folder} was saved without a {role} of its own")
+        return None
     if given is None:
         # A folder may come from anyone, so it never decides which file or module is imported.
         if saved["name"] not in registry.installed():
             raise InputError(
-                f"{folder} was saved with the strategy {saved['name'] or saved['class']}, which is "
-                "not installed; pass it as strategy= or --strategy"
+                f"{folder} was saved with the {role} {saved['name'] or saved['class']}, which is "
+                f"not installed; pass it as {role}= or --{role}"
             )
         given = saved["name"]
     kind = registry.find(given) if isinstance(given, str) else type(given)

@@ -1,16 +1,18 @@
 """What a whole stage does to the state. Nothing here commits."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from neotaxa.stream.batch import Batch, joined
+from neotaxa.memory import updates
+from neotaxa.memory.batch import Batch, joined
+from neotaxa.naming.classes import suggest_names
 from neotaxa.stream.driver import Driver
-from neotaxa.stream.naming import with_names, with_portraits
-from neotaxa.stream.options import Options
+from neotaxa.stream.prior import PriorKnowledge
+from neotaxa.stream.proposal import CheckedProposal
 from neotaxa.stream.state import State
-from neotaxa.stream.told import Told
 
 
 class Closed(NamedTuple):
@@ -26,10 +28,10 @@ def labelled(
 ) -> Closed:
     """`state` is `before` with the stage's classes and calibration, but not yet its rows."""
     n_old, requires = len(before.memory), driver.strategy.requires
-    state = with_portraits(state.after_learning(batch, positions), n_old, batch, positions)
-    has_looks = torch.isin(positions, state.looks.owners)
-    if has_looks.any():
-        state = state.with_looks(before.memory, batch.features, positions, has_looks)
+    state = state.after_learning(batch, positions).with_descriptions(n_old, batch, positions)
+    has_modes = torch.isin(positions, state.modes.owners)
+    if has_modes.any():
+        state = state.with_modes(before.memory, batch.features, positions, has_modes)
     if "labelled_rows" in requires:
         state = state.keeping_labelled(batch, positions)
     driver.learn(before.stage, batch, positions, state.memory)
@@ -37,20 +39,43 @@ def labelled(
     return Closed(state, positions, placed)
 
 
-def unlabelled(driver: Driver, before: State, batch: Batch, told: Told, options: Options) -> Closed:
-    n_old, rows = len(before.memory), joined([batch, before.pool.with_plain_views(batch.n_views)])
-    proposal, found = driver.discover(before, rows, told, options.reject_rate)
-    state, positions, placed = before.after_discovery(rows, proposal, options.pool_rows)
-    state = with_portraits(state, n_old, rows, torch.cat([positions, placed]), len(placed))
-    state = with_names(state, n_old, driver.lexicon, told.names, proposal.names)
+def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledge) -> Closed:
+    n_old = len(before.memory)
+    rows = joined([batch, before.waiting.rows.with_plain_views(batch.n_views)])
+    proposal, found = driver.discover(before, rows, prior)
+    state, positions, placed = before.after_discovery(rows, proposal, driver.options.pool_rows)
+    everywhere = torch.cat([positions, placed])
+    if driver.parts.classifier is not None:
+        _update_classifier(driver, before, state, rows, everywhere, proposal)
+
+    state = state.with_descriptions(n_old, rows, everywhere, len(placed))
+    sources = driver.lexicon, prior.names, proposal.names
+    names = suggest_names(state.memory, n_old, state.descriptions, state.labels, *sources)
+    state = replace(state, memory=updates.with_names(state.memory, names))
     if found and found.shifted is not None:
-        state = state.with_looks(before.memory, batch.features, positions, found.shifted)
+        state = state.with_modes(before.memory, batch.features, positions, found.shifted)
     return Closed(state, positions, placed)
+
+
+def _update_classifier(
+    driver: Driver,
+    before: State,
+    after: State,
+    rows: Batch,
+    positions: Tensor,
+    proposal: CheckedProposal,
+) -> None:
+    learned, is_new = (positions >= 0) & (proposal.weights > 0), positions >= len(before.memory)
+    if (learned & ~is_new).any():  # It is promised the old classes as they were.
+        after = before.after_discovery(
+            rows, replace(proposal, weights=proposal.weights * is_new), 0
+        )[0]
+    driver.update(before.stage, rows.select(learned), positions[learned], after.memory)
 
 
 def _fitting(driver: Driver, state: State, n_old: int) -> Tensor:
     """For each waiting row, the class just founded by labels that it fits, or -1."""
-    rows = state.pool.features
+    rows = state.waiting.rows.features
     if not len(rows) or state.novelty is None or "views" in driver.strategy.requires:
         return rows.new_full((len(rows),), -1, dtype=torch.int64)
     best = driver.scores(rows, None, state.memory).argmax(1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,25 +13,21 @@ from torch import Tensor
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
+from neotaxa.discovery.novelty import Novelty
+from neotaxa.discovery.waiting import Waiting
+from neotaxa.drift.measures import class_shares
+from neotaxa.memory import updates
+from neotaxa.memory.batch import Batch
+from neotaxa.memory.modes import Modes
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Labelled
+from neotaxa.naming.classes import ClassDescription, describe
+from neotaxa.naming.terms import WordCounts
 from neotaxa.ops.groups import group_sums
 from neotaxa.ops.neighbours import nearest
-from neotaxa.stream.batch import Batch, joined
-from neotaxa.stream.drift import class_shares
-from neotaxa.stream.looks import Looks
-from neotaxa.stream.memory import PrototypeMemory
-from neotaxa.stream.novelty import Novelty
 from neotaxa.stream.proposal import CheckedProposal
-from neotaxa.stream.strategy import Labelled
-from neotaxa.stream.terms import WordCounts
 
 _SAME_ROW = 0.9999
-
-
-class Portrait(NamedTuple):
-    """A class as it is shown to people. No strategy sees this."""
-
-    typical: tuple[int | str, ...] = ()
-    terms: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,10 +49,9 @@ class State:
     last_rows: int = 0
     """And its number of rows."""
     novelty: Novelty | None = None
-    looks: Looks
-    pool: Batch
-    """The rows that no class took, oldest first, without views."""
-    portraits: Mapping[int, Portrait] = field(default_factory=dict)
+    modes: Modes
+    waiting: Waiting
+    descriptions: Mapping[int, ClassDescription] = field(default_factory=dict)
     words: WordCounts = field(default_factory=WordCounts)
     """The common words of all texts so far, against which a class's terms stand out."""
     labelled: Labelled | None = None
@@ -64,7 +59,7 @@ class State:
 
     @classmethod
     def initial(cls, width: int, device: torch.device) -> Self:
-        memory = PrototypeMemory._empty(width, device)
+        memory = updates.empty(width, device)
         shares = torch.zeros(1, dtype=torch.float32, device=device)
         pool = Batch(shares.new_zeros(0, width), None, ())
         return cls(
@@ -74,8 +69,8 @@ class State:
             rows_seen=0,
             labels={},
             shares=shares,
-            pool=pool,
-            looks=Looks.none(pool.features),
+            waiting=Waiting(pool),
+            modes=Modes.none(pool.features),
         )
 
     def with_labels(self, labels: Sequence[str], same_as: Mapping[int | str, int]) -> Self:
@@ -99,14 +94,16 @@ class State:
                     f"same_as={{{label!r}: {class_id}}}"
                 )
         known.update((label, self.next_id + offset) for offset, label in enumerate(fresh))
-        state = replace(self, memory=self.memory._with_names(renamed), labels=known)
+        state = replace(self, memory=updates.with_names(self.memory, renamed), labels=known)
         return state._with_classes(fresh)
 
     def records(self) -> list[dict[str, Any]]:
         """The fields of a `ClassRecord` for each class that was not merged away."""
         records = {
-            each["id"]: each | self.portraits.get(each["id"], Portrait())._asdict() | {"merged": ()}
-            for each in self.memory._records()
+            each["id"]: each
+            | self.descriptions.get(each["id"], ClassDescription())._asdict()
+            | {"merged": ()}
+            for each in updates.records_of(self.memory)
         }
         for old, new in sorted(self.aliases.items()):
             records[new]["count"] += records.pop(old)["count"]
@@ -130,6 +127,11 @@ class State:
         """Today's id for each position in the memory. Position -1 picks a last entry of -1."""
         return np.array([*(self.aliases.get(id_, id_) for id_ in self.memory.ids), -1], np.int64)
 
+    @property
+    def last_counts(self) -> Tensor:
+        """(K,) each class's rows in the last stage."""
+        return (self.shares[1:] * self.last_rows).round()
+
     def ids_at(self, positions: Tensor) -> NDArray[np.int64]:
         return np.asarray(self.ids[positions.cpu().numpy()])
 
@@ -151,11 +153,11 @@ class State:
 
     def unfamiliar(self, rows: Tensor) -> Tensor:
         """(N,) whether each unit row is too far from every class."""
-        assert self.novelty is not None
-        threshold = self.novelty.criteria_for(self.memory).unfamiliar
-        return self.novelty.familiarity(rows, self.memory, self.looks) < threshold
+        if self.novelty is None:
+            return rows.new_ones(len(rows), dtype=torch.bool)
+        return self.novelty.unfamiliar(rows, self.memory, self.modes)
 
-    def with_looks(
+    def with_modes(
         self, before: PrototypeMemory, rows: Tensor, positions: Tensor, shifted: Tensor
     ) -> Self:
         """Remembering where the `shifted` rows of a stage put each class."""
@@ -163,10 +165,17 @@ class State:
         kept = shifted[: len(rows)] & (positions >= 0)
         if not kept.any():
             return self
-        looks = self.looks.with_stage(
+        modes = self.modes.with_stage(
             before, self.novelty.space.centre, rows[kept], positions[kept]
         )
-        return replace(self, looks=looks)
+        return replace(self, modes=modes)
+
+    def with_descriptions(
+        self, n_old: int, rows: Batch, positions: Tensor, n_waiting: int = 0
+    ) -> Self:
+        """With the typical items and the terms of each class from position `n_old` on."""
+        new, words = describe(self.memory, n_old, rows, positions, self.words, n_waiting)
+        return replace(self, descriptions={**self.descriptions, **new}, words=words)
 
     def positions_of(self, labels: Sequence[str]) -> Tensor:
         """Where each label's class is in the memory."""
@@ -192,12 +201,16 @@ class State:
 
         The latter are counted, but move no labelled class. Also returns where each row went.
         """
-        cosines, twins = (each[:, 0] for each in nearest(self.pool.features, batch.features, 1))
+        cosines, twins = (
+            each[:, 0] for each in nearest(self.waiting.rows.features, batch.features, 1)
+        )
         is_labelled = cosines > _SAME_ROW
         weights = self.shares.new_zeros(len(fitting))
-        state = self._with_rows(self.pool.features, fitting.where(~is_labelled, -1), weights)
+        state = self._with_rows(
+            self.waiting.rows.features, fitting.where(~is_labelled, -1), weights
+        )
         placed = positions[twins].where(is_labelled, fitting)
-        return replace(state, pool=self.pool.select(placed < 0)), placed
+        return replace(state, waiting=self.waiting.select(placed < 0)), placed
 
     def after_discovery(
         self, rows: Batch, proposal: CheckedProposal, pool_rows: int
@@ -206,31 +219,32 @@ class State:
 
         `rows` end with the pool's. Also returns the positions of the stage's rows and the pool's.
         """
-        own, waited = proposal.assignments.split([len(rows) - len(self.pool), len(self.pool)])
+        own, waited = proposal.assignments.split([len(rows) - len(self.waiting), len(self.waiting)])
         # The pool is the far tail of the old classes, so it joins new ones only.
         waited = waited.where(waited >= len(self.memory), -1)
         names = [f"new-{self.next_id + offset}" for offset in range(proposal.n_new)]
         state = self._with_classes(names)
         state = state._with_rows(rows.features, torch.cat([own, waited]), proposal.weights)
         if proposal.prototypes is not None:
-            state = replace(state, memory=state.memory._with_directions(proposal.prototypes))
+            state = replace(
+                state, memory=updates.with_directions(state.memory, proposal.prototypes)
+            )
 
-        fresh = rows.with_plain_views(0).sliced(0, len(own))
-        pool = joined([self.pool.select(waited < 0), fresh.select(own < 0)])
-        newest = torch.arange(len(pool), device=own.device) >= len(pool) - pool_rows
-        return replace(state._closed(own), pool=pool.select(newest)), own, waited
+        fresh = rows.sliced(0, len(own))
+        waiting = self.waiting.select(waited < 0).plus(self.stage, fresh, own < 0, pool_rows)
+        return replace(state._closed(own), waiting=waiting), own, waited
 
     def _with_classes(self, names: Sequence[str]) -> Self:
         limits.CLASSES.check(len(self.memory) + len(names), "the engine, with this stage,")
         ids = range(self.next_id, self.next_id + len(names))
-        memory = self.memory._with_classes(ids, names, self.stage)
+        memory = updates.with_classes(self.memory, ids, names, self.stage)
         return replace(self, memory=memory, next_id=ids.stop)
 
     def _with_rows(self, rows: Tensor, positions: Tensor, weights: Tensor) -> Self:
         placed = positions >= 0
         if not placed.any():
             return self
-        memory = self.memory._with_rows(rows[placed], positions[placed], weights[placed])
+        memory = updates.with_rows(self.memory, rows[placed], positions[placed], weights[placed])
         return replace(self, memory=memory)
 
     def _closed(self, positions: Tensor) -> Self:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import StrategyError
-from neotaxa.stream.strategy import Stage
+from neotaxa.memory.stage import Stage
 
 
 def train(

@@ -1,5 +1,10 @@
-"""The conformance suite for strategies."""
+"""The conformance suite for strategies, discoverers and classifiers."""
 
-from neotaxa.testing.checks import ConformanceError, check_strategy
+from neotaxa.testing.suite import (
+    ConformanceError,
+    check_classifier,
+    check_discoverer,
+    check_strategy,
+)
 
-__all__ = ["ConformanceError", "check_strategy"]
+__all__ = ["ConformanceError", "check_classifier", "check_discoverer", "check_strategy"]

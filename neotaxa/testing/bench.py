@@ -1,4 +1,4 @@
-"""A small world of well-separated classes, and engines that put a strategy through it."""
+"""A small world of well-separated classes, and engines that put a component through it."""
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from neotaxa.data.encoders.encoder import TextTower
+from neotaxa.encoders.encoder import TextTower
+from neotaxa.encoders.text_encoder import TextEncoder, TextSource
+from neotaxa.plugins.component import Component
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.results import StageResult
-from neotaxa.stream.strategy import Strategy
-from neotaxa.stream.text_encoder import TextSource
 from neotaxa.testing.imitation import AsOnGpu
 
+_HOSTS = {"discoverer": "scout", "classifier": "kmeans"}
+"""The strategy that each other kind of component is checked with."""
 _WIDTH = 24
 _CLASSES = 8
 _NAMES = [f"class {letter}" for letter in ascii_lowercase[:_WIDTH]]
@@ -28,7 +30,8 @@ def _by_position(names: list[str]) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class Bench:
-    make: Callable[[], Strategy]
+    role: str
+    make: Callable[[], Component]
     """Gives an untrained instance."""
     device: torch.device
     text_encoder: TextSource | None = None
@@ -48,11 +51,14 @@ class Bench:
             "views": x[:, None] + noise[:, 1:] / 2,
         }
 
-    def started(self, strategy: Strategy | None = None) -> Engine:
+    def engine(self, component: Component | None = None) -> Engine:
+        """An untrained one, with `component` or a new instance."""
+        keys: dict[str, Any] = {"strategy": _HOSTS.get(self.role), **self._keys(component)}
+        return Engine(device=self.device, vocabulary=_NAMES, **keys)
+
+    def started(self, component: Component | None = None) -> Engine:
         """An engine that has learned classes 0 to 3."""
-        encoder = self.text_encoder or _by_position
-        strategy = self.make() if strategy is None else strategy
-        engine = Engine(strategy, 0, self.device, vocabulary=_NAMES, text_encoder=encoder)
+        engine = self.engine(component)
         engine.learn(**self.rows(range(4)))
         return engine
 
@@ -61,9 +67,9 @@ class Bench:
             return engine.learn(**rows)
         return engine.discover(rows["x"], n_new, views=rows["views"])
 
-    def grown(self, strategy: Strategy | None = None) -> Engine:
+    def grown(self, component: Component | None = None) -> Engine:
         """After an unlabelled stage with classes 4 and 5."""
-        self.stage(engine := self.started(strategy), self.rows(range(6), seed=1), n_new=2)
+        self.stage(engine := self.started(component), self.rows(range(6), seed=1), n_new=2)
         return engine
 
     def answers(self, engine: Engine) -> NDArray[np.float32]:
@@ -71,20 +77,22 @@ class Bench:
         return engine.predict_proba(rows["x"], views=rows["views"])
 
     def loaded(self, folder: str) -> Engine:
-        encoder = self.text_encoder or _by_position
-        return Engine.load(folder, self.device, strategy=self.make(), text_encoder=encoder)
+        return Engine.load(folder, self.device, **self._keys(None))
+
+    def _keys(self, component: Component | None) -> dict[str, Any]:
+        component = self.make() if component is None else component
+        return {self.role: component, "text_encoder": self.text_encoder or _by_position}
 
 
 def bench_for(
-    make: Callable[[], Strategy], device: torch.device, text_encoder: TextSource | None
+    role: str, make: Callable[[], Component], device: torch.device, text_encoder: TextSource | None
 ) -> Bench:
     if text_encoder is None:
-        return Bench(make, device)
-    encoder = Engine(make(), 0, device, text_encoder=text_encoder)._driver.lexicon.encoder
-    assert encoder is not None
+        return Bench(role, make, device)
+    encoder = TextEncoder.given(text_encoder, None, device)
     # All engines share one tower. Its weights must reach the imitated GPU as they would a real one.
-    source = encoder._loaded()
+    source = encoder.loaded()
     with AsOnGpu() if device.type == "cpu" and isinstance(source, TextTower) else nullcontext():
         names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
     # Similar names lie close together, so each class also gets an axis of its own.
-    return Bench(make, device, source, names + np.eye(*names.shape))
+    return Bench(role, make, device, source, names + np.eye(*names.shape))

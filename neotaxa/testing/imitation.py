@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from neotaxa.stream.strategy import Stage
+from neotaxa.memory.stage import Stage
 
 Place = Literal["host", "device", "either"]
 """The word "cpu" means either, since it is also the name of this machine's device."""

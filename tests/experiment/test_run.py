@@ -9,7 +9,7 @@ from neotaxa import Engine, InputError, Scenario, StageEvaluated, StageStarted, 
 from neotaxa.experiment.references import References
 from neotaxa.strategies.happy import Happy
 
-from worlds import QUICK_HAPPY, blobs, contents, small_scenario, unrehearsed, without_costs
+from worlds import QUICK_HAPPY, blobs, contents, few_labels, small_scenario, without_costs
 
 pytestmark = pytest.mark.usefixtures("without_reports")
 
@@ -53,7 +53,9 @@ def test_the_folder_holds_the_whole_run(unbroken):
 
     engine = Engine.load(unbroken.folder / "checkpoint", "cpu")
     with np.load(unbroken.folder / "predictions" / "stage-3.npz") as last:
-        assert (engine.predict(SCENARIO._dataset.features[last["rows"]]) == last["predicted"]).all()
+        assert (
+            engine.predict(SCENARIO._plan.dataset.features[last["rows"]]) == last["predicted"]
+        ).all()
 
 
 def test_the_same_seed_gives_the_same_run_and_another_does_not(unbroken):
@@ -122,12 +124,14 @@ def test_a_refused_run_writes_nothing(tmp_path, options):
 
 
 def test_shuffling_the_hidden_labels_changes_no_prediction(unbroken, monkeypatch):
-    stages, dataset = SCENARIO._stages(), SCENARIO._dataset
+    stages, dataset = SCENARIO._plan.stages(), SCENARIO._plan.dataset
     hidden = np.setdiff1d(np.arange(len(dataset.classes)), stages[0].rows)
     classes = dataset.classes.copy()
     classes[hidden] = np.random.default_rng(0).permutation(classes[hidden])
-    monkeypatch.setattr(Scenario, "_stages", lambda *_: stages)
-    outcome = happy(scenario=replace(SCENARIO, _dataset=replace(dataset, classes=classes)))
+    monkeypatch.setattr(type(SCENARIO._plan), "stages", lambda *_: stages)
+    outcome = happy(
+        scenario=Scenario(replace(SCENARIO._plan, dataset=replace(dataset, classes=classes)))
+    )
     assert contents(outcome.engine) == contents(unbroken.engine)
     assert outcome.summary.final.all < 50 < unbroken.summary.final.all
 
@@ -151,7 +155,7 @@ def test_every_run_carries_the_floor_and_the_ceiling(unbroken):
     assert floor.final.all <= 50 < 95 < ceiling.final.frozen_ids.all
 
 
-@unrehearsed
+@few_labels
 def test_a_one_row_class_has_no_score_of_its_own():
     x, labels = blobs(range(4))
     scenario = Scenario.from_arrays(
@@ -173,6 +177,6 @@ def test_happy_beats_the_floor_on_real_data(real_data):
 
 def test_the_floor_and_ceiling_spend_no_time_on_novelty():
     scenario = small_scenario()
-    references = References(scenario._dataset, scenario._stages(), 0, torch.device("cpu"))
+    references = References(scenario._plan.dataset, scenario._plan.stages(), 0, torch.device("cpu"))
     references.predict(1)
-    assert references._floor._state.novelty is references._ceiling._state.novelty is None
+    assert references._floor.state.novelty is references._ceiling.state.novelty is None

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from neotaxa import InputError, compare, embed
-from neotaxa.base.executor import on_ray
+from neotaxa.data.executor import on_ray
 
 from worlds import small_scenario, without_costs
 
@@ -69,7 +69,7 @@ def test_embedding_in_shards_gives_the_same_rows(tmp_path, vision, monkeypatch):
     options = {"views": 1, "batch_size": 1, "cache": False, "device": "cpu"}
     with pytest.warns(UserWarning, match="skipped"):
         plain = embed(tmp_path, vision, **options)
-    monkeypatch.setattr("neotaxa.data.encoders.encoder.Encoder.encode", None)
+    monkeypatch.setattr("neotaxa.encoders.encoder.Encoder.encode", None)
     with pytest.warns(UserWarning, match="skipped"):
         spread = embed(tmp_path, vision, ray="local", **options)
     assert (spread.items, spread.skipped) == (plain.items, ["5.png"])

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from neotaxa.live.opened import Given
+from neotaxa.live.model import CommandOptions
 from neotaxa.live.starting import init
 
 from desks import Desk, write_rows
@@ -19,7 +19,7 @@ def started(tmp_path_factory):
     write_rows(folder / "labelled.npz", range(4))
     write_rows(folder / "probe.npz", range(6), 10, seed=9)
     write_rows(folder / "week.npz", range(5), seed=1)
-    init(folder / "m", folder / "labelled.npz", Given(), probe_path=folder / "probe.npz")
+    init(folder / "m", folder / "labelled.npz", CommandOptions(), probe_path=folder / "probe.npz")
     return folder
 
 

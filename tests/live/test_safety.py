@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from neotaxa.base import snapshots
-from neotaxa.base.publishing import writing
 from neotaxa.live.corrections import rename
-from neotaxa.live.opened import Given
+from neotaxa.live.model import CommandOptions
+from neotaxa.storage import snapshots
+from neotaxa.storage.publishing import writing
 
 from desks import files_in, write_rows
 
@@ -135,7 +135,7 @@ def test_a_kill_at_any_step_of_an_ingest_leaves_the_model_as_before_or_as_after(
 
 
 def test_a_second_writer_waits_its_turn_while_readers_go_on(model):
-    second = threading.Thread(target=rename, args=(Path("m"), "c0", "cards", Given()))
+    second = threading.Thread(target=rename, args=(Path("m"), "c0", "cards", CommandOptions()))
     with pytest.warns(UserWarning, match="waiting for another process"), writing(Path("m")):  # noqa: PT031
         second.start()
         second.join(1.5)
@@ -151,7 +151,7 @@ def test_a_reader_whose_snapshot_is_dropped_takes_the_next(tight, monkeypatch):
 
     def overtaken(folder, number):
         monkeypatch.setattr(snapshots, "read_files", read_files)
-        rename(folder, "c0", "cards", Given())
+        rename(folder, "c0", "cards", CommandOptions())
         return read_files(folder, number)
 
     monkeypatch.setattr(snapshots, "read_files", overtaken)

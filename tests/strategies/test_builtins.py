@@ -10,10 +10,10 @@ from worlds import (
     STANDALONE,
     blobs,
     contents,
+    few_labels,
     same_partition,
     settings_for,
     trained,
-    unrehearsed,
     views_of,
 )
 
@@ -42,7 +42,7 @@ def test_a_later_labelled_stage_adds_classes_and_keeps_the_old(strategy):
 
 
 @every_strategy
-@unrehearsed
+@few_labels
 @pytest.mark.parametrize(("rows", "n_new"), [(1, 0), (1, 1), (3, 3), (3, None)])
 def test_tiny_stages_and_one_row_classes_give_finite_answers(strategy, rows, n_new):
     engine = Engine(strategy, settings=settings_for(strategy))

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from neotaxa import Engine, InputError, Scenario, run
-from neotaxa.data.encoders import text_tower
-from neotaxa.data.encoders.clip import Clip
-from neotaxa.ops import prompt_losses as losses
+from neotaxa.encoders.clip import Clip
+from neotaxa.encoders.lookup import text_tower
 from neotaxa.ops.groups import unit
+from neotaxa.strategies.soc.method import losses
 
-from worlds import blobs, unrehearsed, views_of
+from worlds import blobs, few_labels, views_of
 
 NAMES = np.array(["cat", "red dog", "bird", "green card", "money"])
 X, LABELS = blobs(range(5), 1, seed=1)
@@ -96,7 +96,7 @@ def test_a_row_does_not_depend_on_earlier_rows_and_no_weight_is_tpt(tower):
     ids=["o-tpt", "c-tpt", "soc"],
 )
 def test_a_regulariser_pushes_the_prompts_apart(tower, settings, measure):
-    from neotaxa.strategies.soc import SoCSettings, _Tuner
+    from neotaxa.strategies.soc.method import SoCSettings, _Tuner
 
     prompts = tower.prompts("a photo of a", [f"a photo of a {name}" for name in NAMES])
     tuner = _Tuner(prompts, SoCSettings(weight=1e4, lr=1e-4, **settings))
@@ -105,7 +105,7 @@ def test_a_regulariser_pushes_the_prompts_apart(tower, settings, measure):
 
 def test_the_confidence_floor_holds_at_a_prompt_but_not_between_two(tower):
     engine = tuned(tower, steps=0, logit_scale=3000, context="a photo of a")
-    prompts = engine.strategy._text_encoder.prompts(engine.memory.names, "a photo of a", "")
+    prompts = engine.strategy.text_encoder.prompts(engine.memory.names, "a photo of a", "")
     rows = prompts.encode(prompts.context)
     closest, nearest = (rows @ rows.T).fill_diagonal_(-1).flatten().max(0)
     floor = 1 / (1 + 4 * math.exp(-3000 * (1 - closest)))
@@ -114,7 +114,7 @@ def test_the_confidence_floor_holds_at_a_prompt_but_not_between_two(tower):
     assert engine.predict_proba(bisector[None]).max() < 0.51 < floor
 
 
-@unrehearsed
+@few_labels
 def test_the_wrapped_strategy_discovers_and_a_saved_engine_predicts_alike(sentences, tmp_path):
     settings = {"wraps": "kmeans", "wrapped_settings": {"restarts": 2}}
     engine = Engine("soc", device="cpu", settings=settings, text_encoder=sentences)

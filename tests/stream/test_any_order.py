@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from neotaxa import Engine, InputError, Proposal, StageFinished, Strategy
-from neotaxa.base.publishing import roll_back
-from neotaxa.base.snapshots import has_snapshot
+from neotaxa.storage.publishing import roll_back
+from neotaxa.storage.snapshots import has_snapshot
 from neotaxa.stream.saving import as_files
 
 from worlds import blobs
@@ -58,12 +58,12 @@ class Life(RuleBasedStateMachine):
         shutil.rmtree(self.folder)
 
     def attempt(self, call, *arguments, failing=False):
-        before = as_files(self.engine._saved())
+        before = as_files(self.engine._core.saved())
         stop = self.engine.subscribe(StageFinished, fail if failing else lambda event: None)
         try:
             result = call(*arguments)
         except InputError:
-            assert as_files(self.engine._saved()) == before
+            assert as_files(self.engine._core.saved()) == before
             return False
         finally:
             stop()

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from neotaxa import Proposal, Strategy
-from neotaxa.testing import ConformanceError, check_strategy
+from neotaxa import Classifier, Discoverer, Groups, Proposal, Strategy
+from neotaxa.classifiers.classifier import CLASSIFIERS
+from neotaxa.discovery.discoverer import DISCOVERERS
+from neotaxa.testing import ConformanceError, check_classifier, check_discoverer, check_strategy
 
 from worlds import STANDALONE, settings_for
 
@@ -148,7 +150,7 @@ def test_a_sound_strategy_passes_as_an_instance_and_stays_untrained(kind):
         (Unseeded, "determinism", "stage.generator"),
         (Forgetful, "round_trip", "state_dict"),
         (Scribbler, "inputs_untouched", "discover changed stage.features"),
-        (Eager, "no_novelty", "founded 1"),
+        (Eager, "no_novelty", "created 1"),
         (NeedsNeighbours, "tiny_stages", "(at test_checks.py:"),
         (MakesOnTheHost, "device", "without device="),
         (DrawsOnTheHost, "device", "`randperm` draws"),
@@ -167,3 +169,57 @@ def test_a_broken_strategy_fails_the_check_for_its_fault_alone(kind, check, advi
 
 def test_a_check_can_be_left_out():
     assert check_strategy(SkipsCpu, device="cpu", skip=["device"]) is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*DISCOVERERS.installed(), f"{EXAMPLES}/custom_discoverer.py:Dense"],
+    ids=lambda name: name[-12:],
+)
+def test_a_discoverer_passes(name):
+    assert check_discoverer(name) is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*CLASSIFIERS.installed(), f"{EXAMPLES}/custom_classifier.py:Spherical"],
+    ids=lambda name: name[-12:],
+)
+def test_a_classifier_passes(name):
+    assert check_classifier(name) is None
+
+
+class NeedsAClass(Discoverer):
+    def propose(self, stage, memory):
+        return Groups((stage.features @ memory.prototypes.T).argmax(1))
+
+
+class Centring(Classifier):
+    scores_rows_alone = True
+
+    def scores(self, x, memory):
+        return (x - x.mean(0)) @ memory.prototypes.T
+
+
+class KeepsRowsUnsaved(Classifier):
+    rows = 0
+
+    def update(self, x, positions, memory):
+        self.rows += len(x)
+
+    def scores(self, x, memory):
+        return x @ memory.prototypes.T * self.rows
+
+
+@pytest.mark.parametrize(
+    ("checker", "kind", "check"),
+    [
+        (check_discoverer, NeedsAClass, "empty_memory"),
+        (check_classifier, Centring, "rows_alone"),
+        (check_classifier, KeepsRowsUnsaved, "round_trip"),
+    ],
+)
+def test_a_broken_part_fails_the_check_for_its_fault(checker, kind, check):
+    with pytest.raises(ConformanceError) as failed:
+        checker(kind, device="cpu")
+    assert check in failed.value.failures

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import group_means, or_else, unit
 from neotaxa.strategies.happy.clusters import silhouette_count, unfamiliar_centroids
 from neotaxa.strategies.happy.model import Model
 from neotaxa.strategies.happy.settings import HappySettings, SimGCDLwFSettings, SimGCDSettings
 from neotaxa.strategies.happy.student import Student
-from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Stage, Strategy
+from neotaxa.stream.strategy import Strategy
 
 
 class Happy(Strategy):
@@ -22,6 +23,7 @@ class Happy(Strategy):
 
     Settings = HappySettings
     settings: HappySettings
+    resumable = scores_rows_alone = True
     _model: Model | None = None
 
     def __init__(self, **settings: Any) -> None:
@@ -91,12 +93,14 @@ class SimGCD(Happy):
     """SimGCD, the baseline in Happy's paper: random new heads, and nothing against forgetting."""
 
     Settings = SimGCDSettings
+    resumable = True
 
 
 class SimGCDLwF(Happy):
     """SimGCD that distils from its previous self (Learning without Forgetting)."""
 
     Settings = SimGCDLwFSettings
+    resumable = True
 
 
 def _prototypes(rows: Tensor, assignments: Tensor, heads: Tensor) -> Tensor:

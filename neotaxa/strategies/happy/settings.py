@@ -17,7 +17,7 @@ class HappySettings:
     plain_entropy: Weight = setting(0.0, "Balances all classes alike, as SimGCD does.")
     self_distillation: Weight = setting(1.0, "Each view learns the other's sharpened prediction.")
     contrastive: Weight = setting(1.0, "Pulls two views of a row together. Needs views.")
-    replay: Weight = setting(1.0, "Rehearses old classes as noisy copies of their prototypes.")
+    replay: Weight = setting(1.0, "Replays old classes as noisy copies of their prototypes.")
     hardness: bool = setting(True, "Replay classes that resemble the others more often.")
     feature_distillation: Weight = setting(1.0, "Holds the adapter to its old output. Needs views.")
     logit_distillation: Weight = setting(0.0, "Holds the old heads to their old output, as in LwF.")

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import unit
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.happy import losses
 from neotaxa.strategies.happy.model import Model, projector
 from neotaxa.strategies.happy.settings import HappySettings
-from neotaxa.stream.strategy import Stage
 from neotaxa.stream.training import train
 
 Terms = dict[str, Tensor]

@@ -6,30 +6,31 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from neotaxa.classifiers.linear import fit_linear, linear_scores
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
-from neotaxa.ops.gaussians import fit_probe, probe_scores
 from neotaxa.ops.groups import canonical_order, group_means, or_else, principal_axes, unit
 from neotaxa.ops.neighbours import nearest_others
 from neotaxa.strategies.adapter import Adapter
+from neotaxa.strategies.linear_head import LinearHead
 from neotaxa.strategies.pgl.episodes import Rows, Trainer
 from neotaxa.strategies.pgl.losses import UNDECIDED, UNKNOWN, advance
 from neotaxa.strategies.pgl.network import GraphLayer, Network
 from neotaxa.strategies.pgl.settings import PGLSettings
-from neotaxa.strategies.probed import Probed
 from neotaxa.strategies.replay import completed
-from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Stage
 
 _DAMPED_AXES = 96
 _REFITS = 5
 
 
-class PGL(Probed):
+class PGL(LinearHead):
     """Labels a stage bit by bit with a graph network, and clusters the rows that it rejects."""
 
     Settings = PGLSettings
     settings: PGLSettings
+    resumable = True
 
     _network: Network | None = None
 
@@ -54,9 +55,9 @@ class PGL(Probed):
         for _ in range(_REFITS if n_new else 1):
             learned = labels >= (0 if shifted else n_old)
             taught = known.plus(Rows(embedded[learned], labels[learned]))
-            self._probe = fit_probe(*taught, n_old + n_new)
+            self._head = fit_linear(*taught, n_old + n_new)
             if n_new:  # A quota fixed in advance puts some rows on the wrong side; now they cross.
-                labels = probe_scores(embedded, self._probe).argmax(1)
+                labels = linear_scores(embedded, self._head).argmax(1)
 
         means = group_means(rows, labels.clamp(min=0), n_old + n_new)[n_old:]
         waiting = self.scores(stage.features[len(rows) :], memory).argmax(1)
@@ -70,7 +71,7 @@ class PGL(Probed):
         return x if self._network is None else self._network.embed(x)
 
     def state_dict(self) -> dict[str, Tensor]:
-        state = {} if self._probe is None else {"probe": self._probe}
+        state = {} if self._head is None else {"probe": self._head}
         if self._network:
             state |= self._network.adapter.state_dict(prefix="adapter.") | {
                 "damping": self._network.damping
@@ -78,7 +79,7 @@ class PGL(Probed):
         return state
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        adapter, self._probe = Adapter.from_tensors(state), state.get("probe")
+        adapter, self._head = Adapter.from_tensors(state), state.get("probe")
         self._network = Network(state["damping"], adapter, graph=None) if adapter else None
 
     def _pseudo_labels(

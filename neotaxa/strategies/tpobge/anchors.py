@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import InputError
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import group_sizes
 from neotaxa.ops.matching import best_pairs
 from neotaxa.ops.neighbours import nearest
-from neotaxa.stream.memory import PrototypeMemory
-from neotaxa.stream.strategy import Stage
 
 
 def new_anchors(stage: Stage, memory: PrototypeMemory) -> tuple[Tensor, tuple[str, ...] | None]:

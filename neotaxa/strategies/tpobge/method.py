@@ -6,16 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import group_means, one_hot, or_else
-from neotaxa.ops.prompts import learn_prompts
-from neotaxa.ops.propagation import bimodal_graph, propagate
 from neotaxa.ops.transport import column_error, hardened, sinkhorn
 from neotaxa.strategies.replay import replay
 from neotaxa.strategies.tpobge.anchors import new_anchors
+from neotaxa.strategies.tpobge.prompts import learn_prompts
+from neotaxa.strategies.tpobge.propagation import bimodal_graph, propagate
 from neotaxa.strategies.tpobge.settings import TPOBGESettings
-from neotaxa.stream.memory import PrototypeMemory
 from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Stage, Strategy
+from neotaxa.stream.strategy import Strategy
 
 
 class TPOBGE(Strategy):
@@ -23,6 +24,7 @@ class TPOBGE(Strategy):
 
     Settings = TPOBGESettings
     settings: TPOBGESettings
+    resumable = scores_rows_alone = True
     requires = frozenset({"n_new", "unknown_share"})
     uses_names = True
 

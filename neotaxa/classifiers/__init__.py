@@ -1,0 +1,1 @@
+"""Which known class a row is. Private: import from `neotaxa`."""

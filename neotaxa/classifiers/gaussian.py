@@ -1,0 +1,72 @@
+"""A Gaussian for each class: the pooled scatter, plus a few axes of the class's own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from neotaxa.base.settings import setting
+from neotaxa.classifiers.classifier import Classifier
+from neotaxa.classifiers.densities import Gaussians, Shrinkage, fit_gaussians
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.groups import principal_axes
+
+# On held-out training rows of four datasets, under one answer in a thousand changes for this.
+_MARGIN = 0.08
+
+
+@dataclass(frozen=True)
+class GaussianSettings:
+    rank: PositiveInt = setting(16, "Axes of variation kept for each class.")
+    own_spread: NonNegativeFloat = setting(0.3, "Weight of those axes beside the pooled scatter.")
+    shrinkage: Shrinkage = setting(
+        0.2, "How far the pooled scatter is shrunk toward its mean variance."
+    )
+
+
+class Gaussian(Classifier):
+    """A Gaussian for each class, with the pooled scatter plus its own leading axes."""
+
+    Settings = GaussianSettings
+    settings: GaussianSettings
+    resumable = scores_rows_alone = True
+
+    _axes: Tensor | None = None
+    """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
+    _margin = _MARGIN
+    """See `Gaussians.scores`. A saved model keeps its own; one saved without any has no limit."""
+    _fitted: tuple[PrototypeMemory, Gaussians] | None = None
+
+    def update(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
+        means, axes = memory.means, x.new_zeros(len(memory), self.settings.rank, memory.width)
+        if self._axes is not None:
+            axes[: len(self._axes)] = self._axes
+        present, sizes = positions.unique(return_counts=True)
+        parts = x[positions.argsort(stable=True)].split(sizes.tolist())
+        for class_, part in zip(present.tolist(), parts, strict=True):
+            spanning = torch.cat([axes[class_], part - means[class_]])
+            axes[class_] = principal_axes(spanning, self.settings.rank)
+        self._axes, self._fitted = axes, None
+
+    def scores(self, x: Tensor, memory: PrototypeMemory) -> Tensor:
+        assert self._axes is not None
+        if self._fitted is None or self._fitted[0] is not memory:
+            support = memory.support
+            scale = (self.settings.own_spread / support.clamp(min=1)).sqrt()
+            axes, shrinkage = self._axes * scale[:, None, None], self.settings.shrinkage
+            gaussians = fit_gaussians(memory.means, memory.scatter, axes, shrinkage)
+            gaussians.biases.masked_fill_(support == 0, -torch.inf)
+            self._fitted = memory, gaussians
+        return self._fitted[1].scores(x, self._margin)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        if self._axes is None:
+            return {}
+        margin = self._axes.new_full((), self._margin, dtype=torch.float64)
+        return {"axes": self._axes, "margin": margin}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._axes, self._fitted = state.get("axes"), None
+        self._margin = float(state.get("margin", torch.inf)) if state else _MARGIN

@@ -1,0 +1,1 @@
+"""Which rows are new, and how they group. Private: import from `neotaxa`."""

@@ -1,0 +1,1 @@
+"""A pruned von Mises-Fisher mixture around the fixed old classes."""

@@ -1,0 +1,197 @@
+"""The rejection threshold and the temperature, which every discoverer and classifier share."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Generator, Tensor
+
+from neotaxa.classifiers.calibration import FOLDS, assign_folds, fit_temperature
+from neotaxa.discovery.discoverer import Discoverer
+from neotaxa.discovery.space import TRIAL_ROWS, Space, familiarity, fit_space
+from neotaxa.memory.modes import Modes
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.groups import rank_in_group
+
+DEFAULT_PENALTY = 2.0
+_DEFAULT_THRESHOLD = 0.25
+_DEFAULT_TEMPERATURE = 0.1
+_LEAST_HELD_OUT = 10
+# The trial of a large stage learns from this many rows in all, or of each class if that is more.
+_MOST_TAUGHT, _MOST_TAUGHT_EACH = 6000, 120
+FOREIGN_RATE = 0.005
+_MOST_DOUBLINGS = 2
+_NUMBERS = ("classes", "rise", "temperature", "basis", "tested")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    """What the labelled rows taught about being a class."""
+
+    penalty: float
+    """The gain that a class must bring."""
+    least_rows: int
+    unfamiliar: float
+    """A cosine to the nearest class under which a row is rejected."""
+    foreign: float
+    """A lower cosine, under which almost no row of a known class falls."""
+
+
+class Known(NamedTuple):
+    """The F modes of the `classes` old classes, in the search's space."""
+
+    centres: Tensor
+    directions: Tensor
+    """(F, d) unit rows that point to each mode from the centre of its own domain."""
+    support: Tensor
+    owners: Tensor
+    classes: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Novelty:
+    space: Space
+    criteria: Criteria
+    classes: int
+    """The number of classes that this was fitted on."""
+    rise: float
+    """Growth of the rejection threshold per doubling of them: an outlier finds more to resemble."""
+    temperature: float
+    defaults: tuple[str, ...]
+    """Those of "penalty", "threshold" and "temperature" that there were too few rows to fit."""
+    basis: int
+    """The `basis` of the labelled stage that this was fitted on."""
+    tested: int
+    """The held-out rows behind the thresholds."""
+
+    def familiarity(self, rows: Tensor, memory: PrototypeMemory, modes: Modes) -> Tensor:
+        """(N,) cosine from each unit row to the nearest mode of any class."""
+        return familiarity(self.space(rows), self.known(memory, modes).centres)
+
+    def unfamiliar(self, rows: Tensor, memory: PrototypeMemory, modes: Modes) -> Tensor:
+        """(N,) whether each unit row is too far from every class."""
+        return self.familiarity(rows, memory, modes) < self.criteria_for(memory).unfamiliar
+
+    def criteria_for(self, memory: PrototypeMemory) -> Criteria:
+        doublings = min(math.log2(len(memory) / self.classes), _MOST_DOUBLINGS)
+        return replace(self.criteria, unfamiliar=self.criteria.unfamiliar + self.rise * doublings)
+
+    def known(self, memory: PrototypeMemory, modes: Modes) -> Known:
+        support = torch.cat([memory.support, modes.support])
+        # A class without rows has no mean, and would otherwise land opposite the centre.
+        centres = self.space(torch.cat([memory.means, modes.means])) * (support > 0)[:, None]
+        directions = self.space(modes.means - modes.origins + self.space.centre)
+        directions = torch.cat([centres[: len(memory)], directions])
+        owners = torch.cat([torch.arange(len(memory), device=support.device), modes.owners])
+        # The mean of a class that has moved lies between its modes, where none of its rows do.
+        kept = ~torch.isin(owners, modes.owners)
+        kept[len(memory) :] = True
+        return Known(centres[kept], directions[kept], support[kept], owners[kept], len(memory))
+
+    def plain(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The values for JSON, and the tensors."""
+        values = {key: getattr(self, key) for key in (*_NUMBERS, "defaults")}
+        values |= {
+            "criteria": asdict(self.criteria),
+            "looseness": self.space.looseness,
+            "dimensions": self.space.dimensions,
+        }
+        return values, {"centre": self.space.centre, "damping": self.space.damping}
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
+        return cls(
+            space=Space(
+                tensors["centre"], tensors["damping"], values["looseness"], values["dimensions"]
+            ),
+            criteria=Criteria(**values["criteria"]),
+            defaults=tuple(values["defaults"]),
+            **{key: values[key] for key in _NUMBERS},
+        )
+
+
+def basis(positions: Tensor) -> int:
+    """How much a labelled stage has to teach: its rows, counting at most 100 of each class."""
+    return int(positions.unique(return_counts=True)[1].clamp(max=100).sum())
+
+
+def fit_novelty(
+    rows: Tensor,
+    positions: Tensor,
+    reject_rate: float,
+    least_rows: int,
+    discoverer: Discoverer | None,
+    trial: Callable[[Tensor, Tensor], Tensor | None] | float,
+    generator: Generator,
+) -> Novelty:
+    """Fit on a labelled stage. There is no `discoverer` if the strategy never asks for a count.
+
+    `trial(taught, held)` gives the strategy's scores on one mask of rows after learning the other.
+    A number in its place is the temperature of a strategy that has its own.
+    """
+    present, classes = positions.unique(return_inverse=True)
+    k, rise, defaults = len(present), 0.0, []
+    criteria = Criteria(
+        penalty=DEFAULT_PENALTY,
+        least_rows=least_rows,
+        unfamiliar=_DEFAULT_THRESHOLD,
+        foreign=_DEFAULT_THRESHOLD,
+    )
+    folds = assign_folds(classes, k, generator)
+
+    if int((folds >= 0).sum()) >= _LEAST_HELD_OUT:
+        seen = _held_out_familiarity(rows, classes, k, folds)
+        rates = seen.new_tensor([reject_rate, min(reject_rate, FOREIGN_RATE)])
+        # The margin keeps rounding from rejecting rows of a class that has no spread at all.
+        (unfamiliar, among_half), (foreign, _) = (seen.quantile(rates, dim=1) - 1e-5).tolist()
+        rise = unfamiliar - among_half
+        criteria = replace(criteria, unfamiliar=unfamiliar, foreign=foreign)
+    else:
+        defaults.append("threshold")
+
+    held, temperature = folds == 0, _DEFAULT_TEMPERATURE
+    most = max(_MOST_TAUGHT // k, _MOST_TAUGHT_EACH)
+    taught = ~held & (rank_in_group(classes.where(~held, k), k + 1, generator) < most)
+    if not callable(trial):
+        temperature = trial
+    elif (
+        int(held.sum()) >= _LEAST_HELD_OUT and k > 1 and (scores := trial(taught, held)) is not None
+    ):
+        temperature = fit_temperature(scores, positions[held])
+    else:
+        defaults.append("temperature")
+
+    if discoverer is not None:
+        penalty = discoverer._penalty(rows, classes, k, least_rows, generator)
+        if penalty is None:
+            defaults.append("penalty")
+        else:
+            criteria = replace(criteria, penalty=penalty)
+
+    return Novelty(
+        space=fit_space(rows, classes, k)[0],
+        criteria=criteria,
+        classes=k,
+        rise=rise,
+        temperature=temperature,
+        defaults=tuple(defaults),
+        basis=basis(positions),
+        tested=int((folds >= 0).sum()),
+    )
+
+
+def _held_out_familiarity(rows: Tensor, classes: Tensor, k: int, folds: Tensor) -> Tensor:
+    """The familiarity of each row that has a fold, by a space and centres fitted without it.
+
+    Returns (2, rows): among all classes, and among the row's own and half of the others.
+    """
+    found, even = [], torch.arange(k, device=rows.device) % 2 == 0
+    for fold in range(FOLDS):
+        held = folds == fold
+        space, centres = fit_space(rows[~held], classes[~held], k, TRIAL_ROWS)
+        cosines = space(rows[held]) @ centres.T
+        half = cosines.where(even == even[classes[held], None], -1)
+        found.append(torch.stack([cosines.amax(1), half.amax(1)]))
+    return torch.cat(found, dim=1)

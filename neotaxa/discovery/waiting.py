@@ -1,0 +1,36 @@
+"""The rows that no class took, which a later stage may still resolve."""
+
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+from torch import Tensor
+
+from neotaxa.memory.batch import Batch, joined
+
+Origin = tuple[int, int]
+"""A row's stage, and its place in that stage."""
+NOWHERE: Origin = (-1, -1)
+"""The origin of a row about which no record needs to hear again."""
+
+
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    """Oldest first, without views."""
+
+    rows: Batch
+    origins: tuple[Origin, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def select(self, mask: Tensor) -> Self:
+        return type(self)(self.rows.select(mask), tuple(compress(self.origins, mask.tolist())))
+
+    def plus(self, stage: int, batch: Batch, left: Tensor, most: int) -> Self:
+        """With the rows of a stage that were `left` (N,), and without the oldest beyond `most`."""
+        rows = joined([self.rows, batch.with_plain_views(0).select(left)])
+        origins = self.origins + tuple((stage, row) for row in left.nonzero()[:, 0].tolist())
+        kept = left.new_ones(len(rows))
+        kept[: max(len(rows) - most, 0)] = False
+        return type(self)(rows, origins).select(kept)

@@ -1,0 +1,1 @@
+"""Drift measures and alarms. Private: import from `neotaxa`."""

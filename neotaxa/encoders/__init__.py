@@ -1,0 +1,1 @@
+"""Images and texts to embeddings, and their cache. Private: import from `neotaxa`."""

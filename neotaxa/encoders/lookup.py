@@ -1,0 +1,64 @@
+"""Frozen encoders, by hub name or local folder. None loads its model until it must encode."""
+
+import re
+from pathlib import Path
+
+import torch
+
+from neotaxa.base.errors import InputError
+from neotaxa.encoders.clip import Clip
+from neotaxa.encoders.contents import Kind
+from neotaxa.encoders.encoder import Encoder, TextTower
+from neotaxa.encoders.sentences import Sentences
+from neotaxa.encoders.vision import Vision
+
+DEFAULTS = {"images": "facebook/dinov2-small", "texts": "sentence-transformers/all-MiniLM-L6-v2"}
+
+# Asking open_clip for its architectures would import it, which takes longer than a cached run.
+_OPEN_CLIP = re.compile(
+    r"hf-hub:|(ViT-|ViTamin-|RN\d|convnext_|coca_|EVA0|MobileCLIP|PE-Core-|nllb-clip-|"
+    r"[\w-]*roberta[\w-]*-ViT-)[\w.-]*(/|$)"
+)
+
+
+def full_name(name: str | Path) -> str:
+    """One spelling for each encoder: a folder's whole path, or a hub name with its owner."""
+    folder, name = Path(name).expanduser(), str(name).strip()
+    if name and folder.is_dir():
+        return str(folder.resolve())
+    if not name or folder.is_absolute() or name.startswith((".", "~")):
+        raise InputError(f"there is no encoder folder {name!r}")
+    return name if "/" in name or _OPEN_CLIP.match(name) else f"sentence-transformers/{name}"
+
+
+def same_encoder(a: str | Path, b: str | Path) -> bool:
+    """Whether two names agree. A folder need not exist on this machine."""
+    a, b = (full_name(n) if Path(n).is_dir() else str(n).removeprefix("hf-hub:") for n in (a, b))
+    return a.removeprefix("sentence-transformers/") == b.removeprefix("sentence-transformers/")
+
+
+def stands_for(named: str | Path, recorded: str) -> bool:
+    """Whether `named` may be the `recorded` encoder: the same one, or its folder after a move."""
+    has_moved = Path(recorded).is_absolute() and not Path(recorded).exists()
+    return has_moved or same_encoder(named, recorded)
+
+
+def encoder_for(
+    kind: Kind, name: str | Path | None, device: torch.device, size: int | None
+) -> Encoder:
+    """The encoder that `name` stands for, given what it is to read."""
+    if kind == "texts":
+        if size:
+            raise InputError("--size is for images, and the input holds texts")
+        return text_tower(name or DEFAULTS[kind], device)
+    name = full_name(name or DEFAULTS[kind])
+    return (Clip if is_clip(name) else Vision)(name, device, size)
+
+
+def text_tower(name: str | Path, device: torch.device) -> TextTower:
+    name = full_name(name)
+    return (Clip if is_clip(name) else Sentences)(name, device)
+
+
+def is_clip(name: str) -> bool:
+    return bool(_OPEN_CLIP.match(name)) or Path(name, "open_clip_config.json").is_file()

@@ -1,0 +1,50 @@
+"""A sentence-transformers model. Texts and class names share its one tower."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from neotaxa.base.errors import InputError
+from neotaxa.base.extras import need
+from neotaxa.encoders.encoder import TextTower, quietly
+
+_TRAINING_SCALE = 20.0
+"""These models store no logit scale; this is the default of the loss that most are trained with."""
+
+
+class Sentences(TextTower):
+    role = "a text encoder"
+
+    def _load(self) -> Any:
+        library = need("sentence_transformers", "texts")
+        with quietly(need("transformers", "texts")):
+            model = library.SentenceTransformer(self.name, device="cpu", trust_remote_code=False)
+        if not model.supports("text"):
+            raise InputError(f"{self.name} has no text tower")
+        return model
+
+    def _forward(self, prepared: Sequence[Any]) -> Tensor:
+        # `encode` batches texts of like length together, so that little work goes on padding.
+        features: Tensor = self.model.encode(
+            list(prepared), convert_to_tensor=True, show_progress_bar=False
+        )
+        return features
+
+    def _tokens(self, texts: Sequence[str]) -> tuple[Any, Tensor]:
+        found = self.model.preprocess(list(texts))
+        inputs = {k: v.to(self.device) if isinstance(v, Tensor) else v for k, v in found.items()}
+        return inputs, inputs["input_ids"]
+
+    def _forward_tokens(self, inputs: Any) -> Tensor:
+        features: Tensor = self.model(dict(inputs))["sentence_embedding"]  # It writes to the dict.
+        return features
+
+    def _token_table(self) -> nn.Module:
+        if self.model.transformers_model is None:
+            raise InputError(f"{self.name} is no transformer, so it has no prompts to tune")
+        table: nn.Module = self.model.transformers_model.get_input_embeddings()
+        return table
+
+    def _logit_scale(self) -> float:
+        return _TRAINING_SCALE

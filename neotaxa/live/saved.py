@@ -1,0 +1,33 @@
+"""A model folder's current snapshot, read without torch and without a lock."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from neotaxa.live.catalogue import Catalogue
+from neotaxa.live.journal import Journal
+from neotaxa.storage import snapshots
+from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
+
+
+class SavedModel:
+    """A folder that `Engine.save` wrote is a model with no encoder and no history."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.snapshot = folder, snapshots.read_current(folder)
+        files = self.snapshot.files
+        self.description: dict[str, Any] = json.loads(files[DESCRIPTION])
+        if JOURNAL in files:
+            self.journal = Journal.model_validate_json(files[JOURNAL])
+        else:
+            self.journal = Journal()
+
+    def component(self, role: str) -> str | None:
+        """The name of its strategy, discoverer or classifier."""
+        saved = self.description[role]
+        return saved and str(saved["name"] or saved["class"])
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.description["classes"], self.description["taught"])

@@ -1,0 +1,1 @@
+"""What every component reads: the classes and the stage. Private: import from `neotaxa`."""

@@ -1,0 +1,99 @@
+"""How the engine builds, changes and stores a memory. Each change returns a new one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.groups import group_sizes, group_sums, unit
+
+_PER_CLASS = ("means", "directions", "counts", "support", "deviation")
+
+
+def empty(width: int, device: torch.device) -> PrototypeMemory:
+    nothing = torch.zeros(0, dtype=torch.float32, device=device)
+    tensors = {
+        "means": nothing.new_zeros(0, width),
+        "directions": nothing.new_zeros(0, width),
+        "counts": nothing.long(),
+        "support": nothing.clone(),
+        "deviation": nothing.clone(),
+        "scatter": nothing.new_zeros(width, width),
+    }
+    return PrototypeMemory((), (), (), tensors)
+
+
+def with_classes(
+    memory: PrototypeMemory, ids: Sequence[int], names: Sequence[str], stage: int
+) -> PrototypeMemory:
+    """With more classes, which have no rows yet."""
+    tensors = dict(memory._tensors)
+    for key in _PER_CLASS:
+        old = tensors[key]
+        tensors[key] = torch.cat([old, old.new_zeros(len(ids), *old.shape[1:])])
+    born = memory.born + (stage,) * len(ids)
+    return PrototypeMemory((*memory.ids, *ids), (*memory.names, *names), born, tensors)
+
+
+def with_rows(
+    memory: PrototypeMemory, rows: Tensor, positions: Tensor, weights: Tensor
+) -> PrototypeMemory:
+    """With `rows` counted and, as far as their weights say, pooled into the statistics."""
+    old, classes = memory._tensors, len(memory)
+    added = group_sums(weights, positions, classes)
+    support = old["support"] + added
+    arrived = group_sums(rows * weights[:, None], positions, classes)
+    arrived /= added.clamp(min=1e-12)[:, None]
+    pull = added / support.clamp(min=1e-12)
+    gap = arrived - old["means"]
+
+    # Pooled scatter = that of each part about its own mean + that between the two means.
+    within = arrived[positions].sub_(rows).mul_(weights.sqrt()[:, None])
+    between = gap * (old["support"] * pull).sqrt()[:, None]
+    deviation = group_sums(within.norm(dim=1).square(), positions, classes)
+    tensors = {
+        "means": old["means"] + pull[:, None] * gap,
+        "directions": old["directions"].lerp(arrived, pull[:, None]),
+        "counts": old["counts"] + group_sizes(positions, classes),
+        "support": support,
+        "deviation": old["deviation"] + deviation + between.square().sum(1),
+        "scatter": old["scatter"] + within.T @ within + between.T @ between,
+    }
+    return replace(memory, _tensors=tensors)
+
+
+def with_directions(memory: PrototypeMemory, prototypes: Tensor) -> PrototypeMemory:
+    """With the prototypes of the youngest classes turned to point along `prototypes`."""
+    directions = memory._tensors["directions"].clone()
+    youngest = directions[len(memory) - len(prototypes) :]
+    length = youngest.norm(dim=1, keepdim=True)
+    youngest.copy_(unit(prototypes) * length.where(length > 0, 1))
+    return replace(memory, _tensors={**memory._tensors, "directions": directions})
+
+
+def with_names(memory: PrototypeMemory, names: Mapping[int, str]) -> PrototypeMemory:
+    """With the classes whose ids are in `names` renamed."""
+    pairs = zip(memory.ids, memory.names, strict=True)
+    return replace(memory, names=tuple(names.get(id_, name) for id_, name in pairs))
+
+
+def records_of(memory: PrototypeMemory) -> list[dict[str, Any]]:
+    """One plain record per class."""
+    columns = zip(memory.ids, memory.names, memory.counts.tolist(), memory.born, strict=True)
+    return [dict(zip(("id", "name", "count", "born"), row, strict=True)) for row in columns]
+
+
+def tensors_of(memory: PrototypeMemory) -> Mapping[str, Tensor]:
+    """The memory's own tensors, not copies."""
+    return memory._tensors
+
+
+def restored(
+    records: Sequence[Mapping[str, Any]], tensors: Mapping[str, Tensor]
+) -> PrototypeMemory:
+    """From `records_of` and `tensors_of`."""
+    ids, names, born = (tuple(r[key] for r in records) for key in ("id", "name", "born"))
+    return PrototypeMemory(ids, names, born, tensors)

@@ -1,0 +1,1 @@
+"""Terms, typical items and vocabularies. Private: import from `neotaxa`."""

@@ -1,0 +1,1 @@
+"""What all components share, and how one is found. Private: import from `neotaxa`."""

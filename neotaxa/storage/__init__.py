@@ -1,0 +1,1 @@
+"""Snapshots, atomic writes, formats and migrations. Private: import from `neotaxa`."""

@@ -1,0 +1,29 @@
+"""A snapshot of an earlier format as today's. It is converted as it is read, and never on disk."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+DESCRIPTION = "engine.json"
+JOURNAL = "journal.json"
+"""Only a live model has one."""
+
+
+def migrated(files: Mapping[str, bytes], version: int) -> dict[str, bytes]:
+    if not (steps := _STEPS[version - 1 :]):
+        return dict(files)
+    parsed = {name: json.loads(files[name]) for name in (DESCRIPTION, JOURNAL) if name in files}
+    for step in steps:
+        step(parsed[DESCRIPTION], parsed.get(JOURNAL, {}))
+    return {**files, **{name: json.dumps(values).encode() for name, values in parsed.items()}}
+
+
+def _from_1(description: dict[str, Any], journal: dict[str, Any]) -> None:
+    """Format 1 had one search, and traced the waiting rows in the journal."""
+    description["discoverer"] = {"name": "mixture", "class": "PrunedMixture", "settings": {}}
+    description["classifier"] = None
+    untraced = [(-1, -1)] * len(description["waiting_items"])
+    description["waiting_origins"] = journal.pop("waiting", untraced)
+
+
+_STEPS = [_from_1]

@@ -1,0 +1,172 @@
+"""The schema of `summary.json`. Accuracies are in percent; None marks a group with no rows."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Accuracy(_Record):
+    all: float | None
+    old: float | None
+    new: float | None
+
+
+class Bias(_Record):
+    """Happy's diagnostics. The first three compare the heads born in this stage with the rest."""
+
+    probability_gap: float | None
+    new_as_old: float | None
+    old_as_new: float | None
+    initial_variance: float | None
+    hardest_initial: float | None
+
+
+class OpenSet(_Record):
+    """The classes from before a stage are known, and all others count as one unknown class."""
+
+    os: float | None
+    """Mean recall over the known classes and the unknown one."""
+    os_star: float | None
+    """Mean recall over the known classes."""
+    unk: float | None
+    """Recall of the unknown class."""
+    hos: float | None
+    """Harmonic mean of `os_star` and `unk`."""
+
+
+class Spectral(_Record):
+    """NSCL's diagnostics of one new class, each from 0 to 1."""
+
+    residual: float
+    """The part of the class that the graph's leading eigenvectors miss."""
+    residual_alone: float
+    """The same in a graph without the known classes. If it is higher, they helped."""
+    ignorance: float
+    coverage: float
+
+
+class Bin(_Record):
+    """The rows whose confidence is at most `upper` and above the bin before. All in percent."""
+
+    upper: float
+    rows: int
+    confidence: float
+    accuracy: float
+
+
+class Cost(_Record):
+    seconds: float
+    start_memory_mb: float
+    peak_memory_mb: float
+    peak_gpu_memory_mb: float | None
+
+
+class Scores(Accuracy):
+    """Accuracy under a fresh match with the soft split, and the other ways to measure it."""
+
+    hard: Accuracy
+    frozen_ids: Accuracy
+    floor: Accuracy
+    ceiling: Accuracy
+
+    def figures(self) -> dict[str, float | None]:
+        """The main ones, flat."""
+        others = {key: getattr(self, key).all for key in ("frozen_ids", "floor", "ceiling")}
+        return {"all": self.all, "old": self.old, "new": self.new, **others}
+
+
+class StageScores(Scores, Cost):
+    stage: int
+    rows: int
+    stream: float | None
+    outliers_rejected: float | None
+    known_rejected: float | None
+    ece: float
+    reliability: list[Bin]
+    classes_found: int
+    classes_true: int
+    new_found: int
+    new_true: int
+    bias: Bias
+    open_set: OpenSet | None
+    per_domain: dict[str, float | None]
+    spectral: dict[str, Spectral]
+    per_class: dict[str, float | None]
+    per_class_frozen_ids: dict[str, float | None]
+
+
+class ForgettingVariants(_Record):
+    initial_max_drop: float | None
+    initial_minus_final_old: float | None
+    mean_class_drop: float | None
+    mean_since_arrival: float | None
+
+
+class Forgetting(ForgettingVariants):
+    frozen_ids: ForgettingVariants
+
+
+class Discovery(_Record):
+    mean_new: float | None
+    final_discovered: float | None
+
+
+class ClassMatrix(_Record):
+    """A row per class in order of arrival, a column per stage; None before the class arrives."""
+
+    classes: list[str]
+    matched: list[list[float | None]]
+    frozen_ids: list[list[float | None]]
+
+
+class Discovered(_Record):
+    id: int
+    name: str
+    count: int
+    born: int
+    typical: list[int | str]
+    """Items of the dataset, or its row numbers if it has none."""
+    terms: list[str]
+
+
+class Summary(_Record):
+    scenario: str
+    strategy: str
+    discoverer: str | None = None
+    """None if the strategy never asks one."""
+    classifier: str | None = None
+    """None if the strategy predicts in its own way."""
+    seed: int
+    eval: str
+    privileged: list[str]
+    anchors: str | None = None
+    scored_on: str = "held_out"
+    final: Scores
+    mean: Scores
+    forgetting: Forgetting
+    discovery: Discovery
+    count_error: float | None
+    stages: list[StageScores]
+    class_matrix: ClassMatrix
+    discovered: list[Discovered] = []
+
+    @property
+    def method(self) -> str:
+        """The strategy with its parts, as a title."""
+        parts = ", ".join(filter(None, (self.discoverer, self.classifier)))
+        return f"{self.strategy} ({parts})" if parts else self.strategy
+
+    @property
+    def seconds(self) -> float:
+        return sum(stage.seconds for stage in self.stages)
+
+    @property
+    def peak_memory_mb(self) -> float:
+        return max(stage.peak_memory_mb for stage in self.stages)
+
+    @property
+    def added_memory_mb(self) -> float:
+        """Above what the process held already, such as its libraries and the data."""
+        return self.peak_memory_mb - min(stage.start_memory_mb for stage in self.stages)

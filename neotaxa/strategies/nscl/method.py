@@ -1,0 +1,113 @@
+"""NSCL: a spectral contrastive loss over known classes and unlabelled rows, then k-means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from neotaxa.base.settings import setting
+from neotaxa.classifiers.linear import fit_linear
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
+from neotaxa.ops.clustering import kmeans
+from neotaxa.ops.groups import group_means, or_else, unit
+from neotaxa.ops.neighbours import nearest_among
+from neotaxa.strategies.adapter import Adapter
+from neotaxa.strategies.linear_head import LinearHead
+from neotaxa.strategies.nscl.losses import clipped, spectral_terms
+from neotaxa.strategies.replay import completed
+from neotaxa.stream.proposal import Proposal
+from neotaxa.stream.training import train
+
+
+@dataclass(frozen=True)
+class NSCLSettings:
+    labelled_rows: bool = setting(False, "Privileged: keep the labelled rows, as the paper does.")
+    known_weight: NonNegativeFloat = setting(1.125, "Of all known classes together: alpha x K.")
+    unlabelled_weight: PositiveFloat = setting(2.0, "Of the unlabelled rows: beta.")
+    neighbours: PositiveInt = setting(2, "Without views, a row and this many neighbours stand in.")
+    replay: PositiveInt = setting(64, "Rows drawn from the memory for each old class.")
+    hidden_width: PositiveInt = setting(512, "Of the adapter.")
+    epochs: PositiveInt = setting(10, "Passes over a stage.")
+    batch_size: PositiveInt = setting(256, "Unlabelled rows in a batch; as many known ones join.")
+    lr: PositiveFloat = setting(0.06, "First rate of SGD.")
+    restarts: PositiveInt = setting(10, "Seedings of k-means.")
+
+
+class NSCL(LinearHead):
+    """Factorises a graph of known classes and unlabelled rows with an adapter, then clusters."""
+
+    Settings = NSCLSettings
+    settings: NSCLSettings
+    resumable = True
+    requires = frozenset({"n_new"})
+
+    _adapter: Adapter | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.settings.labelled_rows:
+            self.requires |= {"labelled_rows"}
+
+    def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
+        assert stage.n_new is not None
+        settings, n_old, k = self.settings, len(memory), len(memory) + stage.n_new
+        known, classes = completed(stage.labelled, memory, settings.replay, stage.generator)
+        self._adapter = self._trained(stage, known, classes, n_old)
+
+        known, rows = self.embed(known), self.embed(stage.features)
+        old = unit(group_means(known, classes, n_old))
+        if stage.unknown_share == 1 and stage.n_new:  # The paper's protocol: no row is old.
+            old = old[:0]
+        centres, assignments = kmeans(
+            rows, stage.n_new, stage.generator, fixed=old, restarts=settings.restarts
+        )
+        assignments += n_old - len(old)
+
+        new, born = assignments >= n_old, torch.arange(n_old, k, device=rows.device)
+        classes = torch.cat([classes, assignments[new], born])
+        self._head = fit_linear(torch.cat([known, rows[new], centres]), classes, k)
+        means = group_means(stage.features, assignments, k)[n_old:]
+        return Proposal(assignments, or_else(means, centres))
+
+    @torch.no_grad()
+    def embed(self, x: Tensor) -> Tensor:
+        return x if self._adapter is None else self._adapter(x)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        adapter = {} if self._adapter is None else self._adapter.state_dict(prefix="adapter.")
+        return adapter | ({} if self._head is None else {"probe": self._head})
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._adapter, self._head = Adapter.from_tensors(state), state.get("probe")
+
+    def _trained(self, stage: Stage, known: Tensor, classes: Tensor, k: int) -> Adapter:
+        settings, rows, views = self.settings, stage.features, stage.views
+        adapter = Adapter(rows.shape[1], settings.hidden_width, rows.device)
+        near = nearest_among(rows, settings.neighbours + 1)[1] if views is None else None
+
+        def pick(among: int, n: int) -> Tensor:
+            return torch.randint(among, (n,), generator=stage.generator, device=rows.device)
+
+        def view(batch: Tensor) -> Tensor:
+            if views is not None:
+                return views[batch, pick(views.shape[1], len(batch))]
+            assert near is not None
+            return rows[near[batch, pick(near.shape[1], len(batch))]]
+
+        def losses(batch: Tensor, epoch: int) -> dict[str, Tensor]:
+            # Every pair within a class is a positive, so a known row can be both of its views.
+            chosen = pick(len(known), settings.batch_size)
+            inputs = torch.cat([known[chosen], view(batch), view(batch)])
+            both, one, other = clipped(adapter.residual(inputs)).split(
+                [len(chosen), len(batch), len(batch)]
+            )
+            weights = settings.known_weight / k, settings.unlabelled_weight
+            return spectral_terms((both, both), classes[chosen], (one, other), *weights)
+
+        schedule = {"epochs": settings.epochs, "batch_size": settings.batch_size}
+        train(stage, adapter.parameters(), losses, lr=settings.lr, weight_decay=5e-4, **schedule)
+        return adapter

@@ -1,0 +1,5 @@
+"""SoC: semantic orthogonal calibration for test-time prompt tuning."""
+
+from neotaxa.strategies.soc.method import SoC
+
+__all__ = ["SoC"]

@@ -1,0 +1,113 @@
+"""An engine's strategy, discoverer and classifier, built from names and settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from neotaxa.base.errors import InputError, unknown
+from neotaxa.base.settings import as_json
+from neotaxa.classifiers.classifier import CLASSIFIERS, Classifier
+from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, DISCOVERERS, Discoverer
+from neotaxa.plugins.component import Component
+from neotaxa.plugins.registry import Registry
+from neotaxa.stream.strategy import REQUIREMENTS, STRATEGIES, Assembled, Strategy
+
+REGISTRIES: dict[str, Registry[Any]] = {
+    each.role: each for each in (STRATEGIES, DISCOVERERS, CLASSIFIERS)
+}
+
+
+@dataclass(frozen=True)
+class Components:
+    strategy: Strategy
+    discoverer: Discoverer
+    chosen_classifier: Classifier | None = None
+    """The one that predicts in place of the strategy's own `scores`."""
+
+    @classmethod
+    def build(
+        cls,
+        strategy: str | Strategy,
+        discoverer: str | Discoverer | None = None,
+        classifier: str | Classifier | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Keys that start with `discoverer.` or `classifier.` are those components' settings."""
+        keys: dict[str, dict[str, Any]] = {role: {} for role in REGISTRIES}
+        for key, value in (settings or {}).items():
+            role, _, rest = str(key).partition(".")
+            is_for_part = role in ("discoverer", "classifier") and rest
+            keys[role if is_for_part else "strategy"][rest if is_for_part else key] = value
+
+        strategy = STRATEGIES.build(strategy, keys["strategy"])
+        for requirement in strategy.requires:
+            if requirement not in REQUIREMENTS:
+                raise unknown("requirement", requirement, REQUIREMENTS)
+        named = DEFAULT_DISCOVERER if discoverer is None else discoverer
+        return cls(
+            strategy,
+            DISCOVERERS.build(named, keys["discoverer"]),
+            _chosen_classifier(strategy, classifier, keys["classifier"]),
+        )
+
+    def __post_init__(self) -> None:
+        if self.chosen_classifier is not None and own_classifier(self.strategy) is not None:
+            assert isinstance(self.strategy, Assembled)
+            self.strategy.classifier = self.chosen_classifier
+
+    @property
+    def classifier(self) -> Classifier | None:
+        """The one that the engine updates."""
+        chosen = self.chosen_classifier
+        return own_classifier(self.strategy) if chosen is None else chosen
+
+    @property
+    def searches(self) -> bool:
+        """Whether the strategy asks the discoverer for anything."""
+        return bool({"n_new", "clusters", "unknown_share", "shift"} & self.strategy.requires)
+
+    def by_role(self) -> dict[str, Component]:
+        parts = self.strategy, self.discoverer, self.chosen_classifier
+        return {
+            role: each for role, each in zip(REGISTRIES, parts, strict=True) if each is not None
+        }
+
+    def with_own_state(self) -> dict[str, Component]:
+        """By role, without a classifier that the strategy's `state_dict` covers."""
+        covered = own_classifier(self.strategy)
+        return {role: each for role, each in self.by_role().items() if each is not covered}
+
+    def names(self) -> dict[str, str]:
+        """By role, what tables call each one that takes part."""
+        parts = self.by_role().items()
+        idle = None if self.searches else "discoverer"
+        return {role: REGISTRIES[role].display_name(each) for role, each in parts if role != idle}
+
+    def settings(self) -> dict[str, Any]:
+        """Those of all that take part, under the keys that `build` takes."""
+        parts = self.by_role()
+        return {
+            key if role == "strategy" else f"{role}.{key}": value
+            for role in self.names()
+            for key, value in as_json(parts[role].settings).items()
+        }
+
+
+def own_classifier(strategy: Strategy) -> Classifier | None:
+    return strategy.classifier if isinstance(strategy, Assembled) else None
+
+
+def _chosen_classifier(
+    strategy: Strategy, given: str | Classifier | None, settings: Mapping[str, Any]
+) -> Classifier | None:
+    own = own_classifier(strategy)
+    own_name = None if own is None else CLASSIFIERS.installed_name(own)
+    if given is None and not settings:
+        return None
+    if (given := own_name if given is None else given) is None:
+        raise InputError(
+            f"{STRATEGIES.display_name(strategy)} has no classifier to take "
+            f"classifier.{next(iter(settings))}; choose one with --classifier or classifier="
+        )
+    inherited = as_json(own.settings) if own is not None and given == own_name else {}
+    return CLASSIFIERS.build(given, inherited | dict(settings))

@@ -1,0 +1,307 @@
+"""The engine's working parts: the ids, the memory and the transaction.
+
+`Engine` is the public face of this class. The rest of the package uses it directly.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from neotaxa.base import limits
+from neotaxa.base.errors import InputError
+from neotaxa.base.events import Dispatcher
+from neotaxa.base.numbers import whole_number
+from neotaxa.base.settings import validated
+from neotaxa.data.labels import encode_labels, one_per_row
+from neotaxa.discovery.waiting import NOWHERE, Origin, Waiting
+from neotaxa.drift import alarms
+from neotaxa.drift.events import DriftAlarm, DriftMeasured
+from neotaxa.drift.measures import measure_drift
+from neotaxa.encoders.text_encoder import TextSource
+from neotaxa.memory.batch import Batch, joined
+from neotaxa.naming.lexicon import Lexicon
+from neotaxa.ops.rows import unit_blocks, unit_inputs
+from neotaxa.stream import corrections, events, saving, stages
+from neotaxa.stream.calibration import calibrate
+from neotaxa.stream.components import Components
+from neotaxa.stream.driver import Driver
+from neotaxa.stream.options import Options
+from neotaxa.stream.prior import PriorKnowledge
+from neotaxa.stream.results import Classes, ClassRecord, StageResult
+from neotaxa.stream.state import State
+
+# Rows scored at a time. It bounds the memory, and on a CPU they stay in the cache.
+_PREDICTED_ROWS = {"cpu": 2**12, "cuda": 2**17}
+
+Ids = NDArray[np.int64]
+
+
+class Commit(NamedTuple):
+    """All that a committed stage did."""
+
+    result: StageResult
+    resolved: Waiting
+    """The rows that it took out of the pool."""
+    resolved_ids: Ids
+    drift: DriftMeasured | None
+    alarms: list[DriftAlarm]
+
+
+class Core:
+    """Without `calibrates`, it can only `learn` and `predict`, and spends no time on novelty."""
+
+    def __init__(
+        self,
+        parts: Components,
+        seed: int,
+        device: torch.device,
+        options: Options,
+        lexicon: Lexicon,
+        calibrates: bool = True,
+    ) -> None:
+        self.options, self.device = validated(Options, vars(options), "argument"), device
+        self.events = Dispatcher()
+        seed = whole_number(seed, "seed")
+        self.driver = Driver(parts, seed, self.options, self.events.emit, lexicon)
+        for component in parts.by_role().values():
+            if isinstance(component, torch.nn.Module):
+                component.to(device)
+        self.state = State.initial(0, device)
+        self.open_rows = 0
+        self._open: list[Batch] = []
+        self._calibrates, self._changing = calibrates, False
+
+    @classmethod
+    def restored(cls, saved: saving.Saved, text_encoder: TextSource | None) -> Self:
+        device, lexicon = saved.state.shares.device, saved.lexicon
+        core = cls(saved.parts, saved.seed, device, saved.options, lexicon)
+        core.state = saved.state
+        core.driver.use(
+            lexicon if text_encoder is None else lexicon.with_source(text_encoder, device)
+        )
+        if saved.open_stage:
+            core._open, core.open_rows = [saved.open_stage], len(saved.open_stage)
+        return core
+
+    def saved(self) -> saving.Saved:
+        self._refuse_unsettled()
+        driver, open_stage = self.driver, joined(self._open) if self._open else None
+        return saving.Saved(
+            driver.parts, driver.seed, self.options, self.state, open_stage, driver.lexicon
+        )
+
+    @property
+    def classes(self) -> Classes:
+        return Classes(ClassRecord(**record) for record in self.state.records())
+
+    def learn(
+        self,
+        x: Any,
+        labels: Any,
+        items: Any = None,
+        views: Any = None,
+        same_as: Mapping[int | str, int] | None = None,
+    ) -> Commit:
+        with self._all_or_nothing():
+            self._refuse_open_stage("learn")
+            batch = self.batch(x, items, views)
+            distinct, codes = encode_labels(labels, len(batch))
+            names = [str(label) for label in distinct]
+            if not len(self.state.memory):
+                self.driver.refuse_if_used()
+                self.state = State.initial(batch.features.shape[1], self.device)
+            state = self.state.with_labels(names, same_as or {})
+            positions = state.positions_of(names)[torch.from_numpy(codes).to(self.device)]
+
+            self._receive(batch, labelled=True)
+            before, adapted = self.state, self.driver.adapted(self.state.memory)
+            novelty = calibrate(self.driver, state, batch, positions) if self._calibrates else None
+            state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
+            closed = stages.labelled(self.driver, before, state, batch, positions)
+            return self._commit(closed, batch, adapted, labelled=True)
+
+    def feed(self, x: Any, items: Any, views: Any) -> Ids:
+        with self._all_or_nothing():
+            self.refuse_untrained()
+            answers, limit = [], self.options.stage_rows
+            for part in self.batch(x, items, views).parts(limit, self.open_rows):
+                self._receive(part, labelled=False)
+                answers.append(self._predict(part.features, part.views, reject=True))
+                if limit and self.open_rows >= limit:
+                    self._close(PriorKnowledge())
+            return np.concatenate(answers)
+
+    def receive(self, batch: Batch) -> None:
+        """Add unlabelled rows to the open stage, without answering."""
+        with self._all_or_nothing():
+            self._receive(batch, labelled=False)
+
+    def close_stage(self, n_new: Any, names: Any, share: Any) -> Commit:
+        with self._all_or_nothing():
+            if not self._open:
+                raise InputError("no stage is open: feed some rows first")
+            return self._close(self._prior(n_new, names, share, self.open_rows))
+
+    def discover(
+        self,
+        x: Any,
+        items: Any = None,
+        views: Any = None,
+        n_new: Any = None,
+        names: Any = None,
+        share: Any = None,
+    ) -> Commit:
+        with self._all_or_nothing():
+            self._refuse_open_stage("discover")
+            self.refuse_untrained()
+            batch = self.batch(x, items, views)
+            prior = self._prior(n_new, names, share, len(batch))
+            self._receive(batch, labelled=False)
+            return self._close(prior)
+
+    def predict(self, x: Any, views: Any = None, reject: bool = False) -> Ids:
+        return np.concatenate([self._predict(*block, reject) for block in self._blocks(x, views)])
+
+    def predict_proba(self, x: Any, views: Any = None) -> NDArray[np.float32]:
+        scores = (self.driver.scores(*block, self.state.memory) for block in self._blocks(x, views))
+        return np.concatenate([self.state.probabilities(each).cpu().numpy() for each in scores])
+
+    def answers(
+        self, x: Any, views: Any, jointly: bool
+    ) -> tuple[Ids, NDArray[np.bool_], NDArray[np.float32]]:
+        """Ids, rejections and probabilities from one call of `scores`, which may be costly."""
+        state = self.state
+        x, views = unit_inputs(x, views, state.memory.width, self.device)
+        scores = self.driver.scores(x, views, state.memory)
+        joint = self.driver.jointly(x, state.memory) if jointly else None
+        ids = state.ids_at(scores.argmax(1) if joint is None else joint)
+        return ids, state.unfamiliar(x).cpu().numpy(), state.probabilities(scores).cpu().numpy()
+
+    def rename(self, class_id: int, name: str) -> None:
+        with self._all_or_nothing():
+            self._refuse_open_stage("rename")
+            self.state = corrections.renamed(self.state, class_id, name)
+
+    def merge(self, class_id: int, into: int) -> None:
+        with self._all_or_nothing():
+            self._refuse_open_stage("merge")
+            self.state = corrections.merged(self.state, class_id, into)
+
+    def forget_origins(self, origins: Collection[Origin]) -> None:
+        """Stop tracing these waiting rows to their stage, since a label has settled them there."""
+        waiting = self.state.waiting
+        kept = tuple(NOWHERE if each in origins else each for each in waiting.origins)
+        self.state = replace(self.state, waiting=replace(waiting, origins=kept))
+
+    def batch(self, x: Any, items: Any = None, views: Any = None) -> Batch:
+        """A caller's rows, checked."""
+        features, views = unit_inputs(x, views, self.state.memory.width or None, self.device)
+        first, rows = self.state.rows_seen, len(features)
+        ids = range(first, first + rows) if items is None else one_per_row(items, rows, "items")
+        batch = Batch(features, views, tuple(ids))
+        self.driver.refuse_missing(batch)
+        if self._open and batch.n_views != self._open[0].n_views:
+            raise InputError(
+                f"this batch has {batch.n_views} views per row, but the open stage's earlier rows "
+                f"have {self._open[0].n_views}"
+            )
+        return batch
+
+    def refuse_untrained(self) -> None:
+        if not len(self.state.memory):
+            raise InputError("the engine has no classes yet: call learn with labelled rows first")
+
+    def _prior(self, n_new: Any, names: Any, share: Any, rows: int) -> PriorKnowledge:
+        lexicon, labels = self.driver.lexicon, self.state.labels
+        return PriorKnowledge.checked(n_new, names, share, rows, lexicon, labels)
+
+    def _close(self, prior: PriorKnowledge) -> Commit:
+        batch, adapted = joined(self._open), self.driver.adapted(self.state.memory)
+        closed = stages.unlabelled(self.driver, self.state, batch, prior)
+        return self._commit(closed, batch, adapted, labelled=False)
+
+    def _commit(
+        self, closed: stages.Closed, batch: Batch, adapted: Tensor, labelled: bool
+    ) -> Commit:
+        """adapted: the old prototypes as the strategy's adapter saw them before the stage."""
+        before, index, emit = self.state, self.state.stage, self.events.emit
+        state, positions, placed = closed
+        self.state, self._open, self.open_rows = state, [], 0
+        classes, rows = self.classes, batch.features
+        born = [record for record in classes if record.born == index]
+        resolved, ids = before.waiting.select(placed >= 0), state.ids_at(placed[placed >= 0])
+        result = StageResult(
+            stage=index,
+            assignments=state.ids_at(positions),
+            new_classes=tuple(record.id for record in born),
+            items=batch.items,
+            resolved=dict(zip(resolved.rows.items, ids.tolist(), strict=True)),
+        )
+        for new in () if labelled else born:
+            emit(events.ClassDiscovered(stage=index, id=new.id, name=new.name, count=new.count))
+        drift, raised = None, []
+        if len(before.memory):
+            shares = (before.shares, state.shares)
+            moved = (adapted, self.driver.adapted(before.memory))
+            emit(drift := measure_drift(index, before.memory, rows, positions, shares, moved))
+            rates = self.options.alarm_rate, self.options.reject_rate
+            raised = [] if labelled else [*alarms.raised(before, rows, positions, *rates)]
+        for alarm in raised:
+            emit(alarm)
+        emit(events.finished(result, labelled, classes=len(classes)))
+        return Commit(result, resolved, ids, drift, raised)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Undo all that the block did if it raises, or if a listener does."""
+        if self._changing:
+            raise InputError("a listener cannot change the engine that it listens to")
+        state, batches, fed, rows = self.state, self._open, len(self._open), self.open_rows
+        self._changing = True
+        # Strategies train, even when the caller has switched gradients off.
+        with torch.inference_mode(False), torch.enable_grad():
+            try:
+                yield
+            except BaseException:
+                self.state, self._open, self.open_rows = state, batches[:fed], rows
+                self.driver.undo(self.device)
+                raise
+            finally:
+                self._changing = False
+                self.driver.forget_undo()
+
+    def _receive(self, batch: Batch, labelled: bool) -> None:
+        limits.STAGE_ROWS.check(self.open_rows + len(batch), "the stage")
+        if not self._open:
+            self.events.emit(events.StageStarted(stage=self.state.stage, labelled=labelled))
+        self.state = replace(self.state, rows_seen=self.state.rows_seen + len(batch))
+        if not labelled:
+            self._open.append(batch)
+            self.open_rows += len(batch)
+        self.events.emit(events.BatchReceived(stage=self.state.stage, rows=len(batch)))
+
+    def _blocks(self, x: Any, views: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
+        self._refuse_unsettled()
+        self.refuse_untrained()
+        size = _PREDICTED_ROWS[self.device.type] if self.driver.scores_rows_alone else None
+        return unit_blocks(x, views, self.state.memory.width, self.device, size)
+
+    def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
+        ids = self.state.best_ids(self.driver.scores(features, views, self.state.memory))
+        if reject:
+            ids[self.state.unfamiliar(features).cpu().numpy()] = -1
+        return ids
+
+    def _refuse_open_stage(self, action: str) -> None:
+        if self._open:
+            raise InputError(f"a stage is open: call close_stage before {action}")
+
+    def _refuse_unsettled(self) -> None:
+        if self.driver.at_work:
+            raise InputError("the strategy is in mid-stage; predict or save on StageFinished")

@@ -1,0 +1,62 @@
+"""The engine's side of the contract with a discoverer."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from neotaxa.base.errors import StrategyError
+from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups
+from neotaxa.discovery.settling import settled
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
+from neotaxa.ops.groups import distinct_rows, group_sizes
+from neotaxa.stream.proposal import checked_assignments
+from neotaxa.stream.state import State
+
+
+def teach(discoverer: Discoverer, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
+    """A repeated row keeps its first label."""
+    stage, first, _ = _without_repeats(stage, discoverer)
+    discoverer.learn(stage, labels[first], memory)
+
+
+def search(discoverer: Discoverer, stage: Stage, state: State, follow_shift: bool) -> FinalGroups:
+    """The discoverer's groups, checked, and for all rows of the stage, repeats included."""
+    stage, _, which = _without_repeats(stage, discoverer)
+    rows, memory = stage.features, state.memory
+    stage = CalibratedStage(
+        **vars(replace(stage, unfamiliar=state.unfamiliar(rows))),
+        novelty=state.novelty,
+        modes=state.modes,
+        follow_shift=follow_shift,
+    )
+    groups = discoverer.propose(stage, memory)
+    if not isinstance(groups, Groups):
+        raise StrategyError(f"propose must return Groups, not {type(groups).__name__}")
+    if not isinstance(groups, FinalGroups):
+        assignments = checked_assignments(groups.assignments, "the groups' assignments", rows)
+        if (lowest := int(assignments.min())) < -1:
+            raise StrategyError(f"the groups' assignments must be -1 or more, not {lowest}")
+        groups = settled(assignments, stage, memory)
+    shifted = None if groups.shifted is None else groups.shifted[which]
+    return FinalGroups(groups.assignments[which], n_new=groups.n_new, shifted=shifted)
+
+
+def unknown_share(assignments: Tensor, n_old: int, reject_rate: float) -> float:
+    """The rows in new classes; and the rejected ones, if they are far more than is usual."""
+    new, left = (float(mask.float().mean()) for mask in (assignments >= n_old, assignments < 0))
+    return min(new + (left - reject_rate) / (1 - reject_rate), 1) if left > 2 * reject_rate else new
+
+
+def _without_repeats(stage: Stage, discoverer: Discoverer) -> tuple[Stage, Tensor, Tensor]:
+    """The stage's distinct rows, where each first stands, and which of them each row is."""
+    rows, n_own = stage.features, len(stage.features) - stage.waiting
+    first = which = torch.arange(len(rows), device=rows.device)
+    if not discoverer.sees_repeats:
+        first, which = distinct_rows(rows)
+    if len(first) < len(rows):
+        views = None if stage.views is None else stage.views[first]
+        waiting = int((first >= n_own).sum())
+        stage = replace(stage, features=rows[first], views=views, waiting=waiting)
+    return replace(stage, weights=group_sizes(which, len(first)).float()), first, which

@@ -1,0 +1,245 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from neotaxa import InputError, Scenario, embed
+from neotaxa.encoders import contents
+from neotaxa.encoders.encoder import Encoder
+from neotaxa.encoders.lookup import encoder_for, same_encoder
+
+from models import WIDTH, picture, write_pictures
+
+PICTURES = ["cat/1.png", "cat/2.png", "dog/1.png", "dog/2.png", "dog/3.png"]
+TEXTS = ["my card is lost", "the fee is about money", "red cat"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_pictures(tmp_path / "pictures", PICTURES)
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The size of each batch that reaches a model."""
+    sizes, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda self, x: sizes.append(len(x)) or encode(self, x))
+    return sizes
+
+
+def test_images_get_the_class_token_of_the_librarys_own_pipeline(folder, vision, monkeypatch):
+    from transformers import AutoImageProcessor, AutoModel
+
+    monkeypatch.setenv("NEOTAXA_FLOAT32", "1")
+    inputs = AutoImageProcessor.from_pretrained(vision)(picture(2), return_tensors="pt")
+    expected = AutoModel.from_pretrained(vision)(**inputs).pooler_output[0].detach()
+    found = embed(folder, vision, device="cpu")
+    np.testing.assert_allclose(found.features[2], expected / expected.norm(), atol=1e-5)
+    assert (found.items, found.labels.tolist()) == (PICTURES, [0, 0, 1, 1, 1])
+    assert (found.class_names, found.name_features, found.split) == (["cat", "dog"], None, None)
+
+
+def test_clip_embeds_images_and_the_class_names_in_their_template(folder, clip):
+    found = embed(folder, clip, class_names={"cat": "tabby_cat", "dog": "dog"})
+    prompts = embed(["a photo of a tabby cat.", "a photo of a dog."], clip)
+    np.testing.assert_allclose(found.name_features, prompts.features, atol=1e-6)
+    assert found.class_names == ["tabby_cat", "dog"]
+    other = embed(folder, clip, template="{}")
+    np.testing.assert_allclose(other.name_features, embed(["cat", "dog"], clip).features, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["vision", "clip"])
+def test_the_size_changes_the_features_and_is_part_of_the_caches_key(folder, family, request):
+    model = request.getfixturevalue(family)
+    assert not np.allclose(embed(folder, model).features, embed(folder, model, size=48).features)
+
+
+def test_a_corrupt_image_is_named_and_the_rest_stay_aligned(folder, vision):
+    whole = embed(folder, vision, cache=False)
+    (folder / "cat/2.png").write_bytes((folder / "cat/2.png").read_bytes()[:200])
+    (folder / "dog/2.png").write_text("no picture")
+    with pytest.warns(UserWarning, match="skipped") as caught:
+        found = embed(folder, vision, batch_size=2, views=1)
+    assert [str(each.message).partition(":")[0] for each in caught] == [
+        "skipped cat/2.png",
+        "skipped dog/2.png",
+        "skipped 2 of 5 images",
+    ]
+    assert found.items == ["cat/1.png", "dog/1.png", "dog/3.png"]
+    assert (found.labels.tolist(), found.views.shape) == ([0, 1, 1], (3, 1, WIDTH))
+    np.testing.assert_allclose(found.features, whole.features[::2], atol=1e-5)
+
+
+def test_every_kind_of_image_opens_as_it_looks(tmp_path):
+    colour = picture(0).quantize(16).convert("RGB")
+    grey, turned = colour.convert("L"), Image.Exif()
+    turned[0x0112] = 6
+    cases = {
+        "palette": (colour.quantize(16), {}, colour),
+        "opaque": (colour.convert("RGBA"), {}, colour),
+        "clear": (Image.new("RGBA", (3, 3)), {}, Image.new("RGB", (3, 3), "white")),
+        "grey": (grey, {}, grey),
+        "deep": (Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), {}, grey),
+        "shallow": (Image.fromarray(np.asarray(grey).astype(np.uint16)), {}, grey),
+        "turned": (colour.rotate(90, expand=True), {"exif": turned}, colour),
+    }
+    for name, (image, keys, expected) in cases.items():
+        image.save(tmp_path / "a.png", **keys)
+        assert contents.opened(tmp_path / "a.png").tobytes() == expected.convert("RGB").tobytes(), (
+            name
+        )
+
+
+def test_blank_texts_and_labels_are_reported_by_line(tmp_path, sentences):
+    (tmp_path / "t.csv").write_text("text,label\nred cat,a\n ,a\nblue dog,\nbird,b\n")
+    with pytest.warns(UserWarning, match="skipped|no label") as caught:
+        found = embed(tmp_path / "t.csv", sentences)
+    assert [str(each.message)[-6:] for each in caught] == ["line 3", " texts", "line 4"]
+    assert (found.items, found.labels.tolist()) == (["red cat", "blue dog", "bird"], [0, -1, 1])
+    found.save(tmp_path / "t.npz")
+    with pytest.warns(UserWarning, match="left out 1 rows without a label"):
+        dataset = Scenario.load("folder", tmp_path / "t.npz")._plan.dataset
+    assert (dataset.items.tolist(), dataset.names) == (["red cat", "bird"], ("a", "b"))
+
+
+def test_views_differ_from_each_other_but_not_between_runs(folder, vision):
+    first = embed(folder, vision, views=3)
+    again = embed([folder / name for name in PICTURES[::-1]], vision, views=2, cache=False)
+    np.testing.assert_allclose(again.views, first.views[::-1, :2], atol=1e-5)
+    assert len(np.unique(np.concatenate([first.features, *first.views]).round(4), axis=0)) == 20
+
+
+def test_a_texts_view_drops_some_words_but_never_all():
+    views = {contents.view_of("one two three four", b"key", view) for view in range(1, 30)}
+    assert {"one two three", "two three four"} <= views
+    assert all(0 < len(view.split()) < 4 for view in views)
+    assert contents.view_of("one", b"key", 1) == "one"
+
+
+def test_an_interrupted_run_resumes_and_a_rerun_loads_no_model(
+    folder, vision, encoded, monkeypatch
+):
+    expected, view_of = embed(folder, vision, cache=False).features, contents.view_of
+
+    def interrupting(*arguments):
+        if len(encoded) == 2:
+            raise KeyboardInterrupt
+        return view_of(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(contents, "view_of", interrupting)
+        embed(folder, vision, batch_size=2)
+    embed(folder, vision)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    (folder / "dog/3.png").rename(folder / "dog/4.png")
+    np.testing.assert_allclose(embed(folder, vision).features, expected, atol=1e-5)
+    assert encoded == [5, 2, 3]
+
+
+def test_bfloat16_is_near_to_float32_which_can_be_asked_for(folder, vision, encoded, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    mixed = embed(folder, vision, device="cpu").features
+    monkeypatch.setenv("NEOTAXA_FLOAT32", "1")
+    exact = embed(folder, vision, device="cpu").features
+    assert encoded == [5, 5]
+    assert (mixed != exact).any()
+    assert (mixed * exact).sum(1).min() > 0.998
+
+
+def test_changed_content_or_weights_are_embedded_anew(folder, tmp_path, vision, encoded):
+    import shutil
+
+    model = shutil.copytree(vision, tmp_path / "model")
+    embed(folder, model)
+    picture(99).save(folder / "cat/1.png")
+    embed(folder, model)
+    (model / "model.safetensors").touch()
+    embed(folder, model)
+    assert encoded == [5, 1, 5]
+
+
+def test_a_damaged_cache_is_named(folder, vision, tmp_path, monkeypatch):
+    monkeypatch.setenv("NEOTAXA_CACHE", str(tmp_path))
+    embed(folder, vision)
+    next(tmp_path.glob("*.sqlite")).write_text("damaged" * 100)
+    with pytest.raises(InputError, match=r"cannot use the cache .*--no-cache"):
+        embed(folder, vision)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "extra"),
+    [("sentence_transformers", None, "texts"), ("open_clip", "ViT-B-16-quickgelu/openai", "clip")],
+)
+def test_a_missing_extra_gets_its_install_command(monkeypatch, module, name, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=rf"pip install 'neotaxa\[{extra}\]'"):
+        embed(TEXTS, name)
+
+
+def test_an_unreachable_model_gets_one_line(folder, monkeypatch):
+    def offline(*arguments, **keys):
+        raise OSError("no connection\nand a long story")
+
+    monkeypatch.setattr("transformers.AutoModel.from_pretrained", offline)
+    with pytest.raises(InputError) as caught:
+        embed(folder)
+    assert (
+        str(caught.value) == "cannot load facebook/dinov2-small as an image encoder: no connection"
+    )
+
+
+def test_mistakes_are_refused(folder, vision, sentences, tmp_path):
+    for source, encoder, keys, message in [
+        (folder, sentences, {}, "as an image encoder"),
+        (TEXTS, vision, {}, "no text tower"),
+        (folder, vision, {"template": "a {}"}, "needs an encoder with a text tower"),
+        (TEXTS, sentences, {"size": 64}, "--size is for images"),
+        (TEXTS, tmp_path / "gone", {}, "no encoder folder"),
+        (TEXTS, "ViT-B-32", {}, "name the weights"),
+        (TEXTS, sentences, {"views": -1}, "'views' cannot be -1"),
+        (["a", 3], sentences, {}, "row 1 is a int"),
+        ([" "], sentences, {}, "none of the texts can be read"),
+        (tmp_path / "gone", None, {}, "no file or folder"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            embed(source, encoder, **keys)
+
+
+def test_a_name_picks_its_library():
+    def library(kind, name):
+        return type(encoder_for(kind, name, torch.device("cpu"), None)).__name__
+
+    assert (
+        library("images", "ViT-B-16-quickgelu/openai") == library("texts", "hf-hub:a/b") == "Clip"
+    )
+    assert (library("images", "google/vit-base"), library("texts", None)) == ("Vision", "Sentences")
+    assert same_encoder("all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2")
+
+
+def test_the_default_encoders_reproduce_the_shared_features(real_data):
+    def best_cosines(found, file):
+        shared = np.load(real_data / file)["features"].astype(np.float32)
+        return (found.features @ shared.T / np.linalg.norm(shared, axis=1)).max(1)
+
+    texts = embed(["I am still waiting on my card?"])
+    assert best_cosines(texts, "banking77-minilm.npz").min() > 0.99
+    images = embed(sorted((real_data / "cifar100-sample/apple").iterdir())[:2], size=168)
+    assert best_cosines(images, "cifar100-dinov2s.npz").min() > 0.99
+
+
+@pytest.mark.parametrize("family", ["vision", "sentences"])
+def test_a_checkpoint_that_lacks_its_weights_is_refused(folder, tmp_path, family, request):
+    import shutil
+
+    from safetensors.torch import load_file, save_file
+
+    weights = shutil.copytree(request.getfixturevalue(family), tmp_path / "m") / "model.safetensors"
+    save_file({f"student.{key}": v.clone() for key, v in load_file(weights).items()}, weights)
+    with pytest.raises(InputError, match="has no weights for"):
+        embed(folder if family == "vision" else TEXTS, weights.parent)
+
+
+def test_half_of_an_emoji_can_be_stored(sentences):
+    assert embed(["red \ud83d"], sentences).items == ["red ?"]
