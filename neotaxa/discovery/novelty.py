@@ -23,7 +23,7 @@ _LEAST_HELD_OUT = 10
 _MOST_TAUGHT, _MOST_TAUGHT_EACH = 6000, 120
 FOREIGN_RATE = 0.005
 _MOST_DOUBLINGS = 2
-_NUMBERS = ("classes", "rise", "temperature", "basis", "tested")
+_NUMBERS = ("classes", "rise", "temperature", "basis", "tested", "from_labels")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +65,8 @@ class Novelty:
     """The `basis` of the labelled stage that this was fitted on."""
     tested: int
     """The held-out rows behind the thresholds."""
+    from_labels: bool = True
+    """False if it was fitted on names alone, or on the engine's own assignments."""
 
     def familiarity(self, rows: Tensor, memory: PrototypeMemory, modes: Modes) -> Tensor:
         """(N,) cosine from each unit row to the nearest mode of any class."""

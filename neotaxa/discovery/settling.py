@@ -9,8 +9,12 @@ from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import group_sizes, group_sums, unit
 
+_LEAST_EMERGING = 3
 
-def settled(assignments: Tensor, stage: Stage, memory: PrototypeMemory) -> FinalGroups:
+
+def settled(
+    assignments: Tensor, emerging: list[Tensor], stage: Stage, memory: PrototypeMemory
+) -> FinalGroups:
     """With the new groups numbered without gaps, none too small, and as many as were told."""
     n_old, rows, is_new = len(memory), stage.features, assignments >= len(memory)
     present, groups = assignments[is_new].unique(return_inverse=True)
@@ -21,7 +25,10 @@ def settled(assignments: Tensor, stage: Stage, memory: PrototypeMemory) -> Final
     numbers = (n_old + kept.cumsum(0) - 1).where(kept, -1)
     found, n_found = assignments.masked_scatter(is_new, numbers[groups]), int(kept.sum())
     if stage.n_new is None:
-        return FinalGroups(found, n_new=n_found)
+        order = sizes.argsort(descending=True, stable=True)
+        small = present[order][(~kept & (sizes >= _LEAST_EMERGING))[order]]
+        emerging = emerging + [(assignments == group).nonzero()[:, 0] for group in small]
+        return FinalGroups(found, emerging, n_new=n_found)
 
     # The largest groups stand, k-means places any that are lacking, and the others' rows join them.
     centres = unit(group_sums(rows[is_new], groups, len(present))[kept])
@@ -30,4 +37,4 @@ def settled(assignments: Tensor, stage: Stage, memory: PrototypeMemory) -> Final
         return FinalGroups(found, n_new=0)
     _, nearest = kmeans(rows, stage.n_new - n_found, stage.generator, fixed=fixed)
     moved = (nearest >= len(fixed)) | (is_new & (found < 0))
-    return FinalGroups(nearest.where(moved, found), n_new=stage.n_new)
+    return FinalGroups(nearest.where(moved, found), emerging, n_new=stage.n_new)

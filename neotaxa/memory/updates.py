@@ -65,6 +65,12 @@ def with_rows(
     return replace(memory, _tensors=tensors)
 
 
+def uncounted(memory: PrototypeMemory, positions: Tensor) -> PrototypeMemory:
+    """With the rows at `positions` left in the statistics, but taken out of the counts."""
+    counts = memory.counts - group_sizes(positions, len(memory))
+    return replace(memory, _tensors={**memory._tensors, "counts": counts})
+
+
 def with_directions(memory: PrototypeMemory, prototypes: Tensor) -> PrototypeMemory:
     """With the prototypes of the youngest classes turned to point along `prototypes`."""
     directions = memory._tensors["directions"].clone()

@@ -48,9 +48,13 @@ def describe(
 
     descriptions = {}
     for class_id, items in members.items():
-        terms = distinctive_terms(WordCounts().plus(items), everything, _TERMS) if textual else ()
+        terms = terms_of(items, everything) if textual else ()
         descriptions[class_id] = ClassDescription(tuple(dict.fromkeys(items))[:_TYPICAL], terms)
     return descriptions, stored.commonest()
+
+
+def terms_of(texts: Sequence[int | str], everything: WordCounts) -> tuple[str, ...]:
+    return distinctive_terms(WordCounts().plus(texts), everything, _TERMS)
 
 
 def suggest_names(

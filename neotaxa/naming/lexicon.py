@@ -42,13 +42,13 @@ class Lexicon:
         return tuple(word for word in self.vocabulary if name_key(word) not in taken)
 
     def checked_names(self, names: Any, labels: Mapping[str, int]) -> tuple[str, ...]:
-        """The names that a caller tells for a stage's new classes, in no telling order."""
+        """The names that a caller gives for new classes."""
         if self.encoder is None:
-            raise InputError("names= needs an engine with a text_encoder")
+            raise InputError("names need an engine with a text_encoder")
         if isinstance(names, str) or not isinstance(names, Iterable):
             raise InputError(f"names must be a list, not {names!r}")
         listed = list(names)
-        told = sorted(map(str, one_per_row(listed, len(listed), "names")))
+        told = list(map(str, one_per_row(listed, len(listed), "names")))
         for name in told:
             if name in labels or told.count(name) > 1:
                 raise InputError(f"names must be new and distinct, unlike {name!r}")

@@ -53,8 +53,8 @@ def distinctive_terms(own: WordCounts, everything: WordCounts, n: int) -> tuple[
     """Words that are frequent in a class and rare in the rest of `everything`, best first."""
     scores = {}
     for word, count in own.words.items():
-        inside = count / own.texts
-        outside = (everything.words[word] - count + 0.5) / (everything.texts - own.texts + 1)
+        inside, elsewhere = count / own.texts, max(everything.words.get(word, 0) - count, 0) + 0.5
+        outside = elsewhere / (max(everything.texts - own.texts, 0) + 1)
         if count >= min(2, own.texts) and inside > _LEAST_LIFT * outside:
             scores[word] = inside * math.log(inside / outside)
     return tuple(sorted(scores, key=lambda word: (-scores[word], word))[:n])

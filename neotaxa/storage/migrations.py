@@ -21,7 +21,9 @@ def migrated(files: Mapping[str, bytes], version: int) -> dict[str, bytes]:
 def _from_1(description: dict[str, Any], journal: dict[str, Any]) -> None:
     """Format 1 had one search, and traced the waiting rows in the journal."""
     description["discoverer"] = {"name": "mixture", "class": "PrunedMixture", "settings": {}}
-    description["classifier"] = None
+    description |= {"classifier": None, "emerging": []}
+    if description["novelty"]:
+        description["novelty"]["from_labels"] = True
     untraced = [(-1, -1)] * len(description["waiting_items"])
     description["waiting_origins"] = journal.pop("waiting", untraced)
 

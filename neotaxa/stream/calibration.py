@@ -1,6 +1,7 @@
 """When a labelled stage recalibrates the engine, and what the user hears of it."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
@@ -18,8 +19,10 @@ _TOO_FEW = (
 )
 
 
-def calibrate(driver: Driver, state: State, batch: Batch, positions: Tensor) -> Novelty:
-    """Novelty fitted on this labelled stage, unless an earlier one had more to teach."""
+def calibrate(
+    driver: Driver, state: State, batch: Batch, positions: Tensor, from_labels: bool = True
+) -> Novelty:
+    """Novelty fitted on these rows and their classes, unless an earlier stage had more to teach."""
     if state.novelty and basis(positions) < state.novelty.basis:
         return state.novelty
     parts, options = driver.parts, driver.options
@@ -36,7 +39,7 @@ def calibrate(driver: Driver, state: State, batch: Batch, positions: Tensor) -> 
             own_temperature or partial(driver.trial, state, batch, positions),
             random,
         )
-    if "penalty" in fit.defaults:
+    if "penalty" in fit.defaults and from_labels:
         if state.novelty and "penalty" not in state.novelty.defaults:
             return state.novelty
         warnings.warn(_TOO_FEW, stacklevel=4)
@@ -49,4 +52,4 @@ def calibrate(driver: Driver, state: State, batch: Batch, positions: Tensor) -> 
             defaults=fit.defaults,
         )
     )
-    return fit
+    return replace(fit, from_labels=from_labels)

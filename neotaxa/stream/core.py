@@ -113,9 +113,7 @@ class Core:
             batch = self.batch(x, items, views)
             distinct, codes = encode_labels(labels, len(batch))
             names = [str(label) for label in distinct]
-            if not len(self.state.memory):
-                self.driver.refuse_if_used()
-                self.state = State.initial(batch.features.shape[1], self.device)
+            self._start(batch)
             state = self.state.with_labels(names, same_as or {})
             positions = state.positions_of(names)[torch.from_numpy(codes).to(self.device)]
 
@@ -126,9 +124,30 @@ class Core:
             closed = stages.labelled(self.driver, before, state, batch, positions)
             return self._commit(closed, batch, adapted, labelled=True)
 
+    def learn_names(self, names: Any) -> Commit:
+        with self._all_or_nothing():
+            self._refuse_open_stage("learn_names")
+            lexicon = self.driver.lexicon
+            if not (listed := lexicon.checked_names(names, self.state.owners())):
+                raise InputError("names is empty")
+            assert lexicon.encoder is not None
+            lexicon.encoder.width = self.state.memory.width or None
+            rows = Batch(lexicon.encoder(listed), None, listed)
+            rows = rows.with_plain_views(int("views" in self.driver.strategy.requires))
+            self._start(rows)
+            before, state = self.state, self.state.with_labels(listed, {})
+            positions, adapted = state.positions_of(listed), self.driver.adapted(before.memory)
+            self.events.emit(events.StageStarted(stage=state.stage, labelled=True))
+            if state.novelty is None and self._calibrates:
+                state = replace(
+                    state, novelty=calibrate(self.driver, state, rows, positions, False)
+                )
+            closed = stages.named(self.driver, before, state, rows, positions)
+            return self._commit(closed, rows.sliced(0, 0), adapted, labelled=True)
+
     def feed(self, x: Any, items: Any, views: Any) -> Ids:
         with self._all_or_nothing():
-            self.refuse_untrained()
+            self.refuse_without_start()
             answers, limit = [], self.options.stage_rows
             for part in self.batch(x, items, views).parts(limit, self.open_rows):
                 self._receive(part, labelled=False)
@@ -159,7 +178,7 @@ class Core:
     ) -> Commit:
         with self._all_or_nothing():
             self._refuse_open_stage("discover")
-            self.refuse_untrained()
+            self.refuse_without_start()
             batch = self.batch(x, items, views)
             prior = self._prior(n_new, names, share, len(batch))
             self._receive(batch, labelled=False)
@@ -178,6 +197,8 @@ class Core:
         """Ids, rejections and probabilities from one call of `scores`, which may be costly."""
         state = self.state
         x, views = unit_inputs(x, views, state.memory.width, self.device)
+        if not len(state.memory):
+            return np.full(len(x), -1), np.ones(len(x), bool), np.zeros((len(x), 0), np.float32)
         scores = self.driver.scores(x, views, state.memory)
         joint = self.driver.jointly(x, state.memory) if jointly else None
         ids = state.ids_at(scores.argmax(1) if joint is None else joint)
@@ -213,9 +234,19 @@ class Core:
             )
         return batch
 
-    def refuse_untrained(self) -> None:
-        if not len(self.state.memory):
-            raise InputError("the engine has no classes yet: call learn with labelled rows first")
+    def refuse_without_start(self) -> None:
+        """Only a discoverer can make the first classes from unlabelled rows."""
+        if not len(self.state.memory) and not self.driver.parts.searches:
+            raise InputError(
+                f"the engine has no classes yet, and {self.driver.name} cannot start without: "
+                "call learn with labelled rows first"
+            )
+
+    def _start(self, batch: Batch) -> None:
+        """The first rows settle the width."""
+        if not self.state.memory.width:
+            self.driver.refuse_if_used()
+            self.state = State.initial(batch.features.shape[1], self.device)
 
     def _prior(self, n_new: Any, names: Any, share: Any, rows: int) -> PriorKnowledge:
         lexicon, labels = self.driver.lexicon, self.state.labels
@@ -246,7 +277,7 @@ class Core:
         for new in () if labelled else born:
             emit(events.ClassDiscovered(stage=index, id=new.id, name=new.name, count=new.count))
         drift, raised = None, []
-        if len(before.memory):
+        if len(before.memory) and len(batch):
             shares = (before.shares, state.shares)
             moved = (adapted, self.driver.adapted(before.memory))
             emit(drift := measure_drift(index, before.memory, rows, positions, shares, moved))
@@ -278,6 +309,7 @@ class Core:
 
     def _receive(self, batch: Batch, labelled: bool) -> None:
         limits.STAGE_ROWS.check(self.open_rows + len(batch), "the stage")
+        self._start(batch)
         if not self._open:
             self.events.emit(events.StageStarted(stage=self.state.stage, labelled=labelled))
         self.state = replace(self.state, rows_seen=self.state.rows_seen + len(batch))
@@ -288,11 +320,14 @@ class Core:
 
     def _blocks(self, x: Any, views: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
         self._refuse_unsettled()
-        self.refuse_untrained()
+        if not len(self.state.memory):
+            raise InputError("the engine has no classes yet: call learn or discover first")
         size = _PREDICTED_ROWS[self.device.type] if self.driver.scores_rows_alone else None
         return unit_blocks(x, views, self.state.memory.width, self.device, size)
 
     def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
+        if not len(self.state.memory):
+            return np.full(len(features), -1)
         ids = self.state.best_ids(self.driver.scores(features, views, self.state.memory))
         if reject:
             ids[self.state.unfamiliar(features).cpu().numpy()] = -1

@@ -16,12 +16,13 @@ from neotaxa.memory.batch import Batch
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Labelled, Stage
 from neotaxa.naming.lexicon import Lexicon
+from neotaxa.ops.groups import means_and_sizes, or_else
 from neotaxa.plugins.component import Component, is_in_use, scores_rows_alone, set_in_use
 from neotaxa.stream import events, search
 from neotaxa.stream.components import Components
 from neotaxa.stream.options import Options
 from neotaxa.stream.prior import PriorKnowledge
-from neotaxa.stream.proposal import CheckedProposal, checked
+from neotaxa.stream.proposal import CheckedProposal, Proposal, checked
 from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import STRATEGIES, Assembled, Strategy
@@ -68,7 +69,7 @@ class Driver:
 
     def learn(self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory) -> None:
         """Hand a labelled stage to every component."""
-        self._learn_to_score(index, batch, positions, memory)
+        self.learn_to_score(index, batch, positions, memory)
         if self.parts.searches:
             with self._stage(index, batch, memory, Purpose.SEARCH) as stage:
                 search.teach(self.parts.discoverer, stage, positions, memory)
@@ -84,12 +85,14 @@ class Driver:
         fields: dict[str, Any] = vars(prior) | {"waiting": waiting}
         untold = {key for key in ("n_new", "unknown_share") if fields[key] is None}
         found = None
-        if requires & {"clusters", "shift", *untold}:
+        if not len(memory) or requires & {"clusters", "shift", *untold}:
             with self._stage(state.stage, batch, memory, Purpose.SEARCH) as stage:
                 stage, follow = replace(stage, **fields), "shift" in requires
                 found = search.search(self.parts.discoverer, stage, state, follow)
             own = found.assignments[: len(batch) - waiting]
             share = search.unknown_share(own, len(memory), self.options.reject_rate)
+            if not len(memory):  # A strategy needs classes, so the discoverer makes the first.
+                return _as_proposal(found, batch.features), found
             fields |= {"n_new": found.n_new, "clusters": found.assignments}
             fields |= {"unknown_share": share} if prior.unknown_share is None else {}
             fields |= {"shifted": None if found.shifted is None else found.shifted.clone()}
@@ -124,7 +127,7 @@ class Driver:
         except (TypeError, RuntimeError):
             return None
         copy = Driver(parts, self.seed, self.options, lambda event: None, self.lexicon)
-        learn = copy._learn_to_score if chosen is None else copy.update
+        learn = copy.learn_to_score if chosen is None else copy.update
         learn(state.stage, rest, positions[taught], memory)
         return copy.scores(tested.features, tested.views, memory)
 
@@ -175,9 +178,10 @@ class Driver:
     def forget_undo(self) -> None:
         self._undo = []
 
-    def _learn_to_score(
+    def learn_to_score(
         self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory
     ) -> None:
+        """Hand rows and their classes to the strategy and the classifier."""
         with self._stage(index, batch, memory) as stage:
             stage = replace(stage, n_new=memory.born.count(index))
             self.strategy.learn(stage, positions.clone(), memory)
@@ -221,3 +225,8 @@ class Driver:
                 yield generator
         finally:
             self.at_work = False
+
+
+def _as_proposal(found: FinalGroups, rows: Tensor) -> CheckedProposal:
+    means, _ = means_and_sizes(rows, found.assignments, found.n_new)
+    return checked(Proposal(found.assignments, or_else(means, rows[0])), rows, 0)

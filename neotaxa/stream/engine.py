@@ -22,6 +22,7 @@ from neotaxa.storage.snapshots import read_current
 from neotaxa.stream import saving
 from neotaxa.stream.components import Components
 from neotaxa.stream.core import Core
+from neotaxa.stream.emerging import EmergingGroup
 from neotaxa.stream.options import Options
 from neotaxa.stream.results import Classes, StageResult
 from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
@@ -96,6 +97,11 @@ class Engine:
         return self._core.state.waiting.rows.items
 
     @property
+    def emerging(self) -> tuple[EmergingGroup, ...]:
+        """Groups that look like a new class but lack the evidence yet, the strongest first."""
+        return self._core.state.emerging_today()
+
+    @property
     def strategy(self) -> Strategy:
         return self._core.driver.strategy
 
@@ -131,6 +137,10 @@ class Engine:
         """
         return self._core.learn(x, labels, items, views, same_as).result
 
+    def learn_names(self, names: Any) -> StageResult:
+        """Create a class for each name, from its embedding alone. Needs a text encoder."""
+        return self._core.learn_names(names).result
+
     def feed(self, x: Any, *, items: Any = None, views: Any = None) -> NDArray[np.int64]:
         """Add unlabelled rows to the open stage, or open one.
 
@@ -147,7 +157,7 @@ class Engine:
         """
         given = self._core.options.stage_rows if stage_rows is None else stage_rows
         limits.STAGE_ROWS.check(limit := whole_number(given, "stage_rows", least=1), "stage_rows")
-        self._core.refuse_untrained()
+        self._core.refuse_without_start()
         return self._streamed(iter(batches), limit)
 
     def close_stage(
@@ -170,7 +180,10 @@ class Engine:
         items: Any = None,
         views: Any = None,
     ) -> StageResult:
-        """Take `x` as one whole unlabelled stage: `feed` and `close_stage` in one."""
+        """Take `x` as one whole unlabelled stage: `feed` and `close_stage` in one.
+
+        It may come first, without any labelled stage.
+        """
         return self._core.discover(x, items, views, n_new, names, unknown_share).result
 
     def predict(self, x: Any, *, reject: bool = False, views: Any = None) -> NDArray[np.int64]:

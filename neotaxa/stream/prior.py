@@ -27,7 +27,7 @@ class PriorKnowledge:
         labels: Mapping[str, int],
     ) -> Self:
         if names is not None:
-            names = lexicon.checked_names(names, labels)
+            names = tuple(sorted(lexicon.checked_names(names, labels)))  # Their order may tell.
             if n_new not in (None, len(names)):
                 raise InputError(f"n_new is {n_new}, but there are {len(names)} names")
             n_new = len(names)

@@ -28,6 +28,7 @@ from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
 from neotaxa.storage.pointer import Pointer
 from neotaxa.storage.publishing import writing
 from neotaxa.stream.components import REGISTRIES, Components
+from neotaxa.stream.emerging import EmergingGroup
 from neotaxa.stream.options import Options
 from neotaxa.stream.state import State
 
@@ -86,6 +87,7 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "memory": updates.records_of(state.memory),
         "lexicon": saved.lexicon.plain(),
         "words": vars(state.words),
+        "emerging": [vars(group) for group in state.emerging],
         "open_items": open_stage.items if open_stage else None,
     }
     learned = {}
@@ -149,6 +151,7 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
         words=WordCounts(**description["words"]),
         labelled=Labelled(**groups["labelled"]) if "labelled" in groups else None,
         aliases={old: c["id"] for c in description["classes"] for old in c["merged"]},
+        emerging=tuple(map(_emerging_group, description["emerging"])),
         taught=tuple(description["taught"]),
         next_id=max(description["next_id"], snapshot.pointer.next_id),
         **{key: description[key] for key in ("stage", "rows_seen", "last_rows", "labels")},
@@ -161,6 +164,12 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
         Lexicon.from_plain(description["lexicon"], device),
     )
     return Saved(parts, description["seed"], options, state, open_stage, lexicon)
+
+
+def _emerging_group(values: dict[str, Any]) -> EmergingGroup:
+    values |= {key: tuple(values[key]) for key in ("items", "terms")}
+    values["origins"] = tuple(map(tuple, values["origins"]))
+    return EmergingGroup(**values)
 
 
 def _rebuilt(role: str, saved: Mapping[str, Any] | None, given: Any, folder: Path) -> Any:

@@ -38,15 +38,26 @@ def search(discoverer: Discoverer, stage: Stage, state: State, follow_shift: boo
         assignments = checked_assignments(groups.assignments, "the groups' assignments", rows)
         if (lowest := int(assignments.min())) < -1:
             raise StrategyError(f"the groups' assignments must be -1 or more, not {lowest}")
-        groups = settled(assignments, stage, memory)
+        groups = settled(
+            assignments, [_rows(each, rows) for each in groups.emerging], stage, memory
+        )
     shifted = None if groups.shifted is None else groups.shifted[which]
-    return FinalGroups(groups.assignments[which], n_new=groups.n_new, shifted=shifted)
+    emerging = [torch.isin(which, group).nonzero()[:, 0] for group in groups.emerging]
+    return FinalGroups(groups.assignments[which], emerging, n_new=groups.n_new, shifted=shifted)
 
 
 def unknown_share(assignments: Tensor, n_old: int, reject_rate: float) -> float:
     """The rows in new classes; and the rejected ones, if they are far more than is usual."""
     new, left = (float(mask.float().mean()) for mask in (assignments >= n_old, assignments < 0))
     return min(new + (left - reject_rate) / (1 - reject_rate), 1) if left > 2 * reject_rate else new
+
+
+def _rows(group: object, rows: Tensor) -> Tensor:
+    listed = torch.as_tensor(group, device=rows.device)
+    is_whole = not listed.is_floating_point() and listed.dtype != torch.bool
+    if len(listed.shape) != 1 or not is_whole or ((listed < 0) | (listed >= len(rows))).any():
+        raise StrategyError(f"an emerging group must list row numbers from 0 to {len(rows) - 1}")
+    return listed.long()
 
 
 def _without_repeats(stage: Stage, discoverer: Discoverer) -> tuple[Stage, Tensor, Tensor]:

@@ -9,7 +9,9 @@ from torch import Tensor
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.naming.classes import suggest_names
+from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.driver import Driver
+from neotaxa.stream.emerging import describe_emerging
 from neotaxa.stream.prior import PriorKnowledge
 from neotaxa.stream.proposal import CheckedProposal
 from neotaxa.stream.state import State
@@ -36,7 +38,18 @@ def labelled(
         state = state.keeping_labelled(batch, positions)
     driver.learn(before.stage, batch, positions, state.memory)
     state, placed = state.after_waiting(_fitting(driver, state, n_old), batch, positions)
-    return Closed(state, positions, placed)
+    settled = {*batch.items, *before.waiting.select(placed >= 0).rows.items}
+    left = (g for g in state.emerging if 2 * sum(item in settled for item in g.items) < g.size)
+    return Closed(replace(state, emerging=tuple(left)), positions, placed)
+
+
+def named(driver: Driver, before: State, state: State, names: Batch, positions: Tensor) -> Closed:
+    """As `labelled`, where each class has one row, its name's embedding, which is not counted."""
+    memory = state.after_learning(names, positions).memory
+    driver.learn_to_score(before.stage, names, positions, memory)
+    driver.mark_used()
+    state = state.after_naming(updates.uncounted(memory, positions))
+    return Closed(state, positions[:0], positions.new_full((len(state.waiting),), -1))
 
 
 def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledge) -> Closed:
@@ -45,13 +58,24 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     proposal, found = driver.discover(before, rows, prior)
     state, positions, placed = before.after_discovery(rows, proposal, driver.options.pool_rows)
     everywhere = torch.cat([positions, placed])
-    if driver.parts.classifier is not None:
+    placed_rows = rows.select(everywhere >= 0), everywhere[everywhere >= 0]
+    if len(placed_rows[0]) and not (before.novelty and before.novelty.from_labels):
+        unfilled = before.with_new_classes(proposal.n_new)
+        state = replace(state, novelty=calibrate(driver, unfilled, *placed_rows, from_labels=False))
+    if n_old and driver.parts.classifier is not None:
         _update_classifier(driver, before, state, rows, everywhere, proposal)
 
     state = state.with_descriptions(n_old, rows, everywhere, len(placed))
     sources = driver.lexicon, prior.names, proposal.names
     names = suggest_names(state.memory, n_old, state.descriptions, state.labels, *sources)
     state = replace(state, memory=updates.with_names(state.memory, names))
+    if not n_old and proposal.n_new:
+        driver.learn_to_score(before.stage, *placed_rows, state.memory)
+        driver.mark_used()
+    origins = [*((before.stage, row) for row in range(len(batch))), *before.waiting.origins]
+    groups, is_born = found.emerging if found else (), everywhere >= n_old
+    emerging = describe_emerging(groups, rows, origins, is_born, state.memory, state.words)
+    state = replace(state, emerging=emerging)
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
     return Closed(state, positions, placed)

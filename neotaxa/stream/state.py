@@ -25,6 +25,7 @@ from neotaxa.naming.classes import ClassDescription, describe
 from neotaxa.naming.terms import WordCounts
 from neotaxa.ops.groups import group_sums
 from neotaxa.ops.neighbours import nearest
+from neotaxa.stream.emerging import EmergingGroup
 from neotaxa.stream.proposal import CheckedProposal
 
 _SAME_ROW = 0.9999
@@ -54,6 +55,7 @@ class State:
     descriptions: Mapping[int, ClassDescription] = field(default_factory=dict)
     words: WordCounts = field(default_factory=WordCounts)
     """The common words of all texts so far, against which a class's terms stand out."""
+    emerging: tuple[EmergingGroup, ...] = ()
     labelled: Labelled | None = None
     """Kept only for a strategy that requires it."""
 
@@ -97,6 +99,10 @@ class State:
         state = replace(self, memory=updates.with_names(self.memory, renamed), labels=known)
         return state._with_classes(fresh)
 
+    def with_new_classes(self, n: int) -> Self:
+        """With `n` discovered classes, which have neither rows nor names of their own yet."""
+        return self._with_classes([f"new-{self.next_id + offset}" for offset in range(n)])
+
     def records(self) -> list[dict[str, Any]]:
         """The fields of a `ClassRecord` for each class that was not merged away."""
         records = {
@@ -116,6 +122,13 @@ class State:
         if number not in self.memory.ids:
             raise InputError(f"class {number} does not exist")
         return self.aliases.get(number, number)
+
+    def emerging_today(self) -> tuple[EmergingGroup, ...]:
+        """With each group's nearest class as it goes by after all merges."""
+        return tuple(
+            group if group.nearest is None else replace(group, nearest=self.resolve(group.nearest))
+            for group in self.emerging
+        )
 
     def owners(self) -> dict[str, int]:
         """Today's id for each label, and for each name that a class has or had when merged."""
@@ -142,7 +155,8 @@ class State:
 
     def probabilities(self, scores: Tensor) -> Tensor:
         """From a column per position to one per record, in which merged classes add up."""
-        assert self.novelty is not None
+        if self.novelty is None:
+            return scores
         probabilities = (scores / self.novelty.temperature).softmax(1)
         if not self.aliases:
             return probabilities
@@ -189,6 +203,12 @@ class State:
         state = replace(self, taught=(*self.taught, self.stage))
         return state._with_rows(batch.features, positions, weights)._closed(positions)
 
+    def after_naming(self, memory: PrototypeMemory) -> Self:
+        """After a stage that had no rows, and so leaves the last one's shares standing."""
+        shares = torch.nn.functional.pad(self.shares, (0, 1 + len(memory) - len(self.shares)))
+        taught = (*self.taught, self.stage)
+        return replace(self, memory=memory, stage=self.stage + 1, shares=shares, taught=taught)
+
     def keeping_labelled(self, batch: Batch, positions: Tensor) -> Self:
         earlier = self.labelled or Labelled(batch.features[:0], positions[:0])
         rows = Labelled(torch.cat([earlier[0], batch.features]), torch.cat([earlier[1], positions]))
@@ -222,8 +242,7 @@ class State:
         own, waited = proposal.assignments.split([len(rows) - len(self.waiting), len(self.waiting)])
         # The pool is the far tail of the old classes, so it joins new ones only.
         waited = waited.where(waited >= len(self.memory), -1)
-        names = [f"new-{self.next_id + offset}" for offset in range(proposal.n_new)]
-        state = self._with_classes(names)
+        state = self.with_new_classes(proposal.n_new)
         state = state._with_rows(rows.features, torch.cat([own, waited]), proposal.weights)
         if proposal.prototypes is not None:
             state = replace(
