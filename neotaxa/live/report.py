@@ -13,7 +13,7 @@ from neotaxa.live.ledger import Ledger
 from neotaxa.live.saved import SavedModel
 from neotaxa.report import charts, maps, sections
 from neotaxa.report.cards import Card
-from neotaxa.report.cells import number
+from neotaxa.report.cells import Cell, Number, number
 from neotaxa.report.page import Figure, Page, Section
 from neotaxa.report.table import Table
 from neotaxa.storage import snapshots
@@ -70,10 +70,12 @@ def _stages(model: SavedModel) -> Section:
     heat = maps.Heat(rows, "Rows", max(float(np.nanquantile(rows, 0.95)), 1), "Blues")
     svg = maps.heat_maps({"": heat}, [record["name"] for record in classes.values()])
     figure = Figure("rows", "Each class's rows by stage, after all corrections.", svg)
-    cells = [
-        [str(each.stage), each.command, Path(each.source).name, each.time[:10]]
-        + [str(n) for n in (each.rows, len(each.new_classes), each.waiting)]
-        + ([number(each.probe.all), number(each.probe.forgetting)] if each.probe else [])
+    cells: list[list[Cell]] = [
+        [
+            *(each.stage, each.command, Path(each.source).name, each.time[:10]),
+            *(each.rows, len(each.new_classes), each.waiting),
+            *([Number(each.probe.all), Number(each.probe.forgetting)] if each.probe else []),
+        ]
         for each in stages
     ]
     header = ["Stage", "Command", "Input", "Date", "Rows", "New", "Waiting", "Probe", "Forgetting"]

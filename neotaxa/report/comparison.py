@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 from scipy.special import stdtrit
 
-from neotaxa.report.cells import number
+from neotaxa.report.cells import Cell, Number, OutOf
 from neotaxa.report.scores import Variants, one_per_seed, privileges, rows_scored
 from neotaxa.report.table import Table
 from neotaxa.storage.summary import Summary
@@ -25,14 +25,16 @@ _OWN: dict[str, Callable[[Summary], float | None]] = {
 
 
 def results(variants: Variants) -> Table:
-    def row(name: str, runs: Sequence[Summary], prefix: str = "") -> list[str]:
+    def row(name: str, runs: Sequence[Summary], prefix: str = "") -> list[Cell]:
         measures = [attrgetter(key.format(prefix)) for key in _SCORES.values()]
         cells = [_spread([*map(measure, runs)]) for measure in measures]
-        cells += ["" if prefix else _spread([*map(measure, runs)]) for measure in _OWN.values()]
-        return [name, str(len(runs)), *cells]
+        cells += [_spread([] if prefix else [*map(measure, runs)]) for measure in _OWN.values()]
+        return [name, len(runs), *cells]
 
     seeds = one_per_seed(variants)
-    rows = [[*row(name, runs), privileges(runs[0])] for name, runs in variants.items()]
+    rows: list[list[Cell]] = [
+        [*row(name, runs), privileges(runs[0])] for name, runs in variants.items()
+    ]
     rows += [
         [*row("floor", seeds, "floor."), "none"],
         [*row("ceiling", seeds, "ceiling."), "labels"],
@@ -49,19 +51,20 @@ def results(variants: Variants) -> Table:
 def differences(variants: Variants) -> Table:
     """Each variant against the first, on the seeds that both finished."""
     (first, baseline), *others = variants.items()
-    finals, rows = {run.seed: run.final.all or 0 for run in baseline}, []
+    finals = {run.seed: run.final.all or 0 for run in baseline}
+    rows: list[list[Cell]] = []
     for name, runs in others:
         gaps = np.array([(r.final.all or 0) - finals[r.seed] for r in runs if r.seed in finals])
-        interval = ["", ""]
+        interval = [Number(None), Number(None)]
         if (n := len(gaps)) > 1:
             margin = stdtrit(n - 1, 0.975) * gaps.std(ddof=1) / np.sqrt(n)
-            interval = [number(gaps.mean() - margin), number(gaps.mean() + margin)]
+            interval = [Number(gaps.mean() - margin), Number(gaps.mean() + margin)]
         rows.append(
             [
                 name,
                 _spread(gaps.tolist()),
                 *interval,
-                f"{(gaps > 0).sum()} of {n}",
+                OutOf(int((gaps > 0).sum()), n),
                 privileges(runs[0]),
             ]
         )
@@ -79,18 +82,18 @@ def differences(variants: Variants) -> Table:
 
 
 def costs(variants: Variants) -> Table:
-    rows = []
+    rows: list[list[Cell]] = []
     for name, runs in variants.items():
         stages = [stage for run in runs for stage in run.stages]
         on_gpu = max((stage.peak_gpu_memory_mb or 0 for stage in stages), default=0)
         memory = max(run.added_memory_mb for run in runs), max(run.peak_memory_mb for run in runs)
         time = _spread([run.seconds for run in runs])
-        rows.append([name, time, *(number(each, 0) for each in (*memory, on_gpu or None))])
+        rows.append([name, time, *(Number(each, 0) for each in (*memory, on_gpu or None))])
     caption = (
         "The engine's time for all stages, without scoring. The peak is the whole process's, which "
         "may have served earlier runs; the run added this much to it."
     )
-    columns = 5 if any(row[-1] for row in rows) else 4
+    columns = 5 if any(row[-1] != Number(None, 0) for row in rows) else 4
     header = ["Strategy", "Seconds", "Added MB", "Peak MB", "Peak GPU MB"]
     return Table("costs", caption, header[:columns], [row[:columns] for row in rows])
 
@@ -98,12 +101,12 @@ def costs(variants: Variants) -> Table:
 def runs(variants: Variants) -> Table:
     measures: list[Callable[[Summary], float | None]]
     measures = [*(attrgetter(key.format("")) for key in _SCORES.values()), *_OWN.values()]
-    rows = [
+    rows: list[list[Cell]] = [
         [
             name,
-            str(run.seed),
-            *(number(m(run), 2) for m in measures),
-            number(run.seconds),
+            run.seed,
+            *(Number(m(run), 2) for m in measures),
+            Number(run.seconds),
             privileges(run),
         ]
         for name, own in variants.items()
@@ -114,12 +117,12 @@ def runs(variants: Variants) -> Table:
 
 
 def failures(causes: Mapping[tuple[str, int], str]) -> Table:
-    rows = [[name, str(seed), cause] for (name, seed), cause in causes.items()]
+    rows: list[list[Cell]] = [[name, seed, cause] for (name, seed), cause in causes.items()]
     return Table("failures", "Runs without a result.", ["Strategy", "Seed", "Cause"], rows)
 
 
-def _spread(values: Sequence[float | None]) -> str:
+def _spread(values: Sequence[float | None]) -> Number:
     known = np.array([value for value in values if value is not None])
     if len(known) < 2:
-        return "".join(map(number, known))
-    return f"{number(known.mean())} ± {number(known.std(ddof=1))}"
+        return Number(known[0] if len(known) else None)
+    return Number(known.mean(), spread=known.std(ddof=1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from neotaxa.report import maps, scores, sections
 from neotaxa.report.cards import Card
-from neotaxa.report.cells import number
+from neotaxa.report.cells import Cell, Number, number
 from neotaxa.report.page import Page, Section
 from neotaxa.report.saved_run import SavedRun
 from neotaxa.report.table import Table
@@ -59,12 +59,12 @@ def classes_of(run: SavedRun) -> list[Section]:
 
 def _stages(summary: Summary) -> Table:
     header = ["Stage", "Found", "True", "All", "Old", "New", "Frozen ids", "Floor", "Ceiling"]
-    rows = []
+    rows: list[list[Cell]] = []
     for stage in summary.stages:
         own = stage.all, stage.old, stage.new, stage.frozen_ids.all
         others = stage.floor.all, stage.ceiling.all, stage.stream, stage.ece, stage.seconds
         counts = stage.stage, stage.classes_found, stage.classes_true
-        rows.append([*map(str, counts), *map(number, (*own, *others)), scores.privileges(summary)])
+        rows.append([*counts, *map(Number, (*own, *others)), scores.privileges(summary)])
     caption = f"{scores.rows_scored(summary).title()} accuracy in percent."
     return Table("stages", caption, [*header, "Stream", "ECE", "Seconds", "Privileged"], rows)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from neotaxa.report import charts, maps
 from neotaxa.report.cards import Card
-from neotaxa.report.cells import number
+from neotaxa.report.cells import Cell, Number, PValue
 from neotaxa.report.page import Figure, Section
 from neotaxa.report.table import Table
 from neotaxa.storage.summary import Bin
@@ -24,15 +24,15 @@ def forgetting(accuracy: NDArray[Any], names: Sequence[str]) -> Section:
     caption = "Each class by stage. Grey: not there yet."
     figure = Figure("forgetting", caption, maps.heat_maps(panels, names))
 
-    cells = [[number(None if np.isnan(value) else value) for value in row] for row in accuracy]
+    cells = [[Number(None if np.isnan(value) else value) for value in row] for row in accuracy]
     final = np.nan_to_num(lost.values[:, -1])
-    worst = [
-        [names[n], number(accuracy[n, -1] + final[n]), cells[n][-1], number(final[n])]
+    worst: list[list[Cell]] = [
+        [names[n], Number(accuracy[n, -1] + final[n]), cells[n][-1], Number(final[n])]
         for n in np.argsort(-final, kind="stable")[:_MOST_FORGOTTEN]
         if final[n] > 0
     ]
     header = ["Class", *(f"Stage {stage}" for stage in range(accuracy.shape[1]))]
-    every = [[name, *row] for name, row in zip(names, cells, strict=True)]
+    every: list[list[Cell]] = [[name, *row] for name, row in zip(names, cells, strict=True)]
     tables = [
         Table(
             "forgotten", "The classes that lost most.", ["Class", "Best", "Final", "Lost"], worst
@@ -63,14 +63,10 @@ def drift(
         "about 1 if nothing moved. Grey: no rows."
     )
     svg = maps.heat_maps({"Shift": maps.Heat(shift, "x noise", 5, "YlGnBu")}, names)
-    rows = [[str(a["stage"]), a["event"], detail(a), _chance(a["p_value"])] for a in alarms]
+    rows = [[a["stage"], a["event"], detail(a), PValue(a["p_value"])] for a in alarms]
     table = Table("alarms", "Alarms, raised without labels.", ["Stage", "Alarm", "What", "p"], rows)
     note = "" if rows else "No alarm was raised."
     return Section("Drift and alarms", [Figure("drift", caption, svg)], [table], note=note)
-
-
-def _chance(p_value: float) -> str:
-    return f"{p_value:.1g}" if p_value >= 1e-4 else "< 0.0001"
 
 
 def confusion(old_as_new: Mapping[str, Any], new_as_old: Mapping[str, Any], caption: str) -> Figure:

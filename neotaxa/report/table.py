@@ -1,4 +1,4 @@
-"""A table of text, in the formats that a paper needs."""
+"""A table of typed cells, in the formats that a paper needs."""
 
 import csv
 import io
@@ -6,9 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from neotaxa.report.cells import as_text
+from neotaxa.report.cells import Cell, Number, as_text, number
 
-_NUMERIC = re.compile(r"((-|< )?[\d.,]+( ± [\d.]+| of \d+)?)?")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LATEX = str.maketrans(
@@ -33,26 +32,30 @@ class Table:
     """Of its files."""
     caption: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Cell]]
+
+    @property
+    def texts(self) -> list[list[str]]:
+        """The rows as a reader sees them."""
+        return [[*map(str, row)] for row in self.rows]
 
     @property
     def numeric(self) -> list[bool]:
-        """Which columns are set flush right."""
-        columns = range(len(self.header))
-        return [all(_NUMERIC.fullmatch(row[n]) for row in self.rows) for n in columns]
+        """Which columns are set flush right: numbers, and labels such as `0` to `9`."""
+        return [
+            all(not isinstance(cell, str) or cell.isdecimal() for cell in cells)
+            for cells in self._columns()
+        ]
 
     def csv(self) -> str:
         """A spread gets a column of its own, so that both are numbers."""
-        columns: list[Sequence[str]] = []
-        for (name, *cells), is_numeric in zip(
-            zip(self.header, *self.rows, strict=True), self.numeric, strict=True
-        ):
-            if is_numeric and any("±" in cell for cell in cells):
-                means, _, spreads = zip(*(cell.partition(" ± ") for cell in cells), strict=True)
-                columns += [(name, *means), (f"{name} sd", *spreads)]
-            else:
-                columns.append((name, *cells))
-        rows = (map(as_text, row) for row in zip(*columns, strict=True))
+        columns = []
+        for name, cells in zip(self.header, self._columns(), strict=True):
+            values, spreads = [*map(_csv_value, cells)], [*map(_csv_spread, cells)]
+            columns.append([as_text(name), *values])
+            if any(spreads):
+                columns.append([as_text(f"{name} sd"), *spreads])
+        rows = zip(*columns, strict=True)
         csv.writer(content := io.StringIO()).writerows(rows)
         return content.getvalue()
 
@@ -60,7 +63,7 @@ class Table:
         def plain(text: str) -> str:
             return _MARKDOWN.sub(r"\\\g<0>", _one_line(text)).translate(_HTML)
 
-        header, *rows = ([plain(cell) for cell in row] for row in (self.header, *self.rows))
+        header, *rows = ([plain(cell) for cell in row] for row in (self.header, *self.texts))
         rule = ["---:" if is_numeric else "---" for is_numeric in self.numeric]
         lines = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
         return f"{plain(self.caption)}\n\n{lines}"
@@ -69,13 +72,24 @@ class Table:
         """A `tabular` for the booktabs package, under its caption as a comment."""
         header, *rows = (
             " & ".join(_one_line(cell).translate(_LATEX) for cell in row) + r" \\"
-            for row in (self.header, *self.rows)
+            for row in (self.header, *self.texts)
         )
         columns = "".join("r" if is_numeric else "l" for is_numeric in self.numeric)
         lines = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""]
         return "\n".join(
             [f"% {_one_line(self.caption)}", rf"\begin{{tabular}}{{{columns}}}", *lines]
         )
+
+    def _columns(self) -> list[list[Cell]]:
+        return [[row[n] for row in self.rows] for n in range(len(self.header))]
+
+
+def _csv_value(cell: Cell) -> str:
+    return number(cell.value, cell.decimals) if isinstance(cell, Number) else as_text(str(cell))
+
+
+def _csv_spread(cell: Cell) -> str:
+    return number(cell.spread, cell.decimals) if isinstance(cell, Number) else ""
 
 
 def _one_line(text: str) -> str:

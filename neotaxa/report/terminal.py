@@ -84,6 +84,6 @@ def shown(table: plain.Table) -> Group:
     grid = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for name, is_numeric in zip(table.header, table.numeric, strict=True):
         grid.add_column(Text(name), justify="right" if is_numeric else "left", overflow="fold")
-    for row in table.rows:
+    for row in table.texts:
         grid.add_row(*map(Text, row))
     return Group(grid, Text(table.caption, style="dim"))

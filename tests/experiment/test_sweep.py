@@ -31,7 +31,7 @@ def test_a_sweep_has_the_numbers_of_single_runs_and_pairs_them_by_seed():
     assert without_costs(result.summaries["kmeans"][2]) == without_costs(alone)
     frame = result.to_pandas().pivot(index="seed", columns="strategy", values="all")
     low, high = stats.ttest_rel(frame["kmeans"], frame["frozen"]).confidence_interval()
-    assert differences(result.summaries).rows[0][2:] == [
+    assert differences(result.summaries).texts[0][2:] == [
         f"{low:.1f}",
         f"{high:.1f}",
         "3 of 3",

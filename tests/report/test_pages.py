@@ -67,7 +67,7 @@ def test_the_command_needs_the_folder_alone_and_names_what_is_wrong(finished, ne
 def test_forgetting_is_the_drop_from_the_best_so_far():
     accuracy = np.array([[80, 90, 60, 70], [np.nan, 50, 50, 55]])
     np.testing.assert_equal(maps.drops(accuracy).values, [[0, 0, 30, 20], [np.nan, 0, 0, 0]])
-    assert sections.forgetting(accuracy, ["a", "b"]).tables[0].rows == [
+    assert sections.forgetting(accuracy, ["a", "b"]).tables[0].texts == [
         ["a", "90.0", "70.0", "20.0"]
     ]
 
