@@ -1,13 +1,13 @@
 """What every encoder does, and what a text tower does besides."""
 
+import logging
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, Self
 
@@ -129,28 +129,23 @@ class TextTower(Encoder):
 
 @contextmanager
 def quietly(transformers: Any) -> Iterator[None]:
-    """Without the bar and the report that transformers prints for every model it loads.
-
-    The one part of that report which matters becomes an error: weights that stayed random.
-    """
-    log, report = transformers.utils.logging, BufferingHandler(capacity=10_000)
+    """Without the bar and the report that transformers prints for every model it loads."""
+    log = transformers.utils.logging
     verbosity, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_warning()
+    log.set_verbosity(logging.CRITICAL)
     log.disable_progress_bar()
-    log.disable_default_handler()
-    log.add_handler(report)
     try:
         yield
     finally:
-        log.remove_handler(report)
-        log.enable_default_handler()
         log.set_verbosity(verbosity)
         if had_bars:
             log.enable_progress_bar()
-    lines = (line for record in report.buffer for line in record.getMessage().splitlines())
-    for line in lines:
-        if "|" in line and "MISSING" in line and "pooler" not in line:
-            raise OSError(f"its checkpoint has no weights for {line.partition('|')[0].strip()}")
+
+
+def refuse_missing_weights(loading_info: Mapping[str, Any]) -> None:
+    """They would stay random. Only the pooler may lack them, as a classifier's checkpoint does."""
+    if missing := [key for key in loading_info["missing_keys"] if "pooler" not in key]:
+        raise OSError(f"its checkpoint has no weights for {min(missing)}")
 
 
 def _shared(one: Tensor, many: Tensor) -> int:

@@ -1,16 +1,19 @@
 """A sentence-transformers model. Texts and class names share its one tower."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import Lock, get_ident
 from typing import Any
 
 from torch import Tensor, nn
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
-from neotaxa.encoders.encoder import TextTower, quietly
+from neotaxa.encoders.encoder import TextTower, quietly, refuse_missing_weights
 
 _TRAINING_SCALE = 20.0
 """These models store no logit scale; this is the default of the loss that most are trained with."""
+_WRAPPING = Lock()
 
 
 class Sentences(TextTower):
@@ -18,7 +21,8 @@ class Sentences(TextTower):
 
     def _load(self) -> Any:
         library = need("sentence_transformers", "texts")
-        with quietly(need("transformers", "texts")):
+        transformers = need("transformers", "texts")
+        with _checking_weights(transformers.PreTrainedModel), quietly(transformers):
             model = library.SentenceTransformer(self.name, device="cpu", trust_remote_code=False)
         if not model.supports("text"):
             raise InputError(f"{self.name} has no text tower")
@@ -48,3 +52,29 @@ class Sentences(TextTower):
 
     def _logit_scale(self) -> float:
         return _TRAINING_SCALE
+
+
+@contextmanager
+def _checking_weights(base: Any) -> Iterator[None]:
+    """Check the loading info of each transformers model that this thread loads meanwhile.
+
+    SentenceTransformer would take the pair that `output_loading_info` returns for the model.
+    Nor does it keep the arguments, such as the subfolder, that a second load would need.
+    """
+    thread = get_ident()
+
+    def from_pretrained(cls: type, *arguments: Any, **keys: Any) -> Any:
+        load = original.__get__(None, cls)
+        if get_ident() != thread or "output_loading_info" in keys:
+            return load(*arguments, **keys)
+        model, loading_info = load(*arguments, **keys, output_loading_info=True)
+        refuse_missing_weights(loading_info)
+        return model
+
+    with _WRAPPING:
+        original = vars(base)["from_pretrained"]
+        base.from_pretrained = classmethod(from_pretrained)
+        try:
+            yield
+        finally:
+            base.from_pretrained = original

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
-from neotaxa.encoders.encoder import Encoder, quietly
+from neotaxa.encoders.encoder import Encoder, quietly, refuse_missing_weights
 
 
 class Vision(Encoder):
@@ -32,7 +32,10 @@ class Vision(Encoder):
         transformers = need("transformers", "images")
         need("torchvision", "images")
         with quietly(transformers):
-            model = transformers.AutoModel.from_pretrained(self.name, trust_remote_code=False)
+            model, loading_info = transformers.AutoModel.from_pretrained(
+                self.name, trust_remote_code=False, output_loading_info=True
+            )
+            refuse_missing_weights(loading_info)
             model.processor = transformers.AutoImageProcessor.from_pretrained(
                 self.name, trust_remote_code=False
             )

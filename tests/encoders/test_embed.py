@@ -1,3 +1,5 @@
+import json
+import logging
 import sys
 
 import numpy as np
@@ -239,6 +241,51 @@ def test_a_checkpoint_that_lacks_its_weights_is_refused(folder, tmp_path, family
     save_file({f"student.{key}": v.clone() for key, v in load_file(weights).items()}, weights)
     with pytest.raises(InputError, match="has no weights for"):
         embed(folder if family == "vision" else TEXTS, weights.parent)
+
+
+@pytest.mark.parametrize("family", ["vision", "sentences"])
+def test_weights_are_checked_quietly_and_the_pooler_may_lack_them(
+    folder, tmp_path, family, request, capfd, caplog, monkeypatch
+):
+    import shutil
+
+    from safetensors.torch import load_file, save_file
+    from transformers import PreTrainedModel, ViTConfig, ViTModel
+
+    model = shutil.copytree(request.getfixturevalue(family), tmp_path / "m")
+    source, weights = folder if family == "vision" else TEXTS, model / "model.safetensors"
+    if family == "vision":  # DINOv2 has no pooler.
+        sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+        ViTModel(ViTConfig(hidden_size=WIDTH, **sizes)).save_pretrained(model)
+    whole, log = embed(source, model).features, logging.getLogger("transformers")
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    before = log.level, PreTrainedModel.from_pretrained
+    capfd.readouterr()
+    caplog.clear()
+
+    def drop(word):
+        tensors = {key: value.clone() for key, value in load_file(weights).items()}
+        del tensors[min(key for key in tensors if word in key)]
+        save_file(tensors, weights)
+
+    drop("pooler")
+    np.testing.assert_array_equal(embed(source, model).features, whole)
+    drop("position_embeddings")
+    with pytest.raises(InputError, match=r"has no weights for embeddings\.position_embeddings"):
+        embed(source, model)
+    assert (*capfd.readouterr(), caplog.text) == ("", "", "")
+    assert (log.level, PreTrainedModel.from_pretrained) == before
+
+
+def test_a_text_encoder_may_keep_its_transformer_in_a_subfolder(sentences, tmp_path):
+    import shutil
+
+    shutil.copytree(sentences, tmp_path / "m/inner")
+    modules = json.loads((sentences / "modules.json").read_text())
+    moved = [each | {"path": f"inner/{each['path']}".rstrip("/")} for each in modules]
+    (tmp_path / "m/modules.json").write_text(json.dumps(moved))
+    expected = embed(TEXTS, sentences).features
+    np.testing.assert_array_equal(embed(TEXTS, tmp_path / "m").features, expected)
 
 
 def test_half_of_an_emoji_can_be_stored(sentences):
