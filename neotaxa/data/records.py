@@ -17,6 +17,8 @@ SUFFIXES = (".csv", ".tsv", *JSON_LINES, ".parquet")
 _SEPARATORS = ",;\t"
 _NO_SEPARATOR = "\x1f"
 _MOST_TITLE_LINES = 50
+_FENCE = "```"
+"""Around a table that was copied from Markdown."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"\s*')
 _FIXED = "UTF-8"
 """The encoding of a file for which the user cannot name another."""
@@ -29,6 +31,22 @@ Record = tuple[str, dict[str, Any]]
 def column_key(name: str) -> str:
     """A header without its letter case and padding."""
     return " ".join(name.split()).casefold()
+
+
+def split_line(
+    line: str, separators: str, score: Callable[[list[str]], int]
+) -> tuple[str, list[str]] | None:
+    """The first separator whose cells get the best `score`, and those cells; None if all get 0.
+
+    The caller knows a cell to look for. `csv.Sniffer` only counts characters, so a title or
+    the commas in texts mislead it.
+    """
+    readings = []
+    for separator in separators:
+        cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+        readings.append((separator, [cell.strip() for cell in cells]))
+    best = max(readings, key=lambda reading: score(reading[1]))
+    return best if score(best[1]) else None
 
 
 def records(
@@ -90,6 +108,7 @@ def _separated(
             quoting=quoting,
         )
         named = max(position for position, name in enumerate(names) if name) + 1
+        is_fenced = any(line.startswith(_FENCE) for line in top[:above])
         where = f"{path}, line {above + 2}"
         try:
             for cells in reader:
@@ -99,7 +118,8 @@ def _separated(
                         f"a text that holds {separator!r}"
                     )
                 padded = [cell.strip() for cell in cells] + [""] * len(names)
-                yield where, dict(zip(names, padded, strict=False))
+                if not (is_fenced and cells == [_FENCE]):
+                    yield where, dict(zip(names, padded, strict=False))
                 where = f"{path}, line {above + 2 + reader.line_num}"
         except csv.Error as error:
             raise InputError(f"{where}: {error}; check the quotes there") from None
@@ -121,20 +141,13 @@ def _quoting(lines: Iterable[str], separator: str, columns: int) -> Any:
 
 def _header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, str, list[str]] | None:
     """The number of lines above the header, its separator, and its column keys."""
+
+    def width(cells: list[str]) -> int:
+        return len(cells) if any(column_key(cell) in wanted for cell in cells) else 0
+
     for above, line in enumerate(lines):
-        readings = {
-            separator: next(
-                csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
-            )
-            for separator in _SEPARATORS
-        }
-        fitting = {
-            separator: keys
-            for separator, cells in readings.items()
-            if not set(keys := list(map(column_key, cells))).isdisjoint(wanted)
-        }
-        if fitting:
-            separator, keys = max(fitting.items(), key=lambda each: len(each[1]))
+        if found := split_line(line, _SEPARATORS, width):
+            separator, keys = found[0], [*map(column_key, found[1])]
             # A title has fewer cells than a header, or a gap under it. This is then a row of data.
             previous = next(csv.reader(lines[above - 1 : above], delimiter=separator), [])
             if 1 < sum(map(bool, keys)) <= sum(map(bool, previous)):

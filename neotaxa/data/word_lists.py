@@ -1,6 +1,5 @@
 """The files of `--vocabulary` and `--class-names`."""
 
-import csv
 import json
 import warnings
 from collections.abc import Collection, Iterable, Mapping
@@ -8,8 +7,11 @@ from os import PathLike
 from pathlib import Path
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.records import text_file
+from neotaxa.data.records import split_line, text_file
 from neotaxa.encoders.templates import words_of
+
+_SEPARATORS = "\t;,=:"
+_BEFORE_A_CODE = "\t;,"
 
 
 def read_vocabulary(given: str | PathLike[str] | Iterable[str]) -> tuple[str, ...]:
@@ -67,13 +69,22 @@ def _json(text: str, path: Path) -> list[tuple[str, str]]:
 
 def _lines(text: str, codes: set[str]) -> list[tuple[str, str]]:
     """Headers, titles and other classes are passed over, since they hold no code."""
+
+    def code_first(cells: list[str]) -> bool:
+        filled = [*filter(None, cells)]
+        return len(filled) > 1 and filled[0] in codes
+
     pairs = []
     for line in text.splitlines():
-        readings = [next(csv.reader([line], delimiter=each), []) for each in "\t;,=:"]
-        readings += [line.split(maxsplit=1)]
-        readings = [[cell.strip() for cell in cells if cell.strip()] for cells in readings]
-        readings += [cells[::-1] for cells in readings[:3]]
-        fitting = (cells for cells in readings if len(cells) > 1 and cells[0] in codes)
-        if cells := next(fitting, None):
-            pairs.append((cells[0], cells[1].strip('"')))
+        words = line.strip().split(maxsplit=1)
+        if found := split_line(line, _SEPARATORS, code_first):
+            cells = found[1]
+        elif code_first(words):
+            cells = words
+        elif found := split_line(line, _BEFORE_A_CODE, lambda cells: code_first(cells[::-1])):
+            cells = found[1][::-1]
+        else:
+            continue
+        code, name, *_ = filter(None, cells)
+        pairs.append((code, name.strip('"').replace("\N{NO-BREAK SPACE}", " ")))
     return pairs

@@ -26,6 +26,7 @@ def pairs(source):
     "content",
     [
         CLEAN,
+        f"```csv\n{CLEAN}```\n",
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("text,label", " Text , CATEGORY "),
         CLEAN.replace("text,label\n", 'Export, week 3\n\n"text","label"\n,\n') + "\n,\n",
@@ -115,6 +116,8 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, options,
         ("n.csv", "n01;tench, a fish\nn02\tmaple tree\n"),
         ("n.csv", 'name,code\n"tench, a fish",n01\nmaple tree,n02\n'),
         ("n.tsv", "n01\ttench, a fish\tchecked\nn02\tmaple tree\tchecked\n"),
+        ("n.csv", 'n01, "tench, a fish"\nn02, maple\N{NO-BREAK SPACE}tree\n'),
+        ("n.txt", "n01 = tench, a fish\nn02: maple tree\n"),
         ("n.json", '{"n01": "tench, a fish", "n02": "maple tree"}'),
     ],
 )
