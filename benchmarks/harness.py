@@ -23,9 +23,11 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 class Harness:
-    """Reads the command line. `paths` are a script's own options, with their help."""
+    """Reads the command line. `lists` and `paths` are a script's own options, with their help."""
 
-    def __init__(self, description: str | None, **paths: str) -> None:
+    def __init__(
+        self, description: str | None, lists: Mapping[str, str] | None = None, **paths: str
+    ) -> None:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("data", type=Path, help=f"the folder of {', '.join(FILES.values())}")
         parser.add_argument("--eval", default="test", choices=["test", "validation"])
@@ -36,6 +38,8 @@ class Harness:
             "--only", default="", help="make just the tables with this in their name"
         )
         parser.add_argument("--write", action="store_true", help="replace the table in docs/")
+        for name, meaning in (lists or {}).items():
+            parser.add_argument(f"--{name}", type=lambda text: text.split(","), help=meaning)
         for name, meaning in paths.items():
             parser.add_argument(f"--{name}", type=Path, help=meaning)
         self.options = parser.parse_args()
@@ -53,6 +57,7 @@ class Harness:
         strategy: str,
         told: bool,
         flags: Mapping[str, Any] | None = None,
+        seeds: Iterable[int] = SEEDS,
         **settings: Any,
     ) -> list[Summary]:
         """One run per seed. `flags` are further options of `run`."""
@@ -74,7 +79,7 @@ class Harness:
                 device=self.options.device,
                 **(flags or {}),
             ).summary
-            for seed in SEEDS
+            for seed in seeds
         ]
 
     def publish(

@@ -55,14 +55,16 @@ def as_json(settings: Any) -> dict[str, Any]:
     return values
 
 
-def parse_pairs(pairs: Iterable[str], as_lists: bool = False) -> dict[str, Any]:
+def parse_pairs(
+    pairs: Iterable[str], as_lists: bool = False, flag: str = "--set"
+) -> dict[str, Any]:
     """Read `KEY=VALUE` arguments; each value is YAML, or else the inside of a YAML list."""
     values: dict[str, Any] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not equals:
-            raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
-        value = _parse_yaml(f"[{text}]" if as_lists else text, f"--set {pair}")
+            raise InputError(f"{flag} takes KEY=VALUE, not {pair!r}")
+        value = _parse_yaml(f"[{text}]" if as_lists else text, f"{flag} {pair}")
         values[key.strip()] = values.get(key.strip(), []) + value if as_lists else value
     return values
 

@@ -57,6 +57,7 @@ def compare_command(
     threads: Annotated[
         int | None, Option(min=1, help="CPU threads for each run. Ray runs as many at once as fit.")
     ] = None,
+    scenario_keys: options.ScenarioKeys = None,
     class_order: options.ClassOrder = "seeded",
     domains: options.Domains = None,
     eval: options.Eval = "test",
@@ -75,6 +76,7 @@ def compare_command(
     text_column: options.TextColumn = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
+    date_column: options.DateColumn = None,
     encoding: options.Encoding = None,
     domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,

@@ -26,6 +26,7 @@ def embed_command(
     text_column: options.TextColumn = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
+    date_column: options.DateColumn = None,
     encoding: options.Encoding = None,
     domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,

@@ -49,6 +49,7 @@ ImageColumn = Annotated[
     str | None, Option(help="The column of image paths. Default: a usual name, as image or path.")
 ]
 LabelColumn = Annotated[str | None, Option(help="The column of labels. Default: label, category.")]
+DateColumn = Annotated[str | None, Option(help="The column of dates. Default: date.")]
 Encoding = Annotated[str | None, Option(help="The table's encoding. Default: UTF-8.")]
 DomainFolders = Annotated[
     bool | None,
@@ -68,6 +69,14 @@ GpusPerTask = Annotated[
 ]
 
 Scenario = Annotated[str, Argument(help="A preset's name or a YAML file.")]
+ScenarioKeys = Annotated[
+    list[str] | None,
+    Option(
+        "--scenario-key",
+        metavar="KEY=VALUE",
+        help="Replaces a key of the scenario, as in labelled_rows=5; may be repeated.",
+    ),
+]
 Data = Annotated[
     Path | None, Option(help="The dataset: an .npz file, or any input of `neotaxa embed`.")
 ]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich.console import Console
 from typer import Option
 
+from neotaxa.base.errors import InputError
 from neotaxa.base.settings import parse_pairs, read_yaml
 from neotaxa.cli import options
 
@@ -28,6 +29,7 @@ def run_command(
         Path | None, Option(help="A YAML file of such settings; --set overrides it.")
     ] = None,
     seed: Annotated[int, Option(help="Seeds the class order, the draws and the strategy.")] = 0,
+    scenario_keys: options.ScenarioKeys = None,
     class_order: options.ClassOrder = "seeded",
     domains: options.Domains = None,
     eval: options.Eval = "test",
@@ -50,6 +52,7 @@ def run_command(
     text_column: options.TextColumn = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
+    date_column: options.DateColumn = None,
     encoding: options.Encoding = None,
     domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,
@@ -73,7 +76,7 @@ def run_command(
     loaded, chosen = scenario_and_options(arguments)
     if out is None and not resume:
         out = unused_folder(f"{loaded.name}-{strategy.rpartition(':')[2]}-seed{seed}")
-    with progress_bar(len(plan_of(loaded).spec.new_classes) + 1) as progress:
+    with progress_bar(len(plan_of(loaded).stages(seed, class_order, eval))) as progress:
         chosen |= {"settings": values, "resume": resume}
         chosen |= {"discoverer": discoverer, "classifier": classifier}
         outcome = run(loaded, strategy, seed, out, [progress, *listeners], **chosen)
@@ -90,7 +93,12 @@ def scenario_and_options(arguments: Mapping[str, Any]) -> tuple["Scenario", dict
     chosen = {field.name: arguments[field.name] for field in fields(RunOptions)}
     words, domains = arguments["vocabulary"], arguments["domains"]
     chosen |= {"vocabulary": words and read_vocabulary(words), "device": arguments["device"]}
-    keys = options.for_embedding(arguments) | ({"domains": domains.split(",")} if domains else {})
+    keys = parse_pairs(arguments["scenario_keys"] or [], flag="--scenario-key")
+    if taken := sorted(keys.keys() & {"cls", "data", "extends", "source"}):
+        raise InputError(
+            f"--scenario-key cannot set {taken[0]!r}; name the scenario and its --data"
+        )
+    keys |= options.for_embedding(arguments) | ({"domains": domains.split(",")} if domains else {})
     return Scenario.load(arguments["scenario"], arguments["data"], **keys), chosen
 
 

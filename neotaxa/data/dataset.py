@@ -32,6 +32,7 @@ _OPTIONAL = (
     "name_features",
     "domain",
     "image_folder",
+    "date",
 )
 
 
@@ -55,6 +56,8 @@ class Dataset:
     domains: NDArray[np.int64] | None = None
     """(N,) each row's position in `domain_names`."""
     domain_names: tuple[str, ...] = ()
+    dates: NDArray[np.str_] | None = None
+    """(N,) as written. They are read only if stages are cut by them."""
 
     @classmethod
     def from_arrays(
@@ -70,6 +73,7 @@ class Dataset:
         name_features: Any = None,
         domain: Any = None,
         image_folder: Any = None,
+        date: Any = None,
     ) -> Self:
         """The arrays of a dataset file. Beside `class_names`, the label -1 leaves a row out."""
         features = _numbers(features, "features")
@@ -106,6 +110,7 @@ class Dataset:
             name_features=name_features,
             domains=domains,
             domain_names=tuple(map(str, places)),
+            dates=None if date is None else _dates(date, len(features)),
         )
         return whole._rows(rows)
 
@@ -142,7 +147,7 @@ class Dataset:
         )._rows(position[self.classes] >= 0)
 
     def _rows(self, rows: Any) -> Self:
-        keys = ("features", "views", "classes", "is_test", "items", "domains")
+        keys = ("features", "views", "classes", "is_test", "items", "domains", "dates")
         return replace(self, **{key: _some(getattr(self, key), rows) for key in keys})
 
     def names_of(self, rows: NDArray[np.int64]) -> list[str]:
@@ -209,6 +214,13 @@ def _names(labels: list[int | str], class_names: Any) -> tuple[str, ...]:
             raise InputError(f"label {label!r} is no position in the {len(given)} class_names")
         names.append(str(given[label]))
     return tuple(kept_apart(dict(zip(labels, names, strict=True))).values())
+
+
+def _dates(date: Any, rows: int) -> NDArray[np.str_]:
+    dates = np.ravel(date).astype(str)
+    if len(dates) != rows:
+        raise InputError(f"there are {len(dates)} dates for {rows} rows")
+    return dates
 
 
 def _is_test(split: Any, rows: int) -> NDArray[np.bool_]:

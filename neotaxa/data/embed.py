@@ -9,6 +9,7 @@ import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import validated
+from neotaxa.data.dates import read_days
 from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
@@ -23,6 +24,9 @@ from neotaxa.encoders.lookup import encoder_for
 from neotaxa.encoders.templates import TEMPLATES, prompt
 from neotaxa.ops.device import resolve_device
 
+_LONGEST_DATE = 40
+"""An array of strings gives each the room of the longest."""
+
 
 def embed(
     source: str | PathLike[str] | Iterable[Any],
@@ -35,6 +39,7 @@ def embed(
     text_column: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,
+    date_column: str | None = None,
     encoding: str | None = None,
     domain_folders: bool | None = None,
     batch_size: int | None = None,
@@ -53,6 +58,8 @@ def embed(
 
 
 def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
+    if options.date_column:  # Before any time is spent on embedding.
+        read_days((row.date for row in source.rows), lambda n: source.rows[n].where or f"row {n}")
     device = resolve_device("cpu" if options.ray else options.device)
     encoder = encoder_for(source.kind, options.encoder, device, options.size)
     template = options.template or TEMPLATES[source.kind]
@@ -86,6 +93,7 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         class_names=names or None,
         split=[row.part for row in rows] if rows[0].part else None,
         domain=[row.domain or "none" for row in rows] if any(row.domain for row in rows) else None,
+        date=[row.date[:_LONGEST_DATE] for row in rows] if any(row.date for row in rows) else None,
         template=template if isinstance(encoder, TextTower) else None,
         name_features=name_features,
         skipped=skipped,

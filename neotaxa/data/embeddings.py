@@ -29,6 +29,8 @@ class Embeddings:
     class_names: list[str] | None = None
     split: list[str] | None = None
     domain: list[str] | None = None
+    date: list[str] | None = None
+    """Each row's date, as the table has it."""
     template: str | None = None
     """The prompt around a name, if the encoder has a text tower."""
     name_features: NDArray[np.float32] | None = None

@@ -20,6 +20,7 @@ from neotaxa.encoders.lookup import full_name, stands_for
 _FOR_EMBEDDED_DATA = (
     "encoder",
     "template",
+    "date_column",
     "device",
     "cache",
     "batch_size",
@@ -35,6 +36,7 @@ class Wanted(NamedTuple):
     domains: Sequence[str]
     check: Callable[[int], None]
     """Refuses a number of classes that is too low."""
+    dates: bool = False
 
 
 def load_dataset(data: str | Path | Embeddings, options: EmbedOptions, wanted: Wanted) -> Dataset:
@@ -51,6 +53,8 @@ def load_dataset(data: str | Path | Embeddings, options: EmbedOptions, wanted: W
     elif Path(data).is_dir() or Path(data).suffix.lower() in records.SUFFIXES:
         if wanted.domains:
             options = replace(options, domain_folders=True)
+        if wanted.dates:
+            options = replace(options, date_column=options.date_column or "date")
         return _embedded(read_source(data, options), data, options, wanted)
     else:
         dataset = Dataset.read(Path(data))

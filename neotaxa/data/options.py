@@ -20,6 +20,7 @@ class EmbedOptions:
     text_column: str | None = None
     image_column: str | None = None
     label_column: str | None = None
+    date_column: str | None = None
     encoding: str | None = None
     domain_folders: bool | None = None
     batch_size: PositiveInt | None = None

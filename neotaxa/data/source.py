@@ -35,6 +35,8 @@ class Row(NamedTuple):
     where: str = ""
     """Its file and line, if it comes from a table."""
     id: str = ""
+    date: str = ""
+    """As written."""
 
 
 @dataclass(frozen=True)

@@ -31,16 +31,19 @@ class Columns:
     id: Sequence[str] = ()
     labelled: bool = True
     """Whether labels, the split and domains are read at all."""
+    date: Sequence[str] = ()
 
     @classmethod
     def of(cls, given: EmbedOptions, usual: EmbedOptions | None = None) -> Self:
         """A column that is `given` is the only choice. A `usual` one comes before the defaults."""
         usual = usual or EmbedOptions()
         defaults: dict[str, Kind] = {"text": "texts", **dict.fromkeys(_IMAGE_COLUMNS, "images")}
+        named = {"--label-column": given.label_column, "--date-column": given.date_column}
         return cls(
             _content(given) or _content(usual) | defaults | _content(usual),
             _keys(given.label_column) or [*_keys(usual.label_column), *_LABEL_COLUMNS],
-            {"--label-column": given.label_column} if given.label_column else {},
+            {flag: name for flag, name in named.items() if name},
+            date=_keys(given.date_column) or ["date"],
         )
 
     def with_id(self, given: str | None, usual: str | None) -> Self:
@@ -65,7 +68,7 @@ class Table:
         for flag, name in columns.required.items():
             if column_key(name) not in present:
                 raise InputError(f"{path} has no {flag} {name!r}, but {listed}")
-        roles = {"content": columns.content, "id": columns.id}
+        roles = {"content": columns.content, "id": columns.id, "date": columns.date}
         if columns.labelled:
             roles |= {"label": columns.label, "split": ["split"], "domain": ["domain"]}
         self._keys = {
@@ -79,6 +82,8 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         for where, cells in self._records():
+            if isinstance(cells.get(date := self._keys.get("date", "")), list | dict | bytes):
+                cells[date] = str(cells[date])  # Only what uses the dates may refuse them.
             texts = {role: _text(cells.get(key), key, where) for role, key in self._keys.items()}
             value, split = texts.pop("content"), texts.pop("split", None)
             if split is not None and not self._part and split.lower() not in PARTS:

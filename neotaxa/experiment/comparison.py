@@ -1,15 +1,17 @@
 """What `compare` returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from neotaxa.storage.summary import Summary
+from neotaxa.storage.summary import Overall, Summary
 from neotaxa.stream.tabular import Tabular
 
 if TYPE_CHECKING:
     from neotaxa.report.table import Table
+
+_OVERALL = ("nmi", "ari", "born", "found", "eligible", "false", "delay", "early_warning")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -46,15 +48,21 @@ class Comparison(Tabular):
                 "privileged": ", ".join(run.privileged),
                 "discoverer": run.discoverer,
                 "classifier": run.classifier,
+                **_columns(run.overall, _OVERALL),
+                **_columns(run.second_half, ("accuracy", *_OVERALL), "second_half_"),
             }
             for name, runs in self.summaries.items()
             for run in runs
         ]
 
 
+def _columns(overall: Overall | None, keys: Sequence[str], prefix: str = "") -> dict[str, Any]:
+    return {prefix + key: getattr(overall, key) for key in keys} if overall else {}
+
+
 def tables_of(result: Comparison) -> list["Table"]:
     from neotaxa.report import comparison
 
-    makers = (comparison.results, comparison.differences, comparison.costs)
+    makers = (comparison.results, comparison.differences, comparison.findings, comparison.costs)
     tables = [make(result.summaries) for make in makers if result.summaries]
     return [table for table in (*tables, comparison.failures(result.failures)) if table.rows]

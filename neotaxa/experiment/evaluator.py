@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 
 from neotaxa.base.events import Event
 from neotaxa.data.dataset import Dataset
+from neotaxa.discovery.waiting import NOWHERE
 from neotaxa.experiment.references import References
+from neotaxa.metrics.accuracy import Ints
+from neotaxa.metrics.findings import WATCHED_GROUPS, dominant
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.metrics.spectral import diagnose
 from neotaxa.scenarios.stage_rows import StageRows
@@ -27,7 +30,10 @@ class StageEvaluated(Event):
 
 
 class Evaluator:
-    """Puts the engine's answers beside the hidden labels."""
+    """Puts the engine's answers beside the hidden labels. Repeats of a row are never scored.
+
+    on_assignments: whether an unlabelled stage is scored on those, in place of predictions.
+    """
 
     def __init__(
         self,
@@ -37,9 +43,11 @@ class Evaluator:
         references: References,
         transductive: bool,
         spectral: bool,
+        on_assignments: bool,
     ) -> None:
         self._engine, self._dataset, self._stages = engine, dataset, stages
         self._references, self._transductive, self._spectral = references, transductive, spectral
+        self._on_assignments = on_assignments
 
     def predictions(self, event: StageFinished) -> Predictions:
         engine, dataset, stage = self._engine, self._dataset, self._stages[event.stage]
@@ -48,19 +56,23 @@ class Evaluator:
         floor, ceiling = self._references.predict(event.stage)
         # A labelled stage is given without its outliers.
         given = stage.rows >= 0 if event.labelled else slice(None)
+        rows, truth = stage.rows[given], stage.truth(dataset)[given]
+        is_original = stage.originals[given]
+        assigned = event.assignments[is_original]
         held_out = dataset.features[stage.test_rows], dataset.views_of(stage.test_rows)
         predicted, rejected, probabilities = core_of(engine).answers(*held_out, self._transductive)
-        if stage.test_rows is stage.rows and not event.labelled:  # It is scored on its own rows.
-            predicted = event.assignments
-        position = np.searchsorted(engine.memory.ids, predicted)
-        confidence = probabilities[np.arange(len(predicted)), position] * (predicted >= 0)
+        if self._on_assignments and not event.labelled:
+            predicted = assigned
+        placed, confidence = predicted >= 0, np.zeros(len(predicted), np.float32)
+        position = np.searchsorted(engine.memory.ids, predicted[placed])
+        confidence[placed] = probabilities[placed, position]
         return Predictions(
             introduced=np.array(stage.introduced, dtype=np.int64),
             born=np.array(event.new_classes, dtype=np.int64),
             pinned=np.array([dataset.names.index(name) for name in labelled], dtype=np.int64),
-            stream_rows=stage.rows[given],
-            stream_truth=stage.truth(dataset)[given],
-            stream_assigned=event.assignments,
+            stream_rows=rows[is_original],
+            stream_truth=truth[is_original],
+            stream_assigned=assigned,
             rows=stage.test_rows,
             truth=dataset.classes[stage.test_rows],
             predicted=predicted,
@@ -71,7 +83,18 @@ class Evaluator:
             rejected=rejected,
             confidence=confidence,
             old_mass=float(probabilities[:, :n_old].sum(1).mean()),
+            emerging=self._emerging(),
         )
+
+    def _emerging(self) -> Ints:
+        """The classes that make up half of one of the first emerging groups."""
+        groups = []
+        for group in self._engine.emerging[:WATCHED_GROUPS]:
+            origins = (origin for origin in group.origins if origin != NOWHERE)
+            rows = np.array([self._stages[stage].rows[row] for stage, row in origins], np.int64)
+            classes = self._dataset.classes[np.unique(rows[rows >= 0])]
+            groups.append(np.concatenate([classes, rows[rows < 0]]))
+        return np.array(dominant(groups), dtype=np.int64)
 
     def _diagnose(self, stage: StageRows) -> NDArray[np.float64]:
         """The spectral diagnostics of the stage's new classes, given the labelled stage."""

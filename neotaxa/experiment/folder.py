@@ -23,6 +23,8 @@ from neotaxa.storage.summary import Cost, Summary
 
 _EVENT_LINE = re.compile(rb'^\{"event": "\w+", "stage": (\d+).*\n', re.MULTILINE)
 _CLASSES = ("ids", "names", "prototypes")
+_FLAWLESS = {"stages.wrong_labels": 0, "stages.repeats": 1}
+"""What a folder from before these keys was run with."""
 
 
 class RunFolder:
@@ -105,9 +107,9 @@ def refuse_used(path: Path) -> None:
 
 
 def refuse_other(path: Path, what: str, saved: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    """A key that this release has added cannot contradict what was saved."""
+    """A key that this release has added cannot contradict what was saved, unless it is a flaw."""
     now = dict(_flat(asked))
-    for key, before in _flat(saved):
+    for key, before in (_FLAWLESS | dict(_flat(saved))).items():
         if before != now.get(key):
             raise InputError(
                 f"{path} holds another {what}: its {key} is {before!r}, not {now.get(key)!r}; "

@@ -19,6 +19,7 @@ def lexicon_for(
     words: tuple[str, ...],
     true_names: bool,
     device: torch.device,
+    names_given: bool = False,
 ) -> Lexicon:
     """The dataset's text tower, if it has one. Refuses a run that lacks an input it needs."""
     name, requires = STRATEGIES.display_name(strategy), strategy.requires
@@ -32,6 +33,7 @@ def lexicon_for(
         name: "text_encoder" in requires,
         "--vocabulary": bool(words),
         "--true-names": true_names and vectors is None,
+        "a start from class names": names_given and vectors is None,
     }
     needy = next((who for who, needs_it in needs.items() if needs_it), None)
     if needy and not dataset.encoder:
@@ -39,7 +41,7 @@ def lexicon_for(
     if not (needy or dataset.template) and vectors is None:
         return Lexicon()
 
-    if strategy.uses_names and all(name.isdecimal() for name in dataset.names):
+    if (strategy.uses_names or names_given) and all(name.isdecimal() for name in dataset.names):
         warnings.warn(
             f"{name} reads class names, and these are numbers; see --class-names", stacklevel=3
         )

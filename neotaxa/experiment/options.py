@@ -4,9 +4,6 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from neotaxa.base.settings import as_json
 from neotaxa.experiment.privileges import Privileges
 from neotaxa.scenarios.plan import Plan
 
@@ -21,11 +18,8 @@ class RunOptions(Privileges):
     def inputs(self, plan: Plan) -> dict[str, Any]:
         """What a saved folder knows its stages and words by."""
         words = hashlib.sha256(ascii(self.vocabulary).encode()).hexdigest()
-        stages = as_json(plan.spec)
-        if plan.fixed is not None:
-            stages["sizes"] = np.bincount(plan.fixed + 1)[1:].tolist()
         return {
-            "stages": stages,
+            "stages": plan.recipe(),
             "order": self.class_order,
             "data_sha256": plan.dataset.fingerprint(),
             "vocabulary_sha256": words if self.vocabulary else None,

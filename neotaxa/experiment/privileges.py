@@ -22,7 +22,10 @@ class Privileges:
 
     def present(self, engine: Engine, dataset: Dataset, stage: StageRows) -> None:
         """The one place where a scenario's rows reach the engine."""
-        if stage.index == 0 or "labels" in engine.strategy.requires:
+        if stage.given == "names":
+            engine.learn_names([dataset.names[class_] for class_ in stage.introduced])
+            return
+        if stage.given or "labels" in engine.strategy.requires:
             engine.learn(**stage.labelled(dataset))
             return
         x, views = stage.inputs(dataset)
@@ -39,7 +42,7 @@ class Privileges:
     def reveal_names(self, engine: Engine, dataset: Dataset, stage: StageRows) -> None:
         """Hand over the data's vector for each name that the strategy is about to be told."""
         encoder, vectors = core_of(engine).driver.lexicon.encoder, dataset.name_features
-        is_told = stage.index == 0 or self.true_names or "labels" in engine.strategy.requires
+        is_told = stage.given or self.true_names or "labels" in engine.strategy.requires
         if encoder and vectors is not None and is_told:
             encoder.known |= {dataset.names[c]: vectors[c] for c in stage.introduced}
 

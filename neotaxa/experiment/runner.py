@@ -26,6 +26,7 @@ from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
 from neotaxa.naming.lexicon import Vocabulary
 from neotaxa.report.saved_run import SavedRun
+from neotaxa.scenarios.in_order import second_half
 from neotaxa.scenarios.plan import Plan
 from neotaxa.scenarios.scenario import Scenario, plan_of
 from neotaxa.scenarios.stage_rows import StageRows
@@ -57,6 +58,7 @@ class Outcome(Tabular):
             | stage.figures()
             | {key: getattr(stage, key) for key in _STAGE_COLUMNS}
             | {"privileged": ", ".join(self.summary.privileged)}
+            | {"nmi": stage.nmi, "ari": stage.ari}
             for stage in self.summary.stages
         ]
 
@@ -128,8 +130,17 @@ def run_stages(
     seed = driver.seed
     dataset, stages = plan.dataset, plan.stages(seed, options.class_order, options.eval)
     driver.refuse_if_used()
+    start, scoring = stages[0].given, plan.spec.scoring
+    is_whole = scoring == "whole_stream"
+    if options.spectral and start != "labels":
+        raise InputError(f"--spectral needs labelled rows, and {plan.spec.name!r} has none")
     lexicon = lexicon_for(
-        engine.strategy, dataset, options.vocabulary, options.true_names, engine.device
+        engine.strategy,
+        dataset,
+        options.vocabulary,
+        options.true_names,
+        engine.device,
+        start == "names",
     )
     driver.use(lexicon)
     header = {
@@ -139,9 +150,10 @@ def run_stages(
         "eval": options.eval,
         "privileged": options.listed(driver),
         "anchors": options.anchors(engine.strategy, lexicon),
-        "scored_on": plan.spec.scored_on,
+        "scored_on": scoring,
     }
-    events, scorer = Dispatcher(), Scorer(dataset.names, dataset.domain_names)
+    events = Dispatcher()
+    scorer = Scorer(dataset.names, dataset.domain_names, scoring, labelled_start=bool(start))
     for listener in listeners:
         events.subscribe(Event, listener)
 
@@ -161,9 +173,15 @@ def run_stages(
         raise InputError("resume needs the run's folder: pass --out")
 
     meter = Meter(engine.device)
-    references = References(dataset, stages, seed, engine.device)
+    references = References(dataset, stages, seed, engine.device, lexicon.encoder, is_whole)
     evaluator = Evaluator(
-        engine, dataset, stages, references, options.transductive, options.spectral
+        engine,
+        dataset,
+        stages,
+        references,
+        options.transductive,
+        options.spectral,
+        scoring == "stream",
     )
 
     def evaluate(event: StageFinished) -> None:
@@ -187,7 +205,8 @@ def run_stages(
     for unsubscribe in subscriptions:
         unsubscribe()
 
-    summary = scorer.summary(**header, discovered=_discovered(engine, dataset, stages))
+    half = second_half(stages) if is_whole and options.eval == "test" else None
+    summary = scorer.summary(half, **header, discovered=_discovered(engine, dataset, stages))
     if folder:
         folder.write_summary(summary)
     return Outcome(summary=summary, engine=engine, folder=folder.path if folder else None)

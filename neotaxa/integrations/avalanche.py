@@ -71,7 +71,7 @@ def to_avalanche(
     datasets = need("avalanche.benchmarks.utils", "avalanche")
     plan = plan_of(scenario)
     dataset, stages = plan.dataset, plan.stages(seed, class_order, eval)
-    if on_stream := plan.spec.scored_on == "stream":
+    if on_stream := plan.spec.scoring != "held_out":
         message = f"{scenario.name} is scored on its stream, so the test rows are training rows too"
         warnings.warn(message, stacklevel=2)
     order = [class_ for stage in stages for class_ in stage.introduced]
@@ -90,7 +90,8 @@ def to_avalanche(
             yield datasets.make_avalanche_dataset(pairs, data_attributes=attributes)
 
     # A later stage may add domains, and so held-out rows of old classes.
-    held = np.unique(np.concatenate([stage.test_rows for stage in stages[on_stream:]]))
+    scored = [stage for stage in stages if not (on_stream and stage.given)]
+    held = np.unique(np.concatenate([stage.test_rows for stage in scored]))
     benchmark = benchmarks.benchmark_from_datasets(
         train=[*experiences(stage.rows[stage.rows >= 0] for stage in stages)],
         test=[

@@ -1,7 +1,7 @@
 """From each stage's predictions to its scores, and from those to a run's summary."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from neotaxa.metrics.accuracy import (
     percent,
     split_accuracy,
 )
+from neotaxa.metrics.agreement import agreement
 from neotaxa.metrics.bias import bias
 from neotaxa.metrics.calibration import calibration_error, reliability
+from neotaxa.metrics.findings import Timeline, dominant, findings
 from neotaxa.metrics.forgetting import forgetting
 from neotaxa.metrics.open_set import open_set
 from neotaxa.storage.summary import (
@@ -28,6 +30,7 @@ from neotaxa.storage.summary import (
     Cost,
     Discovery,
     Forgetting,
+    Overall,
     Scores,
     Spectral,
     StageScores,
@@ -63,13 +66,42 @@ class Predictions:
     """Of each held-out row."""
     spectral: NDArray[np.float64] | None = None
     """A row of `Spectral`'s fields for each of `introduced`."""
+    emerging: Ints | None = None
+    """The classes that make up half of one of the first emerging groups."""
+
+
+_BY_ROW = ("rows", "truth", "predicted", "rejected", "confidence", "floor", "ceiling", "domain")
+
+
+def _pooled(stages: Sequence[Predictions], first: int) -> tuple[Predictions, Ints]:
+    """The last stage with the scored rows of all from `first` on, and each row's stage."""
+    joined: dict[str, Any] = {
+        key: np.concatenate([getattr(stage, key) for stage in stages[first:]])
+        for key in _BY_ROW
+        if getattr(stages[-1], key) is not None
+    }
+    sizes = [len(stage.truth) for stage in stages[first:]]
+    return replace(stages[-1], **joined), np.repeat(np.arange(first, len(stages)), sizes)
 
 
 class Scorer:
-    """Scores stages in order, remembering which classes came when and what each id stands for."""
+    """Scores stages in order, remembering which classes came when and what each id stands for.
 
-    def __init__(self, names: Sequence[str], domains: Sequence[str] = ()) -> None:
-        self._names, self._domains = names, domains
+    scoring: with `whole_stream`, a stage's scores cover the unlabelled stages so far as one.
+    labelled_start: whether stage 0 gives its classes. If not, no class is initial.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        domains: Sequence[str] = (),
+        scoring: str = "held_out",
+        labelled_start: bool = True,
+    ) -> None:
+        self._names, self._domains, self._scoring = names, domains, scoring
+        self._first_unlabelled = int(labelled_start)
+        self._timeline = Timeline()
+        self._history: list[Predictions] = []
         self._arrived: list[int] = []
         self._n_initial = 0
         self._frozen: dict[int, int] = {}
@@ -77,16 +109,23 @@ class Scorer:
         self.stages: list[StageScores] = []
 
     def add(self, stage: Predictions, cost: Cost) -> StageScores:
-        index, truth, predicted = len(self.stages), stage.truth, stage.predicted
-        is_old = np.isin(truth, self._arrived)
-        is_initial = np.isin(truth, self._arrived[: self._n_initial])
-        known = list(self._arrived)
+        index, known = len(self.stages), list(self._arrived)
+        is_start = index < self._first_unlabelled
+        self._history.append(stage)
         self._arrived += stage.introduced.tolist()
-        self._n_initial = self._n_initial or len(self._arrived)
+        if is_start:
+            self._n_initial = len(self._arrived)
+        else:
+            self._follow(index, stage)
+        scored, stage_of = self._scored()
+        truth, predicted = scored.truth, scored.predicted
+        is_old, is_initial = self._splits(truth, stage_of)
         if len(stage.pinned):
             self._frozen |= dict(zip(stage.born.tolist(), stage.pinned.tolist(), strict=True))
         else:
-            self._frozen = extend_frozen(self._frozen, stage.born.tolist(), predicted, truth)
+            self._frozen = extend_frozen(
+                self._frozen, stage.born.tolist(), stage.predicted, stage.truth
+            )
 
         def matched(ids: Ints) -> Mask:
             return correct_when_matched(ids, truth, is_old, is_initial)
@@ -95,42 +134,76 @@ class Scorer:
         names = [self._names[class_] for class_ in self._arrived]
         per_class = class_accuracy(correct, truth, self._arrived)
         per_class_held = class_accuracy(held, truth, self._arrived)
-        # Stage 0 has no new classes to tell apart: it is reported as all old.
-        soft, hard = (is_old, is_initial) if index else (~is_old, ~is_old)
         real = stage.stream_truth >= 0
         stream = percent(
             correct_when_matched(stage.stream_assigned[real], stage.stream_truth[real])
         )
-        bins = reliability(stage.confidence, correct)
-        predicted_old = ~np.isin(predicted, stage.born)
+        bins = reliability(scored.confidence, correct)
+        predicted_old = ~np.isin(stage.predicted, stage.born)
+        was_known = np.isin(stage.truth, known)
         scores = StageScores(
-            **split_accuracy(correct, soft).model_dump(),
+            **split_accuracy(correct, is_old).model_dump(),
+            **agreement(predicted, truth),
             **cost.model_dump(),
-            hard=split_accuracy(correct, hard),
-            frozen_ids=split_accuracy(held, soft),
-            floor=split_accuracy(matched(stage.floor), soft),
-            ceiling=split_accuracy(matched(stage.ceiling), soft),
+            hard=split_accuracy(correct, is_initial),
+            frozen_ids=split_accuracy(held, is_old),
+            floor=split_accuracy(matched(scored.floor), is_old),
+            ceiling=split_accuracy(matched(scored.ceiling), is_old),
             stage=index,
             rows=len(stage.stream_rows),
-            stream=stream if index else None,
+            stream=None if is_start else stream,
             outliers_rejected=percent(stage.stream_assigned[~real] < 0),
-            known_rejected=percent(stage.rejected),
+            known_rejected=percent(scored.rejected),
             ece=calibration_error(bins),
             reliability=bins,
             classes_found=len(stage.born) + (self.stages[-1].classes_found if index else 0),
             classes_true=len(self._arrived),
-            new_found=len(stage.born) if index else 0,
-            new_true=len(stage.introduced) if index else 0,
-            bias=bias(is_old, predicted_old, stage.old_mass, per_class[: self._n_initial]),
-            open_set=open_set(self._as_known(stage), truth, known) if index else None,
-            per_domain=self._per_domain(stage, correct),
+            new_found=0 if is_start else len(stage.born),
+            new_true=0 if is_start else len(stage.introduced),
+            bias=bias(was_known, predicted_old, stage.old_mass, per_class[: self._n_initial]),
+            open_set=open_set(self._as_known(stage), stage.truth, known) if index else None,
+            per_domain=self._per_domain(scored, correct),
             spectral=self._spectral(stage),
             per_class=dict(zip(names, per_class, strict=True)),
             per_class_frozen_ids=dict(zip(names, per_class_held, strict=True)),
         )
         self.stages.append(scores)
-        self._initial_held.append(percent(held[hard]))
+        self._initial_held.append(percent(held[is_initial]))
         return scores
+
+    def _follow(self, index: int, stage: Predictions) -> None:
+        """Note what came, was born and was noticed in a stage after the labelled start."""
+        newborn = (stage.stream_truth[stage.stream_assigned == id_] for id_ in stage.born)
+        emerging = [] if stage.emerging is None else stage.emerging.tolist()
+        self._timeline.add(index, stage.introduced, stage.born, [*dominant(newborn), *emerging])
+
+    def _scored(self) -> tuple[Predictions, Ints]:
+        """The rows that the latest scores cover, and each one's stage."""
+        last = len(self._history) - 1
+        is_whole = self._scoring == "whole_stream"
+        return _pooled(self._history, min(self._first_unlabelled, last) if is_whole else last)
+
+    def _splits(self, truth: Ints, stage_of: Ints) -> tuple[Mask, Mask]:
+        """Which rows' classes are from before their stage, and which from the labelled start.
+
+        The latter count as old even in stage 0, which has no new classes to tell apart.
+        """
+        arrival = np.full(len(self._names), -1)
+        arrival[list(self._timeline.arrived)] = list(self._timeline.arrived.values())
+        return arrival[truth] < stage_of, arrival[truth] < 0
+
+    def _overall(self, since: int) -> Overall:
+        """Of the stages from `since` on, under the match that the last scores used."""
+        scored, stage_of = self._scored()
+        truth, kept = scored.truth, stage_of >= since
+        splits = self._splits(truth, stage_of)
+        answers = {"accuracy": scored.predicted, "floor": scored.floor, "ceiling": scored.ceiling}
+        on_stream = self._scoring != "held_out"
+        counted = _pooled(self._history, self._first_unlabelled)[0] if on_stream else scored
+        fields = findings(self._timeline, counted.predicted, counted.truth, on_stream, since)
+        for key, ids in answers.items():
+            fields[key] = percent(correct_when_matched(ids, truth, *splits)[kept])
+        return Overall.model_validate(fields | agreement(scored.predicted[kept], truth[kept]))
 
     def _as_known(self, stage: Predictions) -> Ints:
         """The class that each row's id stands for, with -1 for the ids born in this stage."""
@@ -148,8 +221,11 @@ class Scorer:
             for class_, row in zip(stage.introduced.tolist(), rows, strict=False)
         }
 
-    def summary(self, **header: Any) -> Summary:
-        """The whole run. `header` holds the fields of `Summary` that describe it."""
+    def summary(self, second_half: int | None = None, **header: Any) -> Summary:
+        """The whole run. `header` holds the fields of `Summary` that describe it.
+
+        second_half: the stage with which that of a whole stream begins.
+        """
         stages, last = self.stages, self.stages[-1]
         matrix = ClassMatrix(
             classes=list(last.per_class),
@@ -158,7 +234,7 @@ class Scorer:
         )
         matched = forgetting([s.hard.old for s in stages], last.old, matrix.matched)
         frozen = forgetting(self._initial_held, last.frozen_ids.old, matrix.frozen_ids)
-        mean = _mean_scores(stages[1:])
+        mean = _mean_scores(stages[self._first_unlabelled :])
         return Summary(
             **header,
             final=_mean_scores([last]),
@@ -168,6 +244,8 @@ class Scorer:
             count_error=count_error([s.new_found for s in stages], [s.new_true for s in stages]),
             stages=stages,
             class_matrix=matrix,
+            overall=self._overall(since=0),
+            second_half=None if second_half is None else self._overall(second_half),
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from neotaxa.report.cells import Cell, Number, OutOf
-from neotaxa.report.scores import Variants, one_per_seed, privileges, rows_scored
+from neotaxa.report.scores import Variants, one_per_seed, privileges
 from neotaxa.report.table import Table
 from neotaxa.storage.summary import Summary
 
@@ -21,6 +21,18 @@ _OWN: dict[str, Callable[[Summary], float | None]] = {
     "Frozen ids": attrgetter("final.frozen_ids.all"),
     "Forgetting": attrgetter("forgetting.mean_class_drop"),
     "Classes": lambda run: run.stages[-1].classes_found,
+}
+
+_FINDINGS = {
+    "All": "accuracy",
+    "NMI": "nmi",
+    "ARI": "ari",
+    "Found": "found",
+    "Eligible": "eligible",
+    "False": "false",
+    "Born": "born",
+    "Delay": "delay",
+    "Early": "early_warning",
 }
 
 
@@ -40,9 +52,9 @@ def results(variants: Variants) -> Table:
         [*row("ceiling", seeds, "ceiling."), "labels"],
     ]
     caption = (
-        f"{rows_scored(seeds[0]).title()} accuracy in percent after the last stage, and its mean "
-        "over the unlabelled stages: mean ± standard deviation over seeds. Forgetting is the mean "
-        f"of the points that a class lost. The true number of classes is "
+        f"{seeds[0].rows_scored.capitalize()} accuracy in percent after the last stage, and its "
+        "mean over the unlabelled stages: mean ± standard deviation over seeds. Forgetting is the "
+        f"mean of the points that a class lost. The true number of classes is "
         f"{seeds[0].stages[-1].classes_true}."
     )
     return Table("results", caption, ["Strategy", "Seeds", *_SCORES, *_OWN, "Privileged"], rows)
@@ -79,6 +91,22 @@ def differences(variants: Variants) -> Table:
         ["Strategy", "Difference", "95% from", "95% to", "Ahead in", "Privileged"],
         rows,
     )
+
+
+def findings(variants: Variants) -> Table:
+    """Without the runs that were saved before these were measured."""
+    rows: list[list[Cell]] = []
+    for name, runs in variants.items():
+        for title, part in ((name, "overall"), (f"{name}, second half", "second_half")):
+            if known := [each for run in runs if (each := getattr(run, part))]:
+                columns = ([getattr(each, key) for each in known] for key in _FINDINGS.values())
+                rows.append([title, *map(_count_or_spread, columns)])
+    caption = (
+        "New classes found, of those eligible, and false classes, of those born. Delay is the mean "
+        "number of stages from a found class's first row to its birth. Early is the percentage of "
+        "eligible classes that were born or emerging by their second stage."
+    )
+    return Table("findings", caption, ["Strategy", *_FINDINGS], rows)
 
 
 def costs(variants: Variants) -> Table:
@@ -119,6 +147,11 @@ def runs(variants: Variants) -> Table:
 def failures(causes: Mapping[tuple[str, int], str]) -> Table:
     rows: list[list[Cell]] = [[name, seed, cause] for (name, seed), cause in causes.items()]
     return Table("failures", "Runs without a result.", ["Strategy", "Seed", "Cause"], rows)
+
+
+def _count_or_spread(values: Sequence[float | None]) -> Cell:
+    """A count that is the same in all runs stands alone."""
+    return values[0] if isinstance(values[0], int) and len(set(values)) == 1 else _spread(values)
 
 
 def _spread(values: Sequence[float | None]) -> Number:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from neotaxa.report import maps, scores, sections
+from neotaxa.report import comparison, maps, scores, sections
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, number
 from neotaxa.report.page import Page, Section
@@ -18,7 +18,7 @@ def run_page(run: SavedRun) -> Page:
     variants, last = {summary.strategy: [summary]}, summary.stages[-1]
     settings = ", ".join(f"{key}={value}" for key, value in run.config["run"]["settings"].items())
     facts = [
-        f"Seed {summary.seed}, {scores.rows_scored(summary)} rows, on {run.config['device']}.",
+        f"Seed {summary.seed}, {summary.rows_scored} rows, on {run.config['device']}.",
         "" if summary.privileged else "No privileged input.",
         f"Anchors: {summary.anchors}." if summary.anchors else "",
         f"Settings: {settings}." if settings else "",
@@ -32,7 +32,11 @@ def run_page(run: SavedRun) -> Page:
     }
     accuracy = np.array(summary.class_matrix.matched, float)
     parts = [
-        Section("Accuracy", [scores.accuracy(variants)], [_stages(summary)]),
+        Section(
+            "Accuracy",
+            [scores.accuracy(variants)],
+            [_stages(summary), comparison.findings(variants)],
+        ),
         sections.forgetting(accuracy, summary.class_matrix.classes),
         scores.discovery(variants),
         *classes_of(run),
@@ -46,6 +50,8 @@ def classes_of(run: SavedRun) -> list[Section]:
     summary, events = run.summary, run.events()
     saved = [run.arrays(n, "ids", "names", "prototypes") for n in range(len(summary.stages))]
     ids, names = saved[-1][0].tolist(), saved[-1][1].tolist()
+    if not ids:
+        return [sections.discovered([])]
     shift = np.full((len(ids), len(saved)), np.nan)
     for event in (each for each in events if each["event"] == "DriftMeasured"):
         shift[: len(event["shift"]), event["stage"]] = np.array(event["shift"], float)
@@ -64,9 +70,13 @@ def _stages(summary: Summary) -> Table:
         own = stage.all, stage.old, stage.new, stage.frozen_ids.all
         others = stage.floor.all, stage.ceiling.all, stage.stream, stage.ece, stage.seconds
         counts = stage.stage, stage.classes_found, stage.classes_true
-        rows.append([*counts, *map(Number, (*own, *others)), scores.privileges(summary)])
-    caption = f"{scores.rows_scored(summary).title()} accuracy in percent."
-    return Table("stages", caption, [*header, "Stream", "ECE", "Seconds", "Privileged"], rows)
+        agreement = Number(stage.nmi), Number(stage.ari)
+        rows.append(
+            [*counts, *map(Number, (*own, *others)), scores.privileges(summary), *agreement]
+        )
+    caption = f"{summary.rows_scored.capitalize()} accuracy in percent."
+    header += ["Stream", "ECE", "Seconds", "Privileged", "NMI", "ARI"]
+    return Table("stages", caption, header, rows)
 
 
 def _cards(run: SavedRun) -> list[Card]:

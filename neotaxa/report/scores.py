@@ -35,10 +35,6 @@ def privileges(summary: Summary) -> str:
     return ", ".join(summary.privileged) or "none"
 
 
-def rows_scored(summary: Summary) -> str:
-    return "stream" if summary.scored_on == "stream" else summary.eval
-
-
 def accuracy(variants: Variants) -> Figure:
     panels = {
         key.title(): charts.Panel(

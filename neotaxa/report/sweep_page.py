@@ -36,7 +36,11 @@ def sweep_page(folder: Path, out: Path) -> Page:
     }
     means = {name: np.mean([run.final.all or 0 for run in runs]) for name, runs in variants.items()}
     ranked = sorted(variants, key=lambda name: -means[name])
-    tables = [comparison.results(variants), comparison.differences(variants)]
+    tables = [
+        comparison.results(variants),
+        comparison.differences(variants),
+        comparison.findings(variants),
+    ]
     first, run = next(iter(done.items()))
     close_up = [
         replace(each, title=f"{each.title}: {first.variant}, seed {first.seed}")
@@ -52,7 +56,7 @@ def sweep_page(folder: Path, out: Path) -> Page:
     ]
     privileged, seeds = scores.privilege_flags(variants), sorted({each.seed for each in done})
     subtitle = (
-        f"Final accuracy on {scores.rows_scored(run.summary)} rows, over seeds "
+        f"Final accuracy on {run.summary.rows_scored} rows, over seeds "
         f"{', '.join(map(str, seeds))}. For each seed, all strategies get the same stages."
         + ("" if privileged else " No privileged input.")
         + "".join(f" Anchors of {n}: {r[0].anchors}." for n, r in variants.items() if r[0].anchors)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from neotaxa.report import table as plain
 from neotaxa.report.cells import number
-from neotaxa.storage.summary import Scores, Summary
+from neotaxa.storage.summary import Overall, Scores, Summary
 
 _number = partial(number, missing="-")
 _MOST_NAMES = 8
@@ -48,6 +48,14 @@ def run_table(summary: Summary) -> Group:
         "Peak memory": f"{summary.peak_memory_mb:.0f} MB",
         "Privileged": ", ".join(summary.privileged) or "nothing",
     }
+    if whole := summary.overall:
+        notes["Agreement"] = f"{number(whole.nmi)} NMI, {number(whole.ari)} ARI"
+        notes["New classes"] = _counts(whole)
+        notes["Timing"] = (
+            f"{_number(whole.delay)} stages of delay, {_number(whole.early_warning)} early_warning"
+        )
+    if half := summary.second_half:
+        notes["Second half"] = f"{_number(half.accuracy)} accuracy, {_counts(half)}"
     last = summary.stages[-1]
     if len(last.per_domain) > 1:
         notes["Domains"] = ", ".join(f"{_number(v)} {name}" for name, v in last.per_domain.items())
@@ -66,12 +74,16 @@ def run_table(summary: Summary) -> Group:
         more = f", and {len(named) - _MOST_NAMES} more" if named[_MOST_NAMES:] else ""
         notes["Named"] = ", ".join(named[:_MOST_NAMES]) + more
     title = f"{summary.method} on {summary.scenario}, seed {summary.seed}"
-    rows = "stream" if summary.scored_on == "stream" else summary.eval
     return Group(
-        Text(f"{title}: {rows} accuracy in percent", style="bold"),
+        Text(f"{title}: {summary.rows_scored} accuracy in percent", style="bold"),
         table,
         *(Text(f"{name:<12} {note}") for name, note in notes.items()),
     )
+
+
+def _counts(overall: Overall) -> str:
+    found = f"{overall.found} of {overall.eligible} found"
+    return f"{found}, {overall.false} of {overall.born} born are false"
 
 
 def _cells(scores: Scores, stream: float | None) -> list[str]:

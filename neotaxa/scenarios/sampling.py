@@ -12,7 +12,7 @@ from neotaxa.scenarios.spec import Spec
 from neotaxa.scenarios.stage_rows import Rows
 
 # Each use of randomness has a stream of its own, so that changing one leaves the others alone.
-TEST, VALIDATION, ORDER, DRAWS, ABSENT, OUTLIERS = range(6)
+TEST, VALIDATION, ORDER, DRAWS, ABSENT, OUTLIERS, SPREAD, WRONG_LABELS, REPEATS = range(9)
 
 ANY_DOMAIN = -1
 Mix = Mapping[int, float]

@@ -31,8 +31,7 @@ class Scenario:
     _plan: Plan
 
     def __repr__(self) -> str:
-        spec = self._plan.spec
-        return f"<Scenario {spec.name}: {spec.initial_classes} + {list(spec.new_classes)} classes>"
+        return f"<Scenario {self.name}: {self._plan.spec.outline}>"
 
     @property
     def name(self) -> str:
@@ -52,6 +51,8 @@ class Scenario:
         spec = spec_for(values, _ANY_NUMBER_OF_CLASSES)
         if data is None and named is None:
             raise InputError(f"scenario {spec.name!r} needs its dataset: pass --data")
+        if options.date_column and not spec.needs_dates:
+            raise InputError("date_column is for a stream with stage_by: day, week or month")
 
         def check(n_classes: int) -> None:
             check_enough_classes(spec_for(values, n_classes), n_classes)
@@ -59,7 +60,7 @@ class Scenario:
         if data is not None and not isinstance(data, Embeddings):
             data = Path(data)
         domains = [name for weights in spec.domain_weights for name in weights]
-        wanted = Wanted(spec.subset, domains, check)
+        wanted = Wanted(spec.subset, domains, check, spec.needs_dates)
         dataset = load_dataset(named if data is None else data, options, wanted)
         return cls(Plan(spec_for(values, len(dataset.labels)), dataset))
 
@@ -78,6 +79,7 @@ class Scenario:
         name_features: Any = None,
         domain: Any = None,
         image_folder: str | None = None,
+        date: Any = None,
         **keys: Any,
     ) -> Self:
         """The arrays of a dataset file, with the keys of a scenario file as arguments."""
@@ -95,6 +97,7 @@ class Scenario:
             name_features,
             domain,
             image_folder,
+            date,
         )
         dataset = subset_of(dataset, subset)
         return cls(Plan(spec_for(plain, len(dataset.labels)), dataset))

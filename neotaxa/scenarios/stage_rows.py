@@ -1,7 +1,7 @@
 """One stage of a scenario, as row numbers of its dataset."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,25 @@ class StageRows:
     introduced: tuple[int, ...]
     """The classes that first appear here."""
     rows: Rows
-    """What the engine is given, shuffled. -1 stands for the next of `outliers`."""
+    """What the engine is given, in order. -1 stands for the next of `outliers`."""
     test_rows: Rows
-    """The held-out rows of every class introduced so far, shuffled."""
+    """The rows that are scored: as a rule, the held-out rows of every class so far."""
+    given: Literal["labels", "names"] | None = None
+    """What every strategy is told of the stage's classes."""
     outliers: NDArray[Any] | None = None
+    labels: NDArray[np.int64] | None = None
+    """The class that each row is labelled as, if some labels are wrong."""
+    is_copy: NDArray[np.bool_] | None = None
+    """Which rows were added as repeats of others."""
+
+    @property
+    def originals(self) -> NDArray[np.bool_]:
+        """Which rows are not repeats."""
+        return np.ones(len(self.rows), dtype=bool) if self.is_copy is None else ~self.is_copy
+
+    def flawless(self) -> Self:
+        """Without repeats, and with the true labels."""
+        return replace(self, rows=self.rows[self.originals], labels=None, is_copy=None)
 
     def inputs(self, dataset: Dataset) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """The features and views of an unlabelled stage."""
@@ -36,7 +51,8 @@ class StageRows:
         """The arguments of `Engine.learn` for the rows that have a class."""
         rows = self.rows[self.rows >= 0]
         extras = {"views": dataset.views_of(rows), "items": dataset.items_of(rows)}
-        return {"x": dataset.features[rows], "labels": dataset.names_of(rows), **extras}
+        wrong = None if self.labels is None else [dataset.names[c] for c in self.labels.tolist()]
+        return {"x": dataset.features[rows], "labels": wrong or dataset.names_of(rows), **extras}
 
     def truth(self, dataset: Dataset) -> NDArray[np.int64]:
         """Each row's class, and -1 for an outlier."""

@@ -19,13 +19,13 @@ from neotaxa.scenarios.sampling import (
     in_domains,
     randomness,
 )
-from neotaxa.scenarios.spec import Spec
+from neotaxa.scenarios.spec import Arrivals, BaseSpec, Spec
 from neotaxa.scenarios.stage_rows import Rows, StageRows, with_outliers
 
 VALIDATION_SHARE = 0.1
 
 
-def arrival_order(spec: Spec, dataset: Dataset, seed: int) -> list[int]:
+def arrival_order(spec: Arrivals, dataset: Dataset, seed: int) -> list[int]:
     """The classes in order of arrival. Seed 0 keeps the scenario's order; others shuffle it."""
     if isinstance(spec.class_order, str):
         order, source = list(range(len(dataset.labels))), "the data has"
@@ -38,7 +38,7 @@ def arrival_order(spec: Spec, dataset: Dataset, seed: int) -> list[int]:
     return order[: spec.n_classes]
 
 
-def check_enough_classes(spec: Spec, found: int, source: str = "the data has") -> None:
+def check_enough_classes(spec: BaseSpec, found: int, source: str = "the data has") -> None:
     if found < spec.n_classes:
         raise InputError(
             f"scenario {spec.name!r} needs {spec.n_classes} classes, but {source} {found}"
@@ -49,7 +49,7 @@ def cut_stages(
     spec: Spec, dataset: Dataset, order: list[int], seed: int, validation: bool
 ) -> list[StageRows]:
     """Stage 0 and the unlabelled stages. Draws are independent, so a row may recur later."""
-    train, test = _held_out(spec.test_share, dataset, validation)
+    train, test = held_out(spec.test_share, dataset, validation)
     sampler, mixes = StageSampler(spec, dataset, train, seed), domain_mixes(spec, dataset)
     bounds = accumulate([0, spec.initial_classes, *spec.new_classes])
     stages = []
@@ -71,7 +71,13 @@ def cut_stages(
         test_rows = sampler.random.permutation(np.concatenate(list(held.values())))
         if on_stream:
             test_rows = rows
-        stage = StageRows(index=index, introduced=introduced, rows=rows, test_rows=test_rows)
+        stage = StageRows(
+            index=index,
+            introduced=introduced,
+            rows=rows,
+            test_rows=test_rows,
+            given=None if index else "labels",
+        )
         if index and spec.outlier_share:
             stage = with_outliers(
                 stage, dataset, spec.outlier_share, randomness(OUTLIERS, seed, index)
@@ -82,7 +88,7 @@ def cut_stages(
 
 def fixed_stages(dataset: Dataset, stage_of: Rows, seed: int, validation: bool) -> list[StageRows]:
     """Stages whose rows are given, in a dataset with a split. The seed only shuffles them."""
-    train, test = _held_out(0, dataset, validation)
+    train, test = held_out(0, dataset, validation)
     every, random = np.concatenate(train), randomness(ORDER, seed)
     seen: list[int] = []
     stages = []
@@ -91,7 +97,15 @@ def fixed_stages(dataset: Dataset, stage_of: Rows, seed: int, validation: bool) 
         introduced = tuple(sorted({*dataset.classes[rows].tolist()} - {*seen}))
         seen += introduced
         held = random.permutation(np.concatenate([test[class_] for class_ in seen]))
-        stages.append(StageRows(index=index, introduced=introduced, rows=rows, test_rows=held))
+        stages.append(
+            StageRows(
+                index=index,
+                introduced=introduced,
+                rows=rows,
+                test_rows=held,
+                given=None if index else "labels",
+            )
+        )
     return stages
 
 
@@ -111,7 +125,7 @@ def domain_mixes(spec: Spec, dataset: Dataset) -> list[Mix]:
     return mixes
 
 
-def _held_out(
+def held_out(
     test_share: float, dataset: Dataset, validation: bool
 ) -> tuple[list[Rows], list[Rows]]:
     """Each class's training and scoring rows. These are the same for every seed."""

@@ -95,6 +95,29 @@ class StageScores(Scores, Cost):
     spectral: dict[str, Spectral]
     per_class: dict[str, float | None]
     per_class_frozen_ids: dict[str, float | None]
+    nmi: float | None = None
+    ari: float | None = None
+
+
+class Overall(_Record):
+    """The end result of a run, or of the second half of a stream."""
+
+    accuracy: float | None
+    floor: float | None
+    ceiling: float | None
+    nmi: float
+    ari: float
+    born: int
+    """Classes that the engine created after any labelled start."""
+    found: int
+    eligible: int
+    """The new classes that could have been found."""
+    false: int
+    """Of those born."""
+    delay: float | None
+    """Mean stages from a found class's first row to its birth."""
+    early_warning: float | None
+    """Percent of the eligible classes that were born or emerging by their second stage."""
 
 
 class ForgettingVariants(_Record):
@@ -151,12 +174,23 @@ class Summary(_Record):
     stages: list[StageScores]
     class_matrix: ClassMatrix
     discovered: list[Discovered] = []
+    overall: Overall | None = None
+    """None in a run that was saved before it was measured."""
+    second_half: Overall | None = None
+    """Of a whole stream in its own order: the stages that a validation run leaves out."""
 
     @property
     def method(self) -> str:
         """The strategy with its parts, as a title."""
         parts = ", ".join(filter(None, (self.discoverer, self.classifier)))
         return f"{self.strategy} ({parts})" if parts else self.strategy
+
+    @property
+    def rows_scored(self) -> str:
+        """A word for them, to stand before "rows" or "accuracy"."""
+        if self.scored_on == "whole_stream":
+            return "whole-stream" if self.eval == "test" else "first-half"
+        return "stream" if self.scored_on == "stream" else self.eval
 
     @property
     def seconds(self) -> float:
