@@ -7,7 +7,7 @@ import pickle
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -16,9 +16,11 @@ from uuid import uuid4
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import as_json, descriptions
+from neotaxa.classifiers.classifier import CLASSIFIERS
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
 from neotaxa.plugins.component import Component, is_resumable
-from neotaxa.stream.components import REGISTRIES, Components
+from neotaxa.stream.components import REGISTRIES, Components, own_classifier
+from neotaxa.stream.strategy import STRATEGIES
 
 _LIBRARY = re.compile(r"(neotaxa|torch|abc|builtins|typing)(\.|$)")
 """Base classes whose files say nothing about a plug-in's version."""
@@ -66,7 +68,7 @@ def variants(
         {role: each for role, each in zip(REGISTRIES, parts, strict=True) if each is not None}
         for parts in named
     ]
-    keys = [_keys(choice) for choice in choices]
+    keys = [_keys(choice, grid) for choice in choices]
     known = [key for own in keys for key in own]
     if stray := [key for key in grid if key not in known]:
         raise unknown(
@@ -86,7 +88,7 @@ def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | Component) else list(given)
 
 
-def _keys(choice: Choice) -> dict[str, str]:
+def _keys(choice: Choice, grid: Mapping[str, list[Any]]) -> dict[str, str]:
     """Each key that reaches a setting, and the engine's key for it. Specific ones come last."""
     keys: dict[str, str] = {}
     for role, given in {"discoverer": DEFAULT_DISCOVERER, **choice}.items():
@@ -98,7 +100,18 @@ def _keys(choice: Choice) -> dict[str, str]:
             keys |= {prefix + name: name for prefix in prefixes for name in names}
         else:
             keys |= {f"{role}.{name}": f"{role}.{name}" for name in names}
+    if "classifier" not in choice and any(key.startswith("classifier.") for key in grid):
+        first = {name: grid[key][0] for key, name in keys.items() if key in grid}
+        keys |= {key: key for key in _own_classifier_keys(choice["strategy"], first)}
     return keys
+
+
+def _own_classifier_keys(strategy: Any, settings: Mapping[str, Any]) -> list[str]:
+    own = {key: value for key, value in settings.items() if not key.startswith("discoverer.")}
+    classifier = own_classifier(STRATEGIES.build(strategy, own))
+    if classifier is None or not CLASSIFIERS.installed_name(classifier):
+        return []
+    return [f"classifier.{name}" for name in descriptions(classifier.Settings)]
 
 
 def _crossed(choice: Choice, grid: Mapping[str, list[Any]], first: object) -> Iterator[Variant]:
@@ -107,12 +120,13 @@ def _crossed(choice: Choice, grid: Mapping[str, list[Any]], first: object) -> It
     sources = {role: path.read_bytes() for role, path in paths.items() if path.suffix == ".py"}
     for values in product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
-        arguments: dict[str, Any] = dict(choice)
+        # Building replaces a strategy's own classifier, which the caller's instance must keep.
+        arguments: dict[str, Any] = {**choice, "strategy": copy(choice["strategy"])}
         parts = Components.build(**arguments, settings=settings)
         idle = [] if parts.searches else [key for key in grid if key.startswith("discoverer.")]
         is_repeat = any(settings[key] is not grid[key][0] for key in idle)
         if parts.searches or (choice.get("discoverer") is first and not is_repeat):
-            name, stem, resumable = _named(parts, choice, [k for k in grid if k not in idle])
+            name, stem, resumable = _named(parts, arguments, [k for k in grid if k not in idle])
             yield Variant(name, choice, settings, stem, sources, resumable)
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from neotaxa import InputError, compare, run
+from neotaxa import Engine, InputError, compare, run
 from neotaxa.experiment.variants import variants
 from neotaxa.report.comparison import differences
 from neotaxa.strategies.frozen import Frozen
+from neotaxa.strategies.scout import Scout
 
 from desks import files_in, read_table
 from pages import Page
@@ -53,6 +54,17 @@ def test_a_grid_reaches_the_strategies_that_have_its_keys():
     assert len({each.stem for each in found}) == 4
 
 
+def test_a_grid_reaches_a_strategy_s_own_classifier():
+    found = variants(["scout", "frozen"], {"classifier.rank": [2, 4]})
+    names = ["scout classifier.rank=2", "scout classifier.rank=4", "frozen"]
+    assert [each.name for each in found] == names
+    assert [Engine(**each.arguments()).classifier.settings.rank for each in found[:2]] == [2, 4]
+    mine = Scout(rank=3)
+    (variant,) = variants([mine], {"classifier.rank": 2})
+    assert Engine(**variant.arguments()).classifier.settings.rank == 2
+    assert mine.classifier.settings.rank == 3
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -63,6 +75,8 @@ def test_a_grid_reaches_the_strategies_that_have_its_keys():
         ({"settings": {"happy.lr": 1}}, "happy.lr"),
         ({"settings": {"rank": [2, -1]}}, "cannot be -1"),
         ({"settings": {"rank": []}}, "has no value"),
+        ({"settings": {"classifier.rnk": 1}}, "did you mean 'classifier.rank'"),
+        ({"strategies": ["frozen"], "settings": {"classifier.rank": 1}}, "classifier.rank"),
         ({"seeds": []}, "at least one seed"),
         ({"eval": "train"}, "eval split"),
         ({"true_cont": True}, "did you mean 'true_count'"),
