@@ -33,8 +33,8 @@ def moved(
 ) -> Tensor:
     """(K,) for each class, against its mean having moved by less than the margin of its spread.
 
-    A class is judged by its nearest rows: strays from a new class add far ones, but only a move
-    leaves it none that are near.
+    A class is judged by its nearest rows: misassigned rows of a new class add far ones, but only
+    a move leaves it none that are near.
     """
     k, sizes = len(means), group_sizes(classes, len(means))
     usual = sizes[sizes > 0].median() if len(rows) else 0

@@ -23,7 +23,7 @@ _BATCH_SIZE = 256
 class TextEncoder:
     """What a strategy gets as `stage.text_encoder`. Its model loads when a name first needs it.
 
-    Strategies may call it, and `prompts`. The other members are the engine's, and not public.
+    Only calling it is public. Its members serve the engine and the built-in strategies.
     """
 
     def __init__(
