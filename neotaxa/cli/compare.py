@@ -12,6 +12,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.settings import parse_pairs, read_yaml
 from neotaxa.cli import options
 from neotaxa.cli.run import scenario_and_options, unused_folder
+from neotaxa.stream.options import Options
 
 
 def compare_command(
@@ -62,6 +63,8 @@ def compare_command(
     domains: options.Domains = None,
     eval: options.Eval = "test",
     vocabulary: options.Vocabulary = None,
+    false_class_rate: options.FalseClassRate = Options.false_class_rate,
+    granularity: options.Granularity = Options.granularity,
     true_count: options.TrueCount = False,
     true_names: options.TrueNames = False,
     true_unknown_share: options.TrueUnknownShare = False,

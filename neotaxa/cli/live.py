@@ -12,6 +12,7 @@ from neotaxa.base import limits
 from neotaxa.base.settings import parse_pairs, validated
 from neotaxa.cli import options
 from neotaxa.data.options import EmbedOptions
+from neotaxa.stream.options import Options
 
 if TYPE_CHECKING:
     from neotaxa.live.model import CommandOptions
@@ -59,6 +60,8 @@ def init_command(
     reject_rate: Annotated[float, Option(help="Share of known rows that may wait.")] = 0.05,
     pool_rows: Annotated[int, Option(help="The most rows that wait.")] = 1000,
     alarm_rate: Annotated[float, Option(help="Each alarm's false-alarm rate.")] = 0.01,
+    false_class_rate: options.FalseClassRate = Options.false_class_rate,
+    granularity: options.Granularity = Options.granularity,
     seed: Annotated[int, Option(help="Seeds the strategy.")] = 0,
     size: options.Size = None,
     views: options.Views = 0,
@@ -71,7 +74,8 @@ def init_command(
     arguments = dict(locals())
     limits.STAGE_ROWS.check(stage_rows, "--stage-rows")
     keys = ("seed", "min_class_rows", "reject_rate", "pool_rows", "alarm_rate")
-    engine = {key: arguments[key] for key in keys} | {"settings": parse_pairs(pairs or [])}
+    engine = {key: arguments[key] for key in (*keys, "false_class_rate", "granularity")}
+    engine["settings"] = parse_pairs(pairs or [])
 
     from neotaxa.cli.live_text import show_outcome
     from neotaxa.live.starting import init

@@ -25,6 +25,13 @@ Pairs = Annotated[
         help="A setting of the strategy, or discoverer.KEY or classifier.KEY; may be repeated.",
     ),
 ]
+FalseClassRate = Annotated[
+    float, Option(help="The share of born classes that may be false, over a whole stream.")
+]
+Granularity = Annotated[
+    float,
+    Option(help="1 means classes about as fine as the labelled ones; higher gives finer classes."),
+]
 Vocabulary = Annotated[
     Path | None, Option(metavar="FILE", help="Candidate names for new classes, one per line.")
 ]

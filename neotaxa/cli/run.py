@@ -11,8 +11,9 @@ from rich.console import Console
 from typer import Option
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.settings import parse_pairs, read_yaml
+from neotaxa.base.settings import parse_pairs, read_yaml, validated
 from neotaxa.cli import options
+from neotaxa.stream.options import Options
 
 if TYPE_CHECKING:
     from neotaxa.scenarios.scenario import Scenario
@@ -38,6 +39,8 @@ def run_command(
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     vocabulary: options.Vocabulary = None,
+    false_class_rate: options.FalseClassRate = Options.false_class_rate,
+    granularity: options.Granularity = Options.granularity,
     true_count: options.TrueCount = False,
     true_names: options.TrueNames = False,
     true_unknown_share: options.TrueUnknownShare = False,
@@ -91,6 +94,7 @@ def scenario_and_options(arguments: Mapping[str, Any]) -> tuple["Scenario", dict
     from neotaxa.scenarios.scenario import Scenario
 
     chosen = {field.name: arguments[field.name] for field in fields(RunOptions)}
+    validated(RunOptions, chosen | {"vocabulary": ()}, "option")  # Before the data is embedded.
     words, domains = arguments["vocabulary"], arguments["domains"]
     chosen |= {"vocabulary": words and read_vocabulary(words), "device": arguments["device"]}
     keys = parse_pairs(arguments["scenario_keys"] or [], flag="--scenario-key")

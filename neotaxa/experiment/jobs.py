@@ -11,7 +11,7 @@ import torch
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.base.events import Event
 from neotaxa.experiment.meter import release_memory
-from neotaxa.experiment.options import RunOptions
+from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.runner import run_stages
 from neotaxa.experiment.variants import Variant
 from neotaxa.scenarios.plan import Plan
@@ -48,7 +48,8 @@ def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = 
     if out and not job.variant.resumable:
         shutil.rmtree(out / CHECKPOINT, ignore_errors=True)
     release_memory()
-    engine = Engine(seed=job.seed, device=shared.device, **job.variant.arguments(scratch))
+    arguments = job.variant.arguments(scratch) | engine_options(shared.options)
+    engine = Engine(seed=job.seed, device=shared.device, **arguments)
     return run_stages(shared.plan, engine, shared.options, out, bool(out), shared.listeners).summary
 
 

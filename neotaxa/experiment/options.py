@@ -6,6 +6,12 @@ from typing import Any
 
 from neotaxa.experiment.privileges import Privileges
 from neotaxa.scenarios.plan import Plan
+from neotaxa.stream.options import FalseClassRate, Granularity, Options
+
+
+def engine_options(options: "RunOptions | Options") -> dict[str, Any]:
+    """Those options of the engine that a run may set."""
+    return {"false_class_rate": options.false_class_rate, "granularity": options.granularity}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +20,8 @@ class RunOptions(Privileges):
     eval: str = "test"
     vocabulary: tuple[str, ...] = ()
     spectral: bool = False
+    false_class_rate: FalseClassRate = Options.false_class_rate
+    granularity: Granularity = Options.granularity
 
     def inputs(self, plan: Plan) -> dict[str, Any]:
         """What a saved folder knows its stages and words by."""

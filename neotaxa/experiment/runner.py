@@ -18,10 +18,10 @@ from neotaxa.data.dataset import Dataset
 from neotaxa.data.word_lists import read_vocabulary
 from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.experiment.evaluator import Evaluator, StageEvaluated
-from neotaxa.experiment.folder import RunFolder
+from neotaxa.experiment.folder import RunFolder, refuse_other
 from neotaxa.experiment.meter import Meter
 from neotaxa.experiment.names import lexicon_for
-from neotaxa.experiment.options import RunOptions
+from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
 from neotaxa.naming.lexicon import Vocabulary
@@ -34,6 +34,7 @@ from neotaxa.storage.snapshots import has_snapshot
 from neotaxa.storage.summary import Discovered, Summary
 from neotaxa.stream.engine import Engine, core_of
 from neotaxa.stream.events import StageFinished
+from neotaxa.stream.options import Options
 from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
 from neotaxa.stream.tabular import Tabular
 
@@ -83,6 +84,8 @@ def run(
     spectral: bool = False,
     resume: bool = False,
     device: str | torch.device = "auto",
+    false_class_rate: float = Options.false_class_rate,
+    granularity: float = Options.granularity,
 ) -> Outcome:
     """Run every stage and score it. The options are those of `neotaxa run`.
 
@@ -98,10 +101,18 @@ def run(
         true_unknown_share=true_unknown_share,
         transductive=transductive,
         spectral=spectral,
+        false_class_rate=false_class_rate,
+        granularity=granularity,
     )
     plan = plan_of(scenario)
     engine = Engine(
-        strategy, seed, device, discoverer=discoverer, classifier=classifier, settings=settings
+        strategy,
+        seed,
+        device,
+        discoverer=discoverer,
+        classifier=classifier,
+        settings=settings,
+        **engine_options(options),
     )
     outcome = run_stages(
         plan, engine, options, None if out is None else Path(out), resume, listeners
@@ -164,6 +175,9 @@ def run_stages(
         if has_snapshot(folder.checkpoint):
             parts: dict[str, Any] = driver.parts.by_role()
             engine = Engine.load(folder.checkpoint, engine.device, **parts)
+            # A config from before these options lacks them, and its checkpoint has the defaults.
+            saved = engine_options(core_of(engine).options)
+            refuse_other(folder.path, "run", config["run"] | saved, config["run"])
             core_of(engine).driver.use(lexicon)
         for index in range(engine.stage):
             scorer.add(*folder.read_stage(index))
@@ -237,6 +251,7 @@ def _config(
             "settings": core_of(engine).driver.parts.settings(),
             "device": engine.device.type,
             **options.inputs(plan),
+            **engine_options(core_of(engine).options),
         },
         "encoder": dataset.encoder,
         "image_folder": dataset.image_folder,

@@ -7,7 +7,7 @@ from pathlib import Path
 from neotaxa.base.errors import InputError
 from neotaxa.experiment.folder import refuse_other, refuse_used
 from neotaxa.experiment.jobs import Job
-from neotaxa.experiment.options import RunOptions
+from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.runner import write_report
 from neotaxa.report.saved_run import SavedRun
 from neotaxa.scenarios.plan import Plan
@@ -25,7 +25,9 @@ class SweepFolder:
         flags = {key: value for key, value in vars(options).items() if key != "vocabulary"}
         self._shared = {"scenario": plan.spec.name, **flags, **options.inputs(plan)}
         if (path / SWEEP).is_file():
-            refuse_other(path, "sweep", Sweep.read(path).shared, self._shared)
+            # A sweep from before the engine's options were listed ran with their defaults.
+            saved = engine_options(RunOptions()) | Sweep.read(path).shared
+            refuse_other(path, "sweep", saved, self._shared)
         else:
             refuse_used(path)
         try:

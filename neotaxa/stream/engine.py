@@ -29,7 +29,7 @@ from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
 
 
 class Engine:
-    """Learns labelled classes, then finds new ones in unlabelled stages.
+    """Finds new classes in unlabelled stages, starting from labelled rows, names or nothing.
 
     Rows are N x d arrays or tensors of any real type; only their direction counts, and they are
     never modified. A call that raises leaves the engine as it was.
@@ -46,6 +46,9 @@ class Engine:
     pool_rows: the most unknown rows that wait for a later stage; the oldest go first.
     stage_rows: if given, `feed` closes the stage each time it has this many rows.
     alarm_rate: the most often that each drift alarm fires in stages without its change.
+    false_class_rate: the share of born classes that may be false, over a whole stream.
+    granularity: 1 means classes about as fine as the labelled ones; higher gives finer classes.
+        These two steer the default discoverer; `mixture`, `linkage` and `hdbscan` ignore them.
     """
 
     def __init__(
@@ -65,8 +68,18 @@ class Engine:
         pool_rows: int = 1000,
         stage_rows: int | None = None,
         alarm_rate: float = 0.01,
+        false_class_rate: float = Options.false_class_rate,
+        granularity: float = Options.granularity,
     ) -> None:
-        options = Options(reject_rate, min_class_rows, pool_rows, stage_rows, alarm_rate)
+        options = Options(
+            reject_rate,
+            min_class_rows,
+            pool_rows,
+            stage_rows,
+            alarm_rate,
+            false_class_rate=false_class_rate,
+            granularity=granularity,
+        )
         device = resolve_device(device)
         lexicon = Lexicon.given(vocabulary, text_encoder, template, device)
         parts = Components.build(strategy, discoverer, classifier, settings)
