@@ -1,10 +1,10 @@
-"""Small synthetic data, and strategies that do as a test says."""
+"""Small synthetic data, and components that do as a test says."""
 
 import numpy as np
 import pytest
 import torch
 
-from neotaxa import Engine, Proposal, Scenario, Strategy
+from neotaxa import Discoverer, Engine, Groups, Proposal, Scenario, Strategy
 from neotaxa.stream.strategy import STRATEGIES
 
 STANDALONE = [name for name in STRATEGIES.installed() if name != "soc"]
@@ -89,3 +89,17 @@ def by_name(names):
 
 def proposing(assignments, **fields):
     return Scripted(lambda stage, memory: Proposal(torch.tensor(assignments), **fields))
+
+
+class Counting(Discoverer):
+    """An axis past the old classes is a class from 12 rows on, and emerging until then."""
+
+    def propose(self, stage, memory):
+        axes = stage.features.argmax(1)
+        assignments, emerging = axes.where(axes < len(memory), -1), []
+        for axis in axes[assignments < 0].unique():
+            if len(rows := torch.nonzero(axes == axis)[:, 0]) >= 12:
+                assignments[rows] = axis
+            else:
+                emerging.append(rows)
+        return Groups(assignments, sorted(emerging, key=len, reverse=True))

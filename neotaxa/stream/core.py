@@ -246,7 +246,9 @@ class Core:
         """The first rows settle the width."""
         if not self.state.memory.width:
             self.driver.refuse_if_used()
-            self.state = State.initial(batch.features.shape[1], self.device)
+            # After a rollback to an empty model, the ids of the undone classes stay taken.
+            blank = State.initial(batch.features.shape[1], self.device)
+            self.state = replace(blank, next_id=self.state.next_id)
 
     def _prior(self, n_new: Any, names: Any, share: Any, rows: int) -> PriorKnowledge:
         lexicon, labels = self.driver.lexicon, self.state.labels
