@@ -39,7 +39,22 @@ MovedEncoder = Annotated[
 
 def init_command(
     model: Model,
-    labelled: Labelled,
+    labelled: Annotated[
+        Path | None,
+        Argument(metavar="[LABELLED]", help=f"With labels, on all rows or some: {_INPUT}"),
+    ] = None,
+    class_names: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Lines of 'code,words' that name the labels. Without labels, the classes to "
+            "start from, which may also be one name per line.",
+        ),
+    ] = None,
+    ingest_unlabelled: Annotated[
+        bool,
+        Option("--ingest-unlabelled", help="Ingest the rows of LABELLED whose label is blank."),
+    ] = False,
     encoder: options.Encoder = None,
     strategy: options.Strategy = "scout",
     discoverer: options.Discoverer = None,
@@ -70,17 +85,18 @@ def init_command(
     cache: options.Cache = True,
     device: options.Device = "auto",
 ) -> None:
-    """Start a model from labelled rows. It remembers these options."""
+    """Start a model from labelled rows, class names or nothing. It remembers these options."""
     arguments = dict(locals())
     limits.STAGE_ROWS.check(stage_rows, "--stage-rows")
     keys = ("seed", "min_class_rows", "reject_rate", "pool_rows", "alarm_rate")
     engine = {key: arguments[key] for key in (*keys, "false_class_rate", "granularity")}
     engine["settings"] = parse_pairs(pairs or [])
 
-    from neotaxa.cli.live_text import show_outcome
+    from neotaxa.cli.live_text import show_outcome, show_progress
     from neotaxa.live.starting import init
 
     extras: dict[str, Any] = {"vocabulary": vocabulary, "stage_rows": stage_rows, "keep": keep}
+    extras |= {"ingest_unlabelled": ingest_unlabelled, "on_stage": show_progress}
     chosen = _command_options(arguments)
     show_outcome(init(model, labelled, chosen, probe_path=probe, engine_options=engine, **extras))
 
@@ -104,7 +120,7 @@ def ingest_command(
     cache: options.Cache = True,
     device: options.Device = "auto",
 ) -> None:
-    """Take unlabelled rows, and show the classes that are new in them."""
+    """Take unlabelled rows, and show the classes that are new or emerging in them."""
     chosen = _command_options(locals())
 
     from neotaxa.cli.live_text import show_outcome, show_progress
@@ -142,7 +158,7 @@ def status_command(
     model: Model,
     as_json: Annotated[bool, Option("--json", help="Print all of it as JSON.")] = False,
 ) -> None:
-    """Show a model's classes, stages and snapshots."""
+    """Show a model's classes, emerging groups, stages and snapshots."""
     from neotaxa.cli.live_text import show_status
     from neotaxa.live.status import status
 

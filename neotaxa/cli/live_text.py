@@ -12,14 +12,17 @@ from rich.table import Table
 from rich.text import Text
 
 from neotaxa.live.catalogue import Catalogue
+from neotaxa.live.emerging import Emerging
 from neotaxa.live.journal import Alarm, StageEntry
 from neotaxa.live.outcome import Outcome
 from neotaxa.report.cells import number
 
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 110
+_MOST_EMERGING = 5
 _MOST_NAMES = 8
 _MOST_STAGES = 20
+_NEXT = " `neotaxa ingest` or `neotaxa label` creates the first."
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 
@@ -35,38 +38,67 @@ def show_progress(entry: StageEntry) -> None:
 
 def show_outcome(outcome: Outcome) -> None:
     stages, catalogue = outcome.stages, outcome.catalogue
+    if outcome.started:
+        _show_start(outcome)
     if earlier := outcome.same_as:
         name = Path(earlier.source).name
         say(f"The model has these rows already, from {name} (stage {earlier.stage}).")
     elif outcome.skipped:
         say(f"Skipped {_count(outcome.skipped, 'row')} that the model has already.")
-    if not stages:
+    if outcome.snapshot is None:
         return say("Nothing was added.")
 
-    last, rows = stages[-1], _count(sum(entry.rows for entry in stages), "row")
-    born = [catalogue.classes[id_] for entry in stages for id_ in entry.new_classes]
-    if last.command == "init":
-        say(f"Learned {_count(len(born), 'class')} from {rows}.")
-    else:
-        verb = "Ingested" if last.command == "ingest" else "Learned"
-        say(f"{verb} {rows}: {_count(len(born), 'new class')}, {len(catalogue.classes)} in all.")
-        for record in born:
-            say(f"  {record['name']} (id {record['id']}, {_count(record['count'], 'row')})")
-            _show_items(record["typical"])
-        if resolved := sum(entry.resolved for entry in stages):
-            say(f"Placed {_count(resolved, 'earlier row')}.")
-        say(f"Waiting for a class: {_count(last.waiting, 'row')}.")
-        _show_items(outcome.waiting[::-1])
-    for entry in stages:
-        where = f" in stage {entry.stage}" if stages[1:] else ""
+    if later := [entry for entry in stages if entry.command != "init"]:
+        _show_stages(later, outcome)
+    for entry in later:
+        where = f" in stage {entry.stage}" if later[1:] else ""
         for alarm in entry.alarms:
             say(f"Alarm{where}: {_alarm(alarm, catalogue)}.")
-    if score := last.probe:
+    if stages and (score := stages[-1].probe):
         parts = {"on known labels": score.known, "on the others": score.other}
         told = [f"{value:.1f}% {what}" for what, value in parts.items() if value is not None]
         lost = "" if score.forgetting is None else f"; forgetting {score.forgetting:.1f} points"
         say(f"Probe: {', '.join(told)}{lost}.")
+    _show_emerging(outcome.emerging, _MOST_EMERGING)
     return say(f"Saved snapshot {outcome.snapshot}.")
+
+
+def _show_start(outcome: Outcome) -> None:
+    first = next((entry for entry in outcome.stages if entry.command == "init"), None)
+    if first is None:
+        return say(f"Started a model without classes.{'' if outcome.stages else _NEXT}")
+    learned = f"Learned {_count(len(first.new_classes), 'class')} from"
+    if first.rows:
+        return say(f"{learned} {_count(first.rows, 'row')}.")
+    names = [outcome.catalogue.classes[id_]["name"] for id_ in first.new_classes]
+    more = f"; and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    return say(f"{learned} names alone: {'; '.join(names[:_MOST_NAMES])}{more}.")
+
+
+def _show_stages(stages: Sequence[StageEntry], outcome: Outcome) -> None:
+    classes, last = outcome.catalogue.classes, stages[-1]
+    born = [classes[id_] for entry in stages for id_ in entry.new_classes]
+    verb = "Ingested" if last.command == "ingest" else "Learned"
+    rows = _count(sum(entry.rows for entry in stages), "row")
+    say(f"{verb} {rows}: {_count(len(born), 'new class')}, {len(classes)} in all.")
+    for record in born:
+        say(f"  {record['name']} (id {record['id']}, {_count(record['count'], 'row')})")
+        _show_items(record["typical"])
+    if resolved := sum(entry.resolved for entry in stages):
+        say(f"Placed {_count(resolved, 'earlier row')}.")
+    say(f"Waiting for a class: {_count(last.waiting, 'row')}.")
+    _show_items([*dict.fromkeys(outcome.waiting[::-1])])
+
+
+def _show_emerging(groups: Sequence[Emerging], most: int | None = None) -> None:
+    if groups:
+        say(f"Emerging, without enough evidence for a class yet: {_count(len(groups), 'group')}.")
+    for rank, group in enumerate(groups[:most], 1):
+        terms = ", ".join(group.terms)
+        say(f"  {rank}. {terms}: {group.facts}" if terms else f"  {rank}. {group.facts}")
+        _show_items(group.typical)
+    if most and groups[most:]:
+        say(f"  `neotaxa status` shows {len(groups) - most} more.")
 
 
 def show_status(status: Mapping[str, Any]) -> None:
@@ -94,6 +126,11 @@ def show_status(status: Mapping[str, Any]) -> None:
     )
     if any(each["discovered"] for each in classes):
         say("* discovered")
+    if not classes:
+        say(f"It has no classes yet.{_NEXT}")
+    if status["emerging"]:
+        say()
+        _show_emerging([Emerging(**group) for group in status["emerging"]])
     changes = sorted(
         (e["time"], e["stage"], c["id"], e["what"]) for c in classes for e in c["history"][1:]
     )

@@ -45,6 +45,7 @@ def label(folder: Path, labelled: Path, which: str | None, options: CommandOptio
             new = storable(which).strip().removeprefix("name:")
             if not new:
                 raise InputError("--class is blank; give a class's name or id")
+            new = model.journal.setup.label_names.get(new, new)
             name = new if chosen is None else before.classes[chosen]["name"]
             labels, wanted = [name] * len(intake), intake.usable
         limits.STAGE_ROWS.check(int(wanted.sum()), labelled)
@@ -69,10 +70,4 @@ def label(folder: Path, labelled: Path, which: str | None, options: CommandOptio
         counted = np.unique(commit.result.assignments, return_counts=True)
         for class_id, rows in zip(*counted, strict=True):
             record_change(model, int(class_id), f"given {rows} labelled rows")
-        return Outcome(
-            catalogue=model.catalogue(),
-            stages=[entry],
-            snapshot=model.publish(f"label {labelled.name}"),
-            skipped=int(repeated.sum()),
-            waiting=engine.state.waiting.rows.items,
-        )
+        return model.outcome([entry], model.publish(f"label {labelled.name}"), int(repeated.sum()))

@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neotaxa.base import limits
 from neotaxa.live import ledger, output
@@ -31,17 +33,10 @@ def ingest(
         file = out and files.enter_context(output.replacing_table(out))
         intake = model.read(batch)
         same_as = _same_input(model, intake)
-        fresh = intake.usable & (same_as is None) & _unseen_ids(model, intake)
-
-        stages, positions = [], []
-        for chunk in model.embedder.chunks(intake, fresh, stage_rows or journal.setup.stage_rows):
-            commit = model.engine.discover(chunk.features, items=chunk.shown, views=chunk.views)
-            stages.append(record_stage(model, "ingest", intake, chunk, commit))
-            positions.append(chunk.positions)
-            on_stage(stages[-1])
+        fresh = unseen_ids(model, intake, intake.usable) & (same_as is None)
+        stages, positions = in_stages(model, intake, fresh, stage_rows, on_stage)
 
         # The table is written first and put in place last, so that its failure changes nothing.
-        catalogue = model.catalogue()
         if file:
             verdicts, old = ledger.undecided(len(intake)), intake.usable & ~fresh
             verdicts[old] = model.ledger.verdicts(intake.keys[old])
@@ -49,17 +44,30 @@ def ingest(
                 positions, ledger.Ledger(folder, stages).today(), strict=True
             ):
                 verdicts[own] = ledger.verdicts_of(rows)
-            output.write(file, intake.items(), [verdicts], catalogue)
+            output.write(file, intake.items(), [verdicts], model.catalogue())
         if stages:
             journal.inputs[stages[0].stage] = intake.fingerprint()
-        return Outcome(
-            catalogue=catalogue,
-            stages=stages,
-            snapshot=model.publish(f"ingest {batch.name}") if stages else None,
-            skipped=int((intake.usable & ~fresh).sum()),
-            same_as=same_as,
-            waiting=model.engine.state.waiting.rows.items,
-        )
+        snapshot = model.publish(f"ingest {batch.name}") if stages else None
+        outcome = model.outcome(stages, snapshot, skipped=int((intake.usable & ~fresh).sum()))
+        return replace(outcome, same_as=same_as)
+
+
+def in_stages(
+    model: LiveModel,
+    intake: Intake,
+    wanted: Mask,
+    stage_rows: int | None,
+    on_stage: Callable[[StageEntry], object],
+) -> tuple[list[StageEntry], list[NDArray[np.int64]]]:
+    """Discover in the `wanted` rows. Returns the stages, and each one's positions in the input."""
+    stages, positions = [], []
+    size = stage_rows or model.journal.setup.stage_rows
+    for chunk in model.embedder.chunks(intake, wanted, size):
+        commit = model.engine.discover(chunk.features, items=chunk.shown, views=chunk.views)
+        stages.append(record_stage(model, "ingest", intake, chunk, commit))
+        positions.append(chunk.positions)
+        on_stage(stages[-1])
+    return stages, positions
 
 
 def _same_input(model: LiveModel, intake: Intake) -> StageEntry | None:
@@ -76,18 +84,16 @@ def _same_input(model: LiveModel, intake: Intake) -> StageEntry | None:
     return None
 
 
-def _unseen_ids(model: LiveModel, intake: Intake) -> Mask:
-    """False for a row whose id the model has, or an earlier row of the same input."""
-    ids = intake.keys["id"] * intake.usable
-    if (bare := int((intake.usable & (ids == 0)).sum())) and (
-        ids.any() or model.journal.setup.id_column
-    ):
+def unseen_ids(model: LiveModel, intake: Intake, wanted: Mask) -> Mask:
+    """The `wanted` rows, without those whose id the model has, or an earlier one of them."""
+    ids = intake.keys["id"] * wanted
+    if (bare := int((wanted & (ids == 0)).sum())) and (ids.any() or model.journal.setup.id_column):
         message = (
             f"{bare} rows of {intake.path} have no id, so an overlap cannot be noticed in them"
         )
         warnings.warn(message, stacklevel=2)
     if not ids.any():
-        return np.ones(len(ids), bool)
+        return wanted
     _, first, again = np.unique(ids, return_index=True, return_inverse=True)
     is_repeat = (first[again] != np.arange(len(ids))) & (ids != 0)
     known, content = model.ledger.contents_by_id(ids), intake.keys["content"]
@@ -95,5 +101,5 @@ def _unseen_ids(model: LiveModel, intake: Intake) -> Mask:
     if changed := int(((before != 0) & (before != content)).sum()):
         message = f"{changed} of the skipped rows had other content before; are the ids unique?"
         warnings.warn(message, stacklevel=2)
-    unseen: Mask = before == 0
+    unseen: Mask = wanted & (before == 0)
     return unseen

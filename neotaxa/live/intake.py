@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from neotaxa.data.labels import kept_apart
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import Row, image_folder, some_of
 from neotaxa.data.tables import Columns, Table
+from neotaxa.data.word_lists import read_class_names
 from neotaxa.encoders import contents
 from neotaxa.encoders.contents import Kind, storable
 from neotaxa.live.journal import Fingerprint, Setup
@@ -29,7 +30,8 @@ Mask = NDArray[np.bool_]
 class Intake:
     """A table or an `.npz` file is never held whole: only 16 bytes of keys for each row.
 
-    Options that are not `given` are those of `setup`. Only a `labelled` input has `labels`.
+    Options that are not `given` are those of `setup`. Only a `labelled` input has `labels`,
+    in which each code is replaced by its class's name.
     """
 
     kind: Kind | None = None
@@ -44,6 +46,8 @@ class Intake:
         )
         columns = replace(Columns.of(given, usual), labelled=labelled)
         options = replace(given, encoding=given.encoding or setup.encoding)
+        self._words: Mapping[str, str] = {}
+        self._unlabelled: list[str] = []
         self._rows = self._open(columns.with_id(id_column, setup.id_column), options)
         self._stamp = self._last_change()
         self.labels: list[str] = []
@@ -54,6 +58,9 @@ class Intake:
             raise InputError(f"{self.path} has no ids in --id-column {id_column!r}")
         if not self.usable.any():
             raise InputError(f"none of the {self.kind} in {self.path} can be read")
+        self.label_names: dict[str, str] = {}
+        """By code, the names that `--class-names` gave."""
+        self._name_labels(setup, options)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -66,14 +73,27 @@ class Intake:
     def items(self) -> Iterator[str]:
         return map(item_of, self)
 
-    def labelled_rows(self, leave_out: str) -> Mask:
-        """The rows with a label, but for a part of the split, unless that is all there is."""
+    @property
+    def unlabelled(self) -> Mask:
+        blank: Mask = self.usable & np.array([not label for label in self.labels])
+        return blank
+
+    def labelled_rows(
+        self, leave_out: str, advice: str = "", report_unlabelled: bool = True
+    ) -> Mask:
+        """The rows with a label, but for a part of the split, unless that is all there is.
+
+        `advice` ends each message about rows without a label.
+        """
         if not any(self.labels):
             hint = (
                 "class subfolders" if self.path.is_dir() else "a column of labels (--label-column)"
             )
-            raise InputError(f"{self.path} has no labels: it needs {hint}")
-        wanted: Mask = self.usable & np.array([bool(label) for label in self.labels])
+            raise InputError(f"{self.path} has no labels: it needs {hint}{advice}")
+        if report_unlabelled and (blank := self._unlabelled):
+            message = f"left out {len(blank)} rows without a label: {some_of(blank)}{advice}"
+            warnings.warn(message, stacklevel=2)
+        wanted: Mask = self.usable & ~self.unlabelled
         parts = np.array(self.parts, dtype=object)
         if "test" not in parts[wanted]:
             parts[parts == "val"] = "test"
@@ -93,12 +113,12 @@ class Intake:
             return self.arrays.image_folder
         return image_folder(self._rows) if self.kind == "images" else None
 
-    def fingerprint(self) -> Fingerprint:
+    def fingerprint(self, part: Mask | None = None) -> Fingerprint:
+        keys = self.keys[self.usable if part is None else part]
         content, ids = (
-            hashlib.sha256(np.sort(self.keys[name][self.usable]).data).hexdigest()[:32]
-            for name in ("content", "id")
+            hashlib.sha256(np.sort(keys[name]).data).hexdigest()[:32] for name in ("content", "id")
         )
-        return Fingerprint(content=content, ids=ids if self.keys["id"].any() else None)
+        return Fingerprint(content=content, ids=ids if keys["id"].any() else None)
 
     def _open(self, columns: Columns, options: EmbedOptions) -> Iterable[Row]:
         if self.path.suffix.lower() == ".npz":
@@ -109,13 +129,21 @@ class Intake:
             self.kind = table.kind
             return table
         source = read_path(self.path, options, columns)
-        self.kind = source.kind
-        labels = {row.label for row in source.rows}
-        words = kept_apart({label: source.words.get(label, label) for label in labels})
-        return [row._replace(label=words[row.label]) for row in source.rows]
+        self.kind, self._words = source.kind, source.words
+        return source.rows
+
+    def _name_labels(self, setup: Setup, options: EmbedOptions) -> None:
+        codes, told = sorted({*self.labels} - {""}), {}
+        if codes and options.class_names is not None:
+            told = read_class_names(options.class_names, codes, options.encoding)
+        words = {**self._words, **told}
+        names = kept_apart({code: storable(words.get(code, code)) for code in codes})
+        self.label_names = names if told else {}
+        names = names | setup.label_names
+        self.labels = [names.get(label, label) for label in self.labels]
 
     def _surveyed(self) -> Iterator[tuple[int, int]]:
-        unusable, unlabelled = [], []
+        unusable = []
         for row in self._rows:
             try:
                 content = _key(_digest(row.content))
@@ -125,13 +153,10 @@ class Intake:
             if self._labelled:
                 self.labels.append(storable(row.label))
                 self.parts.append(row.part)
-                unlabelled += [row.where or row.item] if content and not row.label else []
+                self._unlabelled += [row.where or row.item] if content and not row.label else []
             yield content, _key(contents.digest(row.id)) if row.id else 0
         if unusable:
             warnings.warn(f"skipped {len(unusable)} rows: {some_of(unusable)}", stacklevel=2)
-        if unlabelled and any(self.labels):
-            message = f"left out {len(unlabelled)} rows without a label: {some_of(unlabelled)}"
-            warnings.warn(message, stacklevel=2)
 
     def _last_change(self) -> tuple[int, int] | None:
         status = self.path.stat()

@@ -15,7 +15,7 @@ def _now() -> str:
 
 class Setup(BaseModel, frozen=True):
     kind: Kind | None = None
-    """None if the model began on embeddings."""
+    """None if the model began on embeddings, or its start told no kind."""
     encoder: str | None = None
     size: int | None = None
     views: int = 0
@@ -26,6 +26,8 @@ class Setup(BaseModel, frozen=True):
     encoding: str | None = None
     stage_rows: int = 50_000
     keep: int = 10
+    label_names: dict[str, str] = {}
+    """The class's name for each label that is a code in `--class-names`."""
 
 
 class Alarm(BaseModel, frozen=True):
@@ -55,6 +57,7 @@ class StageEntry(BaseModel, frozen=True):
     source: str
     time: str = Field(default_factory=_now)
     rows: int
+    """0 for a start from class names."""
     new_classes: list[int]
     resolved: int
     """Rows of earlier stages that this one gave a class."""

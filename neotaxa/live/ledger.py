@@ -71,6 +71,10 @@ class Ledger:
         items: list[str] = json.loads(gzip.decompress(read_blob(self._folder, entry.items)))
         return items
 
+    def contents(self, entry: StageEntry) -> Records:
+        """The content key of each of a stage's rows."""
+        return self._rows(entry)["content"]
+
     def contents_by_id(self, ids: Records) -> Records:
         """For each id, the content key of the latest row that has it, or 0."""
         wanted, found = np.unique(ids), [np.zeros(1, KEYS)]
@@ -119,6 +123,8 @@ def last_same(asked: Records, held: Records) -> NDArray[np.int64]:
 
 def last_equal(asked: Records, held: Records) -> NDArray[np.int64]:
     """For each asked hash, its last position among the held ones, or -1. 0 equals nothing."""
+    if not len(held):
+        return np.full(len(asked), -1)
     order = held.argsort(kind="stable")
     found = order[held[order].searchsorted(asked, side="right") - 1]
     return np.where((held[found] == asked) & (asked != 0), found, -1)

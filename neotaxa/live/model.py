@@ -1,8 +1,9 @@
 """A model with its engine running. Every command reads straight down through these methods."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,14 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
+from neotaxa.data.array_rows import ArrayRows
 from neotaxa.data.options import EmbedOptions
-from neotaxa.encoders.contents import storable
+from neotaxa.encoders.contents import Kind, storable
 from neotaxa.encoders.lookup import full_name, stands_for
-from neotaxa.live import ledger
+from neotaxa.live import ledger, probe
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.embedder import Embedder
+from neotaxa.live.emerging import emerging_in
+from neotaxa.live.encoder_choice import Naming, lexicon_for, with_encoder
 from neotaxa.live.intake import Intake
-from neotaxa.live.journal import Journal
+from neotaxa.live.journal import Journal, StageEntry
+from neotaxa.live.outcome import Outcome
 from neotaxa.live.saved import SavedModel
 from neotaxa.ops.device import resolve_device
 from neotaxa.storage.migrations import JOURNAL
@@ -82,17 +87,32 @@ class LiveModel:
     def catalogue(self) -> Catalogue:
         return Catalogue(self.engine.state.records(), self.engine.state.taught)
 
-    def read(self, path: Path, labelled: bool = False) -> Intake:
+    def intake(self, path: Path, labelled: bool) -> Intake:
         options = self._options
-        intake = Intake(path, self.journal.setup, options.reading, options.id_column, labelled)
-        self.embedder.check(intake, self.engine.state.memory.width or None)
+        return Intake(path, self.journal.setup, options.reading, options.id_column, labelled)
+
+    def read(self, path: Path, labelled: bool = False) -> Intake:
+        """An input that fits the model. The first that a model meets settles what does."""
+        intake, width = self.intake(path, labelled), self.engine.state.memory.width
+        if not width and self.journal.probe:
+            width = probe.width(self.folder, self.journal.probe)
+        if not (width or self.engine.driver.lexicon.encoder):
+            self.settle_encoder(intake.kind, intake.arrays, Naming())
+        self.embedder.check(intake, width or None)
         return intake
+
+    def settle_encoder(self, kind: Kind | None, arrays: ArrayRows | None, naming: Naming) -> None:
+        self.journal.setup = setup = with_encoder(self.journal.setup, kind, arrays)
+        self.embedder = Embedder(setup, self._options.reading)
+        self.engine.driver.use(lexicon_for(self.engine, setup, arrays, naming))
 
     def verdicts(
         self, features: Any, views: Any, ids: NDArray[np.int64] | None = None
     ) -> NDArray[Any]:
         """Each row's class, as in `ids` or else the likeliest, and that class's probability."""
         classes = np.array([record.id for record in self.engine.classes])
+        if not len(classes):
+            return ledger.undecided(len(features))
         verdicts = np.zeros(len(features), ledger.VERDICT)
         step = max(_SCORES_AT_A_TIME // len(classes), 1)
         for start in range(0, len(features), step):
@@ -111,12 +131,30 @@ class LiveModel:
 
     def publish(self, action: str) -> int:
         """Make all changes so far one snapshot, and return its number."""
+        return self.draft(action)()
+
+    def draft(self, action: str) -> Callable[[], int]:
+        """A function that publishes the model as it is now, whatever has changed by then."""
         assert self._writer is not None
         files = saving.as_files(self.engine.saved())
-        return self._writer.publish(
+        return partial(
+            self._writer.publish,
             files | {JOURNAL: self.journal.model_dump_json().encode()},
             next_id=self.engine.state.next_id,
             keep=self.journal.setup.keep,
             action=storable(action),
             blobs=self.journal.blobs(),
+        )
+
+    def outcome(self, stages: list[StageEntry], snapshot: int | None, skipped: int) -> Outcome:
+        state, catalogue = self.engine.state, self.catalogue()
+        return Outcome(
+            catalogue=catalogue,
+            stages=stages,
+            snapshot=snapshot,
+            skipped=skipped,
+            waiting=state.waiting.rows.items,
+            emerging=emerging_in(
+                self.folder, map(vars, state.emerging), self.journal.stages, catalogue
+            ),
         )

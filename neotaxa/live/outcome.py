@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from neotaxa.live.catalogue import Catalogue
+from neotaxa.live.emerging import Emerging
 from neotaxa.live.journal import StageEntry
 
 
@@ -17,3 +18,6 @@ class Outcome:
     same_as: StageEntry | None = None
     """The stage at which the same input came before."""
     waiting: tuple[int | str, ...] = ()
+    emerging: list[Emerging] = field(default_factory=list)
+    started: bool = False
+    """Whether the command made the model."""

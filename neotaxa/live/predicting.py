@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from neotaxa.base.errors import InputError
 from neotaxa.live import ledger, output
 from neotaxa.live.model import CommandOptions, LiveModel
 
@@ -14,6 +15,11 @@ def predict(
     """Returns the number of rows written."""
     output.check(out, folder, source)
     model = LiveModel.open(folder, options)
+    if not model.engine.classes:
+        raise InputError(
+            f"{folder} has no classes to predict yet; `neotaxa ingest` or `neotaxa label` creates "
+            "the first"
+        )
     with output.replacing_table(out) as file:
         intake = model.read(source)
         verdicts = ledger.undecided(len(intake))

@@ -22,8 +22,15 @@ def pack(chunk: Chunk, labels: list[str]) -> bytes:
     return content.getvalue()
 
 
+def width(folder: Path, probe: Probe) -> int:
+    with np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
+        return int(arrays["features"].shape[1])
+
+
 def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeScore:
     """Also brings the accuracies in `probe` up to date, and fills in `details`."""
+    if not len(engine.state.memory):
+        return ProbeScore(known=None, other=0, all=0, forgetting=None)
     with np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
         odds = engine.predict_proba(arrays["features"], views=arrays.get("views"))
         labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)

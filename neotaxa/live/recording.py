@@ -1,5 +1,6 @@
 """Writes what the engine has just done into the model's journal and ledger."""
 
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -35,16 +36,36 @@ def record_stage(
         amendments = np.concatenate([amendments, overruled])
         model.engine.forget_origins(set(overruled[["stage", "row"]].tolist()))
 
-    drift = commit.drift
+    return _entered(
+        model, command, intake.path, commit, rows, amendments, items, intake.image_folder
+    )
+
+
+def record_names(model: LiveModel, source: Path, commit: Commit) -> StageEntry:
+    """A start from class names, which is a stage without rows."""
+    return _entered(model, "init", source, commit, np.empty(0, ROW), np.empty(0, AMENDMENT))
+
+
+def _entered(
+    model: LiveModel,
+    command: Command,
+    source: Path,
+    commit: Commit,
+    rows: Records,
+    amendments: Records,
+    items: str | None = None,
+    image_folder: str | None = None,
+) -> StageEntry:
+    journal, result, drift = model.journal, commit.result, commit.drift
     shift = dict(zip(drift.class_ids, drift.shift, strict=True)) if drift else {}
-    details = Details(image_folder=intake.image_folder, shift=shift)
+    details = Details(image_folder=image_folder, shift=shift)
     scored = (
         probe.score(model.engine, model.folder, journal.probe, details) if journal.probe else None
     )
     entry = StageEntry(
         stage=result.stage,
         command=command,
-        source=storable(str(intake.path.resolve())),
+        source=storable(str(source.resolve())),
         rows=len(rows),
         new_classes=list(result.new_classes),
         resolved=len(np.unique(amendments[["stage", "row"]])),

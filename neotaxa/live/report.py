@@ -8,6 +8,7 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
+from neotaxa.live.emerging import Emerging
 from neotaxa.live.journal import Details, StageEntry
 from neotaxa.live.ledger import Ledger
 from neotaxa.live.saved import SavedModel
@@ -34,9 +35,12 @@ def model_page(folder: Path) -> Page:
         "Waiting": f"{len(description['waiting_items']):,}",
     }
     parts = [sections.discovered([_card(record, details.get(record["born"])) for record in found])]
-    if stages:
-        parts += [_stages(model), _drift(model, details)]
-    if stages and (last := stages[-1].probe):
+    if emerging := model.emerging():
+        headline["Emerging"] = f"{len(emerging):,}"
+        parts.append(_emerging(emerging))
+    parts += [_stages(model)] if stages else []
+    parts += [_drift(model, details)] if stages and classes else []
+    if stages and classes and (last := stages[-1].probe):
         headline["Probe"] = f"{number(last.all)}%"
         parts += _probe(stages, [*details.values()])
     parts += [_map(model)] if classes else []
@@ -50,7 +54,8 @@ def model_page(folder: Path) -> Page:
         f"Encoder {model.journal.setup.encoder}." if model.journal.setup.encoder else "",
         "" if model.journal.probe else "It has no probe, so accuracy and forgetting are unknown.",
     ]
-    return Page(f"Model {folder.resolve().name}", " ".join(facts), [], headline, parts)
+    flags = [] if classes else ["The model has no classes yet; ingest or label creates the first."]
+    return Page(f"Model {folder.resolve().name}", " ".join(facts), flags, headline, parts)
 
 
 def _card(record: dict[str, Any], details: Details | None) -> Card:
@@ -59,7 +64,30 @@ def _card(record: dict[str, Any], details: Details | None) -> Card:
     return Card(record["name"], facts, record["typical"], details.image_folder if details else None)
 
 
-def _stages(model: SavedModel) -> Section:
+def _emerging(groups: Sequence[Emerging]) -> Section:
+    cards = [
+        Card(
+            f"{rank}. {', '.join(group.terms)}" if group.terms else f"Group {rank}",
+            group.facts,
+            group.typical,
+            own_folders=group.image_folders,
+        )
+        for rank, group in enumerate(groups, 1)
+    ]
+    header = ["Group", "Rows", "Distinct", "Terms", "Nearest class", "Most typical"]
+    cells: list[list[Cell]] = [
+        [
+            *(rank, group.size, group.distinct, ", ".join(group.terms)),
+            *(group.nearest_name or "", str(group.typical[0])),
+        ]
+        for rank, group in enumerate(groups, 1)
+    ]
+    table = Table("emerging", "Each ingest makes this list anew.", header, cells)
+    note = "These groups look like new classes but lack the evidence yet. The strongest is first."
+    return Section("Emerging groups", tables=[table], cards=cards, note=note)
+
+
+def _rows_by_class(model: SavedModel) -> Figure:
     stages, classes = model.journal.stages, model.catalogue.classes
     ids, rows = np.array([*classes]), np.full((len(classes), stages[-1].stage + 1), np.nan)
     for entry, own in Ledger(model.folder, stages).today():
@@ -69,18 +97,21 @@ def _stages(model: SavedModel) -> Section:
     rows[(born[:, None] > np.arange(rows.shape[1])) & (rows == 0)] = np.nan
     heat = maps.Heat(rows, "Rows", max(float(np.nanquantile(rows, 0.95)), 1), "Blues")
     svg = maps.heat_maps({"": heat}, [record["name"] for record in classes.values()])
-    figure = Figure("rows", "Each class's rows by stage, after all corrections.", svg)
+    return Figure("rows", "Each class's rows by stage, after all corrections.", svg)
+
+
+def _stages(model: SavedModel) -> Section:
     cells: list[list[Cell]] = [
         [
             *(each.stage, each.command, Path(each.source).name, each.time[:10]),
             *(each.rows, len(each.new_classes), each.waiting),
             *([Number(each.probe.all), Number(each.probe.forgetting)] if each.probe else []),
         ]
-        for each in stages
+        for each in model.journal.stages
     ]
     header = ["Stage", "Command", "Input", "Date", "Rows", "New", "Waiting", "Probe", "Forgetting"]
     table = Table("stages", "What each stage brought.", header[: len(cells[0])], cells)
-    return Section("Stages", [figure], [table])
+    return Section("Stages", [_rows_by_class(model)] if model.catalogue.classes else [], [table])
 
 
 def _drift(model: SavedModel, details: dict[int, Details]) -> Section:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from neotaxa.live.catalogue import Catalogue
+from neotaxa.live.emerging import Emerging, emerging_in
 from neotaxa.live.journal import Journal
 from neotaxa.storage import snapshots
 from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
@@ -31,3 +32,7 @@ class SavedModel:
     @cached_property
     def catalogue(self) -> Catalogue:
         return Catalogue(self.description["classes"], self.description["taught"])
+
+    def emerging(self) -> list[Emerging]:
+        groups = self.description["emerging"]
+        return emerging_in(self.folder, groups, self.journal.stages, self.catalogue)

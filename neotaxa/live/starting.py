@@ -1,7 +1,9 @@
-"""A new model, from labelled rows."""
+"""A new model: from labelled rows, from class names, or from nothing."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,64 +11,77 @@ import numpy as np
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
-from neotaxa.encoders.lookup import DEFAULTS, full_name, is_clip
-from neotaxa.encoders.templates import TEMPLATES
-from neotaxa.live import probe
+from neotaxa.data.class_list import read_class_list
+from neotaxa.encoders.contents import storable
+from neotaxa.encoders.lookup import full_name
+from neotaxa.live import ingesting, probe
+from neotaxa.live.encoder_choice import Naming, kind_without_input
 from neotaxa.live.intake import Intake, Mask
-from neotaxa.live.journal import Journal, Probe, Setup
+from neotaxa.live.journal import Journal, Probe, Setup, StageEntry
 from neotaxa.live.model import CommandOptions, LiveModel
 from neotaxa.live.outcome import Outcome
-from neotaxa.live.recording import record_stage
-from neotaxa.naming.lexicon import Lexicon
-from neotaxa.storage.publishing import foreign_files, writing
+from neotaxa.live.recording import record_names, record_stage
+from neotaxa.storage.publishing import creating, foreign_files
 from neotaxa.storage.snapshots import has_snapshot
 from neotaxa.stream.engine import Engine, core_of
+
+_FLAG = "--ingest-unlabelled"
 
 
 def init(
     folder: Path,
-    labelled: Path,
+    labelled: Path | None,
     options: CommandOptions,
     *,
     vocabulary: Path | None = None,
     probe_path: Path | None = None,
     engine_options: Mapping[str, Any] | None = None,
+    ingest_unlabelled: bool = False,
+    on_stage: Callable[[StageEntry], object] = lambda entry: None,
     **remembered: int,
 ) -> Outcome:
-    """`remembered` are `stage_rows` and `keep`. The folder is made once all else has worked."""
+    """`remembered` are `stage_rows` and `keep`. A failure leaves no folder."""
     _refuse_used(folder)
-    reading, arguments = options.reading, {**options.components, **(engine_options or {})}
-    engine = core_of(Engine(device=reading.device, **arguments))
-    setup = Setup.model_validate(_remembered(options) | remembered)
-    intake = Intake(labelled, setup, reading, options.id_column, labelled=True)
-    wanted = intake.labelled_rows(leave_out="test")
-    limits.STAGE_ROWS.check(int(wanted.sum()), labelled)
-    limits.CLASSES.check(len(set(intake.labels)), labelled, "; is that the column of labels?")
+    if ingest_unlabelled and not labelled:
+        raise InputError(f"{_FLAG} needs an input to take the rows from")
+    reading = options.reading
+    model = _blank_model(folder, options, engine_options or {}, remembered)
+    intake = model.intake(labelled, labelled=True) if labelled else None
+    taught, unlabelled = _parted(intake, ingest_unlabelled)
+    names_file = None if taught.any() else reading.class_names
+    assert not isinstance(names_file, dict)
+    names = read_class_list(names_file, reading.encoding) if names_file else {}
+    limits.CLASSES.check(len(names), names_file)
+    _refuse_unfit_strategy(model, vocabulary, has_classes=bool(taught.any() or names))
+    _remember_names(model, names or (intake.label_names if intake else {}))
 
-    arrays = intake.arrays
-    encoder = reading.encoder or (DEFAULTS[intake.kind] if intake.kind else None)
-    setup = setup.model_copy(
-        update={
-            "kind": intake.kind,
-            "encoder": full_name(encoder) if encoder else arrays and arrays.encoder,
-        }
-    )
-    model = LiveModel(folder, engine, Journal(setup=setup), options)
-    model.embedder.check(intake, None)
-    engine.driver.use(_lexicon(model, intake, vocabulary, reading.template))
-    held = probe_path and _held_out(model, probe_path, intake, wanted)
+    probed = _probe_rows(model, probe_path) if probe_path else None
+    naming = Naming(vocabulary, reading.template, starts_from_names=bool(names))
+    if first := intake or probed:
+        model.settle_encoder(first.kind, first.arrays, naming)
+        model.embedder.check(first, None)
+    elif naming.needs_text_tower(model.engine):
+        model.settle_encoder(kind_without_input(model.journal.setup), None, naming)
+    record = _learn_names(model, names_file, names.values()) if names_file else None
+    held = probed and _held_out(model, probed, intake, taught)
+    if intake and taught.any():
+        record = _learn_rows(model, intake, taught)
+        model.journal.inputs[0] = intake.fingerprint(taught if unlabelled.any() else None)
 
-    chunk = model.embedder.whole(intake, wanted)
-    labels = [intake.labels[position] for position in chunk.positions]
-    commit = engine.learn(chunk.features, labels, items=chunk.shown, views=chunk.views)
-    with writing(folder) as writer:
-        _refuse_used(folder)
-        model.written_by(writer)
-        model.journal.probe = Probe(blob=model.store(held)) if held else None
-        model.journal.inputs[0] = intake.fingerprint()
-        entry = record_stage(model, "init", intake, chunk, commit)
-        snapshot = model.publish(f"init {labelled.name}")
-    return Outcome(catalogue=model.catalogue(), stages=[entry], snapshot=snapshot)
+    with creating(folder, _refuse_used) as writer:
+        journal = model.written_by(writer).journal
+        journal.probe = Probe(blob=model.store(held)) if held else None
+        if record:
+            record()
+        source = names_file or labelled
+        drafts, skipped = [model.draft(f"init {source.name}" if source else "init")], 0
+        if intake and unlabelled.any():
+            # Two snapshots, so that `rollback` undoes this as it would any ingest.
+            skipped = _ingest_rest(model, intake, unlabelled, on_stage)
+            if any(entry.command == "ingest" for entry in journal.stages):
+                drafts.append(model.draft(f"ingest {intake.path.name}"))
+        snapshots = [publish() for publish in drafts]
+    return replace(model.outcome(journal.stages, snapshots[-1], skipped), started=True)
 
 
 def _refuse_used(folder: Path) -> None:
@@ -76,46 +91,87 @@ def _refuse_used(folder: Path) -> None:
         raise InputError(f"{folder} is in use; a model needs a new or empty folder")
 
 
-def _remembered(options: CommandOptions) -> dict[str, Any]:
-    kept = {key: value for key, value in vars(options.reading).items() if key in Setup.model_fields}
-    return kept | {"id_column": options.id_column, "encoder": None}
+def _blank_model(
+    folder: Path, options: CommandOptions, engine_options: Mapping[str, Any], more: dict[str, int]
+) -> LiveModel:
+    reading, arguments = options.reading, {**options.components, **engine_options}
+    engine = core_of(Engine(device=reading.device, **arguments))
+    kept = {key: value for key, value in vars(reading).items() if key in Setup.model_fields}
+    encoder = full_name(reading.encoder) if reading.encoder else None
+    setup = Setup.model_validate(kept | {"id_column": options.id_column, "encoder": encoder} | more)
+    return LiveModel(folder, engine, Journal(setup=setup), options)
 
 
-def _lexicon(
-    model: LiveModel, intake: Intake, vocabulary: Path | None, template: str | None
-) -> Lexicon:
-    """With the encoder's text tower, if it has one. Refuses a strategy that lacks its names."""
-    engine, encoder, arrays = model.engine, model.journal.setup.encoder, intake.arrays
-    if "names" in engine.driver.strategy.requires and not vocabulary:
-        raise InputError(f"{engine.driver.name} needs names for new classes: pass --vocabulary")
-    is_needed = bool(vocabulary or template) or "text_encoder" in engine.driver.strategy.requires
-    reads_names = (is_needed or arrays.has_text_tower) if arrays else intake.kind == "texts"
-    if not encoder or not (reads_names or is_clip(encoder)):
-        if is_needed:
-            raise InputError(
-                "--vocabulary, --template and strategies that read names need an --encoder with a "
-                "text tower" + (f", unlike {encoder}" if encoder else "")
-            )
-        return Lexicon()
-    kind = intake.kind or ("images" if is_clip(encoder) else "texts")
-    template = template or (arrays and arrays.template) or TEMPLATES[kind]
-    lexicon = Lexicon.given(vocabulary, encoder, template, engine.device)
-    if lexicon.encoder and lexicon.vocabulary:
-        lexicon.encoder.width = arrays.width if arrays else None
-        lexicon.encoder(lexicon.vocabulary[:1])  # Any failure shows now, not in a later week.
-    return lexicon
+def _parted(intake: Intake | None, ingest_unlabelled: bool) -> tuple[Mask, Mask]:
+    """The rows to learn, and those to ingest."""
+    if intake is None:
+        return np.zeros(0, bool), np.zeros(0, bool)
+    unlabelled = intake.unlabelled & ingest_unlabelled
+    if (unlabelled == intake.usable).all():
+        warnings.warn(f"{intake.path} has no labels, so all its rows are ingested", stacklevel=3)
+        return np.zeros_like(unlabelled), unlabelled
+    advice = f"; {_FLAG} makes a first unlabelled stage of such rows"
+    taught = intake.labelled_rows("test", advice, report_unlabelled=not ingest_unlabelled)
+    limits.STAGE_ROWS.check(int(taught.sum()), intake.path)
+    limits.CLASSES.check(len(set(intake.labels)), intake.path, "; is that the column of labels?")
+    return taught, unlabelled
 
 
-def _held_out(model: LiveModel, path: Path, labelled: Intake, learned: Mask) -> bytes:
+def _refuse_unfit_strategy(model: LiveModel, vocabulary: Path | None, has_classes: bool) -> None:
+    driver = model.engine.driver
+    if "names" in driver.strategy.requires and not vocabulary:
+        raise InputError(f"{driver.name} needs names for new classes: pass --vocabulary")
+    if not (has_classes or driver.parts.searches):
+        raise InputError(
+            f"{driver.name} cannot find the first classes: give labelled rows or --class-names, "
+            "or choose another --strategy"
+        )
+
+
+def _remember_names(model: LiveModel, by_code: Mapping[str, str]) -> None:
+    names = {storable(code): storable(name) for code, name in by_code.items() if code != name}
+    model.journal.setup = model.journal.setup.model_copy(update={"label_names": names})
+
+
+def _learn_names(model: LiveModel, source: Path, names: Iterable[str]) -> Callable[[], StageEntry]:
+    """Returns a function that records the stage, once there is a folder. So does `_learn_rows`."""
+    return partial(record_names, model, source, model.engine.learn_names([*map(storable, names)]))
+
+
+def _learn_rows(model: LiveModel, intake: Intake, taught: Mask) -> Callable[[], StageEntry]:
+    chunk = model.embedder.whole(intake, taught)
+    labels = [intake.labels[position] for position in chunk.positions]
+    commit = model.engine.learn(chunk.features, labels, items=chunk.shown, views=chunk.views)
+    return partial(record_stage, model, "init", intake, chunk, commit)
+
+
+def _probe_rows(model: LiveModel, path: Path) -> Intake:
+    return Intake(path, model.journal.setup, CommandOptions().reading, None, labelled=True)
+
+
+def _held_out(model: LiveModel, intake: Intake, first: Intake | None, learned: Mask) -> bytes:
     """The probe, without any row that is also learned."""
-    intake = Intake(path, model.journal.setup, CommandOptions().reading, None, labelled=True)
-    model.embedder.check(intake, labelled.arrays.width if labelled.arrays else None)
+    width = first.arrays.width if first and first.arrays else model.engine.state.memory.width
+    model.embedder.check(intake, width or None)
     wanted = intake.labelled_rows(leave_out="train")
-    leaked = wanted & np.isin(intake.keys["content"], labelled.keys["content"][learned])
+    known = first.keys["content"][learned] if first else np.zeros(0, np.uint64)
+    leaked = wanted & np.isin(intake.keys["content"], known)
     if (leaked == wanted).all():
-        raise InputError(f"all rows of the probe {path} are among the labelled rows")
+        raise InputError(f"all rows of the probe {intake.path} are among the labelled rows")
     if leaked.any():
         message = f"left {leaked.sum()} rows out of the probe, since they are labelled rows too"
         warnings.warn(message, stacklevel=2)
     chunk = model.embedder.whole(intake, wanted & ~leaked)
     return probe.pack(chunk, [intake.labels[position] for position in chunk.positions])
+
+
+def _ingest_rest(
+    model: LiveModel, intake: Intake, unlabelled: Mask, on_stage: Callable[[StageEntry], object]
+) -> int:
+    """Returns the number of rows that were skipped for their ids."""
+    fresh, inputs = ingesting.unseen_ids(model, intake, unlabelled), model.journal.inputs
+    stages, _ = ingesting.in_stages(model, intake, fresh, None, on_stage)
+    if stages:  # Neither the whole input nor its unlabelled part is taken a second time.
+        inputs |= dict.fromkeys(inputs, intake.fingerprint())
+        inputs[stages[0].stage] = intake.fingerprint(unlabelled)
+    return int((unlabelled & ~fresh).sum())

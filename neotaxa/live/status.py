@@ -26,6 +26,7 @@ def status(folder: Path) -> dict[str, Any]:
         ],
         "discoverer": model.component("discoverer"),
         "classifier": model.component("classifier"),
+        "emerging": [vars(group) for group in model.emerging()],
     }
 
 
@@ -33,7 +34,7 @@ def _classes(model: SavedModel) -> list[dict[str, Any]]:
     catalogue, journal = model.catalogue, model.journal
     history = defaultdict(list)
     for entry in journal.stages:
-        verb = "discovered" if entry.command == "ingest" else "labelled"
+        verb = "discovered" if entry.command == "ingest" else "labelled" if entry.rows else "named"
         what = f"{verb} in {Path(entry.source).name}"
         for class_id in entry.new_classes:
             history[class_id].append({"stage": entry.stage, "time": entry.time, "what": what})

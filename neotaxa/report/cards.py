@@ -1,4 +1,4 @@
-"""A discovered class as a card."""
+"""A discovered class or an emerging group as a card."""
 
 import base64
 import io
@@ -17,6 +17,8 @@ class Card:
     image_folder: str | None = None
     truth: Sequence[str] = ()
     """What its rows really are, where that is known."""
+    own_folders: Sequence[str | None] = ()
+    """In place of `image_folder`, one for each typical item."""
 
     def examples(self) -> list[tuple[str, str | None]]:
         """Each typical item as text, and as a picture if it can be had."""
@@ -24,11 +26,11 @@ class Card:
             return [(f"Typical rows: {', '.join(map(str, self.typical))}", None)] * bool(
                 self.typical
             )
-        folder = self.image_folder
+        folders = self.own_folders or [self.image_folder] * len(self.typical)
         texts = map(str, self.typical)
         return [
             (text, _thumbnail(Path(folder, text.replace("\\", "/"))) if folder else None)
-            for text in texts
+            for text, folder in zip(texts, folders, strict=True)
         ]
 
 

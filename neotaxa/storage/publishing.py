@@ -3,7 +3,7 @@
 import re
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -133,6 +133,35 @@ def writing(folder: Path) -> Iterator[Writer]:
             yield writer
         finally:
             writer._sweep()
+
+
+@contextmanager
+def creating(folder: Path, refuse_used: Callable[[Path], object]) -> Iterator[Writer]:
+    """`writing` for a folder without a snapshot. If the block fails, all that it made is removed.
+
+    `refuse_used` is called under the lock, since another process may have come first.
+    """
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
+    is_failed = False
+    try:
+        with writing(folder) as writer:
+            refuse_used(folder)
+            try:
+                yield writer
+            except BaseException:
+                is_failed = True
+                for name in (POINTER, POINTER + PARTIAL):  # The sweep then takes the rest.
+                    (folder / name).unlink(missing_ok=True)
+                writer._sweep()
+                with suppress(OSError):
+                    (folder / BLOBS).rmdir()
+                with suppress(OSError):
+                    (folder / _LOCK).unlink()
+                raise
+    finally:
+        with suppress(OSError):
+            for each in made if is_failed else ():
+                each.rmdir()
 
 
 def roll_back(folder: Path, to: int | str | None = None) -> Pointer:
