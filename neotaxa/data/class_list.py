@@ -3,11 +3,12 @@
 import json
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.labels import kept_apart
-from neotaxa.data.records import text_file
+from neotaxa.data.records import records, text_file
 from neotaxa.data.word_lists import name_key, read_class_names
 
 _WORD = r'[^\s;,=:"]'
@@ -17,20 +18,43 @@ _WITH_A_DIGIT = (
     re.compile(rf'.*\S.*[\t;,]\s*(?P<quote>"?){_CODE}(?P=quote)'),
 )
 _WITHOUT = re.compile(rf'(?P<quote>"?)(?P<code>{_WORD}+)(?P=quote)\s*[\t;,=:]\s*\S.*')
+_NAME_COLUMNS = (
+    "name",
+    "class_name",
+    "class name",
+    "words",
+    "class",
+    "intent",
+    "category",
+    "label",
+)
+_CODE_COLUMNS = ("code", "id", "class_id", "class id", "label")
 _HEADER = re.compile(r"(class|label|category|intent|name|code|id|words)(es|s)?", re.IGNORECASE)
+
+
+class _NoHeaderError(InputError):
+    pass
 
 
 def read_class_list(path: Path, encoding: str | None) -> dict[str, str]:
     """Each class's name, by its code. A class without a code stands for itself.
 
     The file has a name on each line, `code,words` lines, or a JSON list or object of those.
+    A CSV or TSV file may also be a table with a column of names.
     """
+    if path.suffix.lower() in (".csv", ".tsv"):
+        with suppress(_NoHeaderError):
+            return _table(path, encoding)
     with text_file(path, encoding) as file:
         text = file.read()
     names, codes = _json(text, path) if path.suffix.lower() == ".json" else _lines(text, path)
     if codes:
         words = read_class_names(path, codes, encoding)
         return kept_apart({code: words[code] for code in codes if code in words})
+    return _distinct(names, path)
+
+
+def _distinct(names: list[str], path: Path) -> dict[str, str]:
     distinct: dict[str, str] = {}
     for name in names:
         distinct.setdefault(name_key(name), " ".join(name.split()))
@@ -38,6 +62,27 @@ def read_class_list(path: Path, encoding: str | None) -> dict[str, str]:
     if not distinct:
         raise InputError(f"{path} has no names")
     return {name: name for name in distinct.values()}
+
+
+def _table(path: Path, encoding: str | None) -> dict[str, str]:
+    rows = [*records(path, _NAME_COLUMNS, encoding, _NoHeaderError)]
+    if not rows:
+        raise InputError(f"{path} has no names")
+    first, header = rows[0]
+    name = next(key for key in _NAME_COLUMNS if key in header)
+    if not first.endswith(", line 2"):  # A class may be called as a column is.
+        message = f"took {name!r} for a header, so the names start at {first}"
+        warnings.warn(message, stacklevel=4)
+    code = next((key for key in _CODE_COLUMNS if key in header and key != name), None)
+    if code is None:
+        return _distinct([cells[name] for _, cells in rows], path)
+    words: dict[str, str] = {}
+    for where, cells in rows:
+        if not (text := " ".join(cells[name].split())):
+            raise InputError(f"{where} has no {name!r}")
+        if words.setdefault(key := cells[code] or text, text) != text:
+            raise InputError(f"{path} calls {key!r} both {words[key]!r} and {text!r}")
+    return kept_apart(words)
 
 
 def _json(text: str, path: Path) -> tuple[list[str], list[str]]:
@@ -55,8 +100,12 @@ def _json(text: str, path: Path) -> tuple[list[str], list[str]]:
 def _lines(text: str, path: Path) -> tuple[list[str], list[str]]:
     """The names, or else the codes. A name may hold a comma too, so one line proves nothing."""
     stripped = (line.strip().strip(";,").strip() for line in text.splitlines())
-    lines = {number: line for number, line in enumerate(stripped, 1) if line}
-    if len(lines) > 1 and _is_header(lines[min(lines)]):
+    lines = {
+        number: line
+        for number, line in enumerate(stripped, 1)
+        if line and not line.startswith("```")
+    }
+    if lines and _is_header(lines[min(lines)]):
         del lines[min(lines)]
 
     for pattern in _WITH_A_DIGIT:

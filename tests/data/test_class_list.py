@@ -39,7 +39,7 @@ def test_names_come_with_codes_or_without(read, text, expected):
         ["lost, stolen", "card fee"],
         ["card: lost", "card: fee"],
         ["3d secure", "2fa reset", "fee", "card lost"],
-        ["label"],
+        ["fee"],
     ],
 )
 def test_a_name_may_hold_separators_and_digits(read, names):
@@ -48,6 +48,14 @@ def test_a_name_may_hold_separators_and_digits(read, names):
 
 def test_quotes_keep_a_name_whole(read):
     assert [*read('"Cards, lost"\n"Fees, high"\n')] == ["Cards, lost", "Fees, high"]
+
+
+def test_a_table_is_read_by_its_header(read):
+    assert read("Name,checked\ncard lost,yes\nfee,no\n", "names.csv") == PLAIN
+    assert read('name;code\n"card\nlost";n1\nfee;n2\n', "names.csv") == CODED
+    assert read("n1,card lost\nn2,fee\n", "names.csv") == CODED
+    with pytest.warns(UserWarning, match="start at .*line 4"):
+        assert read("Our classes\n\nname\ncard lost\nfee\n", "names.csv") == PLAIN
 
 
 def test_json_and_other_encodings_are_read(read):
@@ -67,6 +75,9 @@ def test_a_title_above_codes_is_named_and_left_out(read):
         ("\n \n", "names.txt", "has no names"),
         ("n1,card\nn2,fee\nrefund\n", "names.txt", "line 3 has 'refund'"),
         ("n1,card\nn2,fee\nn1,refund\n", "names.txt", "calls 'n1' both"),
+        ("code,name\n", "names.csv", "has no names"),
+        ("code,name\nn1,card\nn2,\n", "names.csv", "line 3 has no 'name'"),
+        ("code,name\nn1,card\nn1,fee\n", "names.csv", "calls 'n1' both"),
         ("[1, 2]", "names.json", "JSON list of names"),
         ('{"n1": 1}', "names.json", "one JSON object"),
     ],
