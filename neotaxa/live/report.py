@@ -35,9 +35,9 @@ def model_page(folder: Path) -> Page:
         "Waiting": f"{len(description['waiting_items']):,}",
     }
     parts = [sections.discovered([_card(record, details.get(record["born"])) for record in found])]
-    if emerging := model.emerging():
-        headline["Emerging"] = f"{len(emerging):,}"
-        parts.append(_emerging(emerging))
+    emerging = model.emerging()
+    headline["Emerging"] = f"{len(emerging):,}"
+    parts.append(_emerging(emerging))
     parts += [_stages(model)] if stages else []
     parts += [_drift(model, details)] if stages and classes else []
     if stages and classes and (last := stages[-1].probe):
@@ -84,7 +84,12 @@ def _emerging(groups: Sequence[Emerging]) -> Section:
     ]
     table = Table("emerging", "Each ingest makes this list anew.", header, cells)
     note = "These groups look like new classes but lack the evidence yet. The strongest is first."
-    return Section("Emerging groups", tables=[table], cards=cards, note=note)
+    return Section(
+        "Emerging groups",
+        tables=[table],
+        cards=cards,
+        note=note if groups else "The discoverer lists none.",
+    )
 
 
 def _rows_by_class(model: SavedModel) -> Figure:

@@ -76,6 +76,8 @@ def test_groups_follow_corrections_births_and_rollbacks(watching):
     assert [*group.items] == first[0]["items"]
     watching(f"label m one.npz --class parcels {OWN}")
     assert watching.status()["emerging"] == []
+    watching("report m")
+    assert read_table("m/tables/emerging.csv") == []
 
 
 def test_rows_are_told_apart_by_content_and_not_by_their_numbers(watching):
