@@ -61,6 +61,10 @@ class CalibratedStage(Stage):
     """None before any labelled stage."""
     modes: Modes
     follow_shift: bool
+    labelled_classes: Tensor
+    """(K,) whether a labelled stage created each class."""
+    false_class_rate: float
+    granularity: float
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -70,6 +74,8 @@ class FinalGroups(Groups):
     n_new: int
     shifted: Tensor | None = None
     """(N,) the rows from a new domain, if any are."""
+    weights: Tensor | None = None
+    """(N,) how much each row should move its class, if the discoverer can say."""
 
 
 DISCOVERERS = Registry[Discoverer](

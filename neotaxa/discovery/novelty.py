@@ -114,6 +114,16 @@ class Novelty:
         )
 
 
+def default_criteria(least_rows: int) -> Criteria:
+    """For lack of labelled rows."""
+    return Criteria(
+        penalty=DEFAULT_PENALTY,
+        least_rows=least_rows,
+        unfamiliar=_DEFAULT_THRESHOLD,
+        foreign=_DEFAULT_THRESHOLD,
+    )
+
+
 def basis(positions: Tensor) -> int:
     """How much a labelled stage has to teach: its rows, counting at most 100 of each class."""
     return int(positions.unique(return_counts=True)[1].clamp(max=100).sum())
@@ -135,12 +145,7 @@ def fit_novelty(
     """
     present, classes = positions.unique(return_inverse=True)
     k, rise, defaults = len(present), 0.0, []
-    criteria = Criteria(
-        penalty=DEFAULT_PENALTY,
-        least_rows=least_rows,
-        unfamiliar=_DEFAULT_THRESHOLD,
-        foreign=_DEFAULT_THRESHOLD,
-    )
+    criteria = default_criteria(least_rows)
     folds = assign_folds(classes, k, generator)
 
     if int((folds >= 0).sum()) >= _LEAST_HELD_OUT:

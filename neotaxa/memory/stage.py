@@ -45,7 +45,10 @@ class Stage:
     labelled: Labelled | None = None
     """Only for a strategy that requires "labelled_rows"."""
     weights: Tensor | None = None
-    """(N,) for a discoverer: how many times each row came."""
+    """(N,) for a discoverer: how many times each row came.
+
+    For a strategy: how much each row should move its class, if the discoverer can say.
+    """
     unfamiliar: Tensor | None = None
     """(N,) for a discoverer's `propose`: the rows too far from every class, by `reject_rate`."""
     min_class_rows: int | None = None

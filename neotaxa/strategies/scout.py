@@ -43,15 +43,18 @@ class Scout(Assembled):
         assert stage.n_new is not None
         rows, n_old, assignments = stage.features, len(memory), stage.clusters.clone()
 
-        # The discoverer tells old from new; among the old classes, the classifier knows better.
+        # The discoverer tells old from new; among the old classes, the classifier knows better,
+        # unless it has seen nothing of a class but its name.
         old, new = (assignments >= 0) & (assignments < n_old), assignments >= n_old
         shifted = torch.zeros_like(old) if stage.shifted is None else stage.shifted & old
-        if (old := old & ~shifted).any():
+        is_named = torch.isin(assignments, (memory.counts == 0).nonzero())
+        if (old := old & ~shifted & ~(is_named & (stage.weights is not None))).any():
             assignments[old] = self.scores(rows[old], memory).argmax(1)
 
         means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
         # A count that was told may be more than the rows can fill.
-        return Proposal(assignments, or_else(means, rows[0]), weights=(new | shifted).float())
+        weights = (new | shifted).float() if stage.weights is None else stage.weights
+        return Proposal(assignments, or_else(means, rows[0]), weights)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         return self.classifier.scores(x, memory)

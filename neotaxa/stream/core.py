@@ -119,9 +119,11 @@ class Core:
 
             self._receive(batch, labelled=True)
             before, adapted = self.state, self.driver.adapted(self.state.memory)
-            novelty = calibrate(self.driver, state, batch, positions) if self._calibrates else None
+            counted, novelty = self.driver.counted(batch, positions), None
+            if self._calibrates:
+                novelty = calibrate(self.driver, state, batch.select(counted), positions[counted])
             state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
-            closed = stages.labelled(self.driver, before, state, batch, positions)
+            closed = stages.labelled(self.driver, before, state, batch, positions, counted)
             return self._commit(closed, batch, adapted, labelled=True)
 
     def learn_names(self, names: Any) -> Commit:

@@ -67,9 +67,18 @@ class Driver:
         if self.lexicon.encoder is None and "text_encoder" in self.strategy.requires:
             raise InputError(f"{self.name} needs an engine with a text_encoder")
 
-    def learn(self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory) -> None:
-        """Hand a labelled stage to every component."""
-        self.learn_to_score(index, batch, positions, memory)
+    def counted(self, batch: Batch, positions: Tensor) -> Tensor:
+        """(N,) the rows of these classes that are evidence, which repeats seldom are."""
+        if not self.parts.searches:
+            return torch.ones_like(positions, dtype=torch.bool)
+        return search.first_sightings(self.parts.discoverer, batch.features, positions)
+
+    def learn(
+        self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory, counted: Tensor
+    ) -> None:
+        """Hand a labelled stage to every component. The classifier gets the `counted` rows."""
+        self._teach_strategy(index, batch, positions, memory)
+        self.update(index, batch.select(counted), positions[counted], memory)
         if self.parts.searches:
             with self._stage(index, batch, memory, Purpose.SEARCH) as stage:
                 search.teach(self.parts.discoverer, stage, positions, memory)
@@ -88,12 +97,16 @@ class Driver:
         if not len(memory) or requires & {"clusters", "shift", *untold}:
             with self._stage(state.stage, batch, memory, Purpose.SEARCH) as stage:
                 stage, follow = replace(stage, **fields), "shift" in requires
-                found = search.search(self.parts.discoverer, stage, state, follow)
+                found = search.search(self.parts.discoverer, stage, state, self.options, follow)
             own = found.assignments[: len(batch) - waiting]
             share = search.unknown_share(own, len(memory), self.options.reject_rate)
             if not len(memory):  # A strategy needs classes, so the discoverer makes the first.
                 return _as_proposal(found, batch.features), found
-            fields |= {"n_new": found.n_new, "clusters": found.assignments}
+            fields |= {
+                "n_new": found.n_new,
+                "clusters": found.assignments,
+                "weights": found.weights,
+            }
             fields |= {"unknown_share": share} if prior.unknown_share is None else {}
             fields |= {"shifted": None if found.shifted is None else found.shifted.clone()}
         if state.labelled:
@@ -182,10 +195,15 @@ class Driver:
         self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory
     ) -> None:
         """Hand rows and their classes to the strategy and the classifier."""
+        self._teach_strategy(index, batch, positions, memory)
+        self.update(index, batch, positions, memory)
+
+    def _teach_strategy(
+        self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory
+    ) -> None:
         with self._stage(index, batch, memory) as stage:
             stage = replace(stage, n_new=memory.born.count(index))
             self.strategy.learn(stage, positions.clone(), memory)
-        self.update(index, batch, positions, memory)
 
     @contextmanager
     def _stage(
@@ -229,4 +247,4 @@ class Driver:
 
 def _as_proposal(found: FinalGroups, rows: Tensor) -> CheckedProposal:
     means, _ = means_and_sizes(rows, found.assignments, found.n_new)
-    return checked(Proposal(found.assignments, or_else(means, rows[0])), rows, 0)
+    return checked(Proposal(found.assignments, or_else(means, rows[0]), found.weights), rows, 0)

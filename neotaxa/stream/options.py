@@ -19,5 +19,5 @@ class Options:
     stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None = None
     alarm_rate: Annotated[float, Field(ge=0, lt=1)] = 0.01
     _: KW_ONLY
-    false_class_rate: FalseClassRate = 0.1
+    false_class_rate: FalseClassRate = 0.25
     granularity: Granularity = 1.0

@@ -11,6 +11,7 @@ from neotaxa.discovery.settling import settled
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import distinct_rows, group_sizes
+from neotaxa.stream.options import Options
 from neotaxa.stream.proposal import checked_assignments
 from neotaxa.stream.state import State
 
@@ -21,15 +22,28 @@ def teach(discoverer: Discoverer, stage: Stage, labels: Tensor, memory: Prototyp
     discoverer.learn(stage, labels[first], memory)
 
 
-def search(discoverer: Discoverer, stage: Stage, state: State, follow_shift: bool) -> FinalGroups:
+def first_sightings(discoverer: Discoverer, rows: Tensor, labels: Tensor) -> Tensor:
+    """(N,) the labelled rows that count as evidence: false for a repeat under the same label."""
+    counted = torch.full_like(labels, discoverer.sees_repeats, dtype=torch.bool)
+    if discoverer.sees_repeats:
+        return counted
+    return counted.index_fill_(0, distinct_rows(torch.cat([rows, labels[:, None]], 1))[0], True)
+
+
+def search(
+    discoverer: Discoverer, stage: Stage, state: State, options: Options, follow_shift: bool
+) -> FinalGroups:
     """The discoverer's groups, checked, and for all rows of the stage, repeats included."""
-    stage, _, which = _without_repeats(stage, discoverer)
+    stage, first, which = _without_repeats(stage, discoverer)
     rows, memory = stage.features, state.memory
     stage = CalibratedStage(
         **vars(replace(stage, unfamiliar=state.unfamiliar(rows))),
         novelty=state.novelty,
         modes=state.modes,
         follow_shift=follow_shift,
+        labelled_classes=rows.new_tensor([each in state.taught for each in memory.born]).bool(),
+        false_class_rate=options.false_class_rate,
+        granularity=options.granularity,
     )
     groups = discoverer.propose(stage, memory)
     if not isinstance(groups, Groups):
@@ -43,7 +57,12 @@ def search(discoverer: Discoverer, stage: Stage, state: State, follow_shift: boo
         )
     shifted = None if groups.shifted is None else groups.shifted[which]
     emerging = [torch.isin(which, group).nonzero()[:, 0] for group in groups.emerging]
-    return FinalGroups(groups.assignments[which], emerging, n_new=groups.n_new, shifted=shifted)
+    weights = None
+    if groups.weights is not None:  # A repeat moves nothing.
+        weights = rows.new_zeros(len(which)).index_copy_(0, first, groups.weights)
+    return FinalGroups(
+        groups.assignments[which], emerging, n_new=groups.n_new, shifted=shifted, weights=weights
+    )
 
 
 def unknown_share(assignments: Tensor, n_old: int, reject_rate: float) -> float:

@@ -26,17 +26,18 @@ class Closed(NamedTuple):
 
 
 def labelled(
-    driver: Driver, before: State, state: State, batch: Batch, positions: Tensor
+    driver: Driver, before: State, state: State, batch: Batch, positions: Tensor, counted: Tensor
 ) -> Closed:
     """`state` is `before` with the stage's classes and calibration, but not yet its rows."""
     n_old, requires = len(before.memory), driver.strategy.requires
-    state = state.after_learning(batch, positions).with_descriptions(n_old, batch, positions)
+    state = state.after_learning(batch, positions, counted)
+    state = state.with_descriptions(n_old, batch, positions)
     has_modes = torch.isin(positions, state.modes.owners)
     if has_modes.any():
         state = state.with_modes(before.memory, batch.features, positions, has_modes)
     if "labelled_rows" in requires:
         state = state.keeping_labelled(batch, positions)
-    driver.learn(before.stage, batch, positions, state.memory)
+    driver.learn(before.stage, batch, positions, state.memory, counted)
     state, placed = state.after_waiting(_fitting(driver, state, n_old), batch, positions)
     settled = {*batch.items, *before.waiting.select(placed >= 0).rows.items}
     left = (g for g in state.emerging if 2 * sum(item in settled for item in g.items) < g.size)
@@ -58,12 +59,16 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     proposal, found = driver.discover(before, rows, prior)
     state, positions, placed = before.after_discovery(rows, proposal, driver.options.pool_rows)
     everywhere = torch.cat([positions, placed])
-    placed_rows = rows.select(everywhere >= 0), everywhere[everywhere >= 0]
-    if len(placed_rows[0]) and not (before.novelty and before.novelty.from_labels):
-        unfilled = before.with_new_classes(proposal.n_new)
+    if (everywhere >= 0).any() and not (before.novelty and before.novelty.from_labels):
+        kept = (everywhere >= 0) & driver.counted(rows, everywhere)
+        placed_rows, unfilled = (
+            (rows.select(kept), everywhere[kept]),
+            before.with_new_classes(proposal.n_new),
+        )
         state = replace(state, novelty=calibrate(driver, unfilled, *placed_rows, from_labels=False))
     if n_old and driver.parts.classifier is not None:
-        _update_classifier(driver, before, state, rows, everywhere, proposal)
+        is_advised = found is not None and found.weights is not None and found.shifted is None
+        _update_classifier(driver, before, state, rows, everywhere, proposal, is_advised)
 
     state = state.with_descriptions(n_old, rows, everywhere, len(placed))
     sources = driver.lexicon, prior.names, proposal.names
@@ -88,9 +93,11 @@ def _update_classifier(
     rows: Batch,
     positions: Tensor,
     proposal: CheckedProposal,
+    is_advised: bool,
 ) -> None:
+    """A shifted row is judged against its class as it was, so that the move shows as variation."""
     learned, is_new = (positions >= 0) & (proposal.weights > 0), positions >= len(before.memory)
-    if (learned & ~is_new).any():  # It is promised the old classes as they were.
+    if not is_advised and (learned & ~is_new).any():
         after = before.after_discovery(
             rows, replace(proposal, weights=proposal.weights * is_new), 0
         )[0]
@@ -98,7 +105,7 @@ def _update_classifier(
 
 
 def _fitting(driver: Driver, state: State, n_old: int) -> Tensor:
-    """For each waiting row, the class just founded by labels that it fits, or -1."""
+    """For each waiting row, the class just created by labels that it fits, or -1."""
     rows = state.waiting.rows.features
     if not len(rows) or state.novelty is None or "views" in driver.strategy.requires:
         return rows.new_full((len(rows),), -1, dtype=torch.int64)

@@ -197,9 +197,14 @@ class State:
         found = [position[self.labels[label]] for label in labels]
         return torch.tensor(found, device=self.shares.device)
 
-    def after_learning(self, batch: Batch, positions: Tensor) -> Self:
-        """After a labelled stage, whose classes `with_labels` has added."""
-        weights = batch.features.new_ones(len(batch))
+    def after_learning(
+        self, batch: Batch, positions: Tensor, counted: Tensor | None = None
+    ) -> Self:
+        """After a labelled stage, whose classes `with_labels` has added.
+
+        counted: (N,) the rows that move their class, if not all do.
+        """
+        weights = batch.features.new_ones(len(batch)) if counted is None else counted.float()
         state = replace(self, taught=(*self.taught, self.stage))
         return state._with_rows(batch.features, positions, weights)._closed(positions)
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.special import logsumexp
 
+from neotaxa.discovery.em import Mixture
 from neotaxa.discovery.mixture.counting import (
     best_count,
     fit_by_count,
@@ -11,7 +12,6 @@ from neotaxa.discovery.mixture.counting import (
     pruning_path,
 )
 from neotaxa.discovery.mixture.evidence import count_copies, weigh
-from neotaxa.discovery.mixture.model import Mixture
 from neotaxa.ops.groups import unit
 
 from worlds import blobs, same_partition

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.discovery.mixture.model import Fit, Mixture
+from neotaxa.discovery.em import Fit, Mixture
 
 FIRST_TRY = 32
 """Free components that pruning starts from. It doubles while over half of them are kept."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.discovery.mixture.model import Mixture
+from neotaxa.discovery.em import Mixture
 from neotaxa.ops.groups import group_sizes, group_sums
 
 

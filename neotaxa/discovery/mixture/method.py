@@ -5,10 +5,11 @@ from torch import Generator, Tensor
 
 from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups
 from neotaxa.discovery.mixture.penalty import cross_validate_penalty
-from neotaxa.discovery.mixture.shift import Search, follow
+from neotaxa.discovery.mixture.search import PruningSearch
+from neotaxa.discovery.search import search_order
+from neotaxa.discovery.shift import follow
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.ops.groups import canonical_order
 
 
 class PrunedMixture(Discoverer):
@@ -21,9 +22,8 @@ class PrunedMixture(Discoverer):
         rows, novelty, waiting = stage.features, stage.novelty, stage.waiting
         if novelty is None or not len(memory):
             return Groups(rows.new_full((len(rows),), -1, dtype=torch.int64))
-        search = Search(novelty.space, novelty.criteria_for(memory), stage.n_new, stage.generator)
-        order = torch.arange(len(rows), device=rows.device)
-        order[: len(rows) - waiting] = canonical_order(rows[: len(rows) - waiting])
+        criteria, order = novelty.criteria_for(memory), search_order(rows, waiting)
+        search = PruningSearch(novelty.space, criteria, stage.n_new, stage.generator)
         rows, known = novelty.space(rows[order]), novelty.known(memory, stage.modes)
         found, back = search.among(rows, waiting, known), order.argsort()
         if stage.follow_shift:

@@ -3,8 +3,8 @@
 import torch
 from torch import Generator, Tensor
 
+from neotaxa.discovery.em import Mixture
 from neotaxa.discovery.mixture.counting import FIRST_TRY, best_count, gains, pruning_path
-from neotaxa.discovery.mixture.model import Mixture
 from neotaxa.discovery.novelty import DEFAULT_PENALTY
 from neotaxa.discovery.space import TRIAL_ROWS, fit_space
 from neotaxa.ops.groups import group_sizes, rank_in_group

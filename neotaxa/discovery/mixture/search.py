@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Generator, Tensor
 
+from neotaxa.discovery.em import Fit, Mixture
 from neotaxa.discovery.mixture.counting import fit_by_count, fit_by_penalty
 from neotaxa.discovery.mixture.evidence import Evidence, count_copies, neighbour_shares, weigh
-from neotaxa.discovery.mixture.model import Fit, Mixture
 from neotaxa.discovery.mixture.waiting import place_waiting
-from neotaxa.discovery.novelty import Criteria
+from neotaxa.discovery.novelty import Criteria, Known
+from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.space import Space, familiarity
 from neotaxa.ops.groups import group_means, unit
 
@@ -18,6 +19,22 @@ _LEAST_UNCANCELLED = 0.6
 _SMALL_CANDIDATES = 8
 _LEAST_CONTACT = 0.3
 _LEAST_NEARNESS = 0.2
+
+
+class PruningSearch(Search):
+    def among(self, rows: Tensor, waiting: int, known: Known) -> Found:
+        n_new = self.n_new and min(self.n_new, len(rows))
+        places, count = find_classes(
+            rows,
+            waiting,
+            known.centres,
+            known.support,
+            self.space,
+            self.criteria,
+            n_new,
+            self.generator,
+        )
+        return Found(as_classes(places, count, known), count)
 
 
 def find_classes(

@@ -7,8 +7,8 @@ they take no part in a stage's own search, and create a class only if they clear
 import torch
 from torch import Generator, Tensor
 
+from neotaxa.discovery.em import Mixture
 from neotaxa.discovery.mixture.evidence import count_copies, weigh
-from neotaxa.discovery.mixture.model import Mixture
 from neotaxa.discovery.novelty import Criteria
 from neotaxa.discovery.space import Space
 from neotaxa.ops.groups import unit
@@ -31,7 +31,7 @@ def place_waiting(
 ) -> tuple[Tensor, int]:
     """Assign all `rows`, of which the stage's own come first and are `placed` among `centres`.
 
-    Returns the assignments and the number of new classes, those founded here included.
+    Returns the assignments and the number of new classes, those created here included.
     """
     waited = torch.arange(len(rows), device=rows.device) >= len(placed)
     familiarity, nearest = (rows @ centres.T).max(1)

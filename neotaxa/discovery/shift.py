@@ -5,14 +5,13 @@ centre, its clusters are paired with the old classes that lie in the same direct
 and that reading stands only if most old classes then agree on how they moved.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from neotaxa.discovery.mixture.search import find_classes
-from neotaxa.discovery.novelty import Criteria, Known
+from neotaxa.discovery.novelty import Known
+from neotaxa.discovery.search import Found, Search
 from neotaxa.discovery.space import Space
 from neotaxa.ops.groups import means_and_sizes, unit
 from neotaxa.ops.matching import best_pairs
@@ -24,39 +23,6 @@ _LEAST_AGREEMENT = 0.25
 _LEAST_WITNESSES = 3
 _LEAST_STAYING = 0.1
 _LEAST_SURPRISE = 7
-
-
-class Found(NamedTuple):
-    assignments: Tensor
-    """(N,) an old class, a new one from their number on, or -1."""
-    n_new: int
-    shifted: Tensor | None = None
-    """(N,) the rows that were read as shifted, if any were."""
-
-
-@dataclass(frozen=True)
-class Search:
-    space: Space
-    criteria: Criteria
-    n_new: int | None
-    generator: Generator
-
-    def among(self, rows: Tensor, waiting: int, known: Known) -> Found:
-        """`find_classes`, with the modes of a class counted as one."""
-        n_new = self.n_new and min(self.n_new, len(rows))
-        places, count = find_classes(
-            rows,
-            waiting,
-            known.centres,
-            known.support,
-            self.space,
-            self.criteria,
-            n_new,
-            self.generator,
-        )
-        new = known.classes + torch.arange(count + 1, device=rows.device)
-        new[-1] = -1
-        return Found(torch.cat([known.owners, new])[places], count)
 
 
 def follow(search: Search, rows: Tensor, waiting: int, known: Known, plain: Found) -> Found:
@@ -74,7 +40,8 @@ def follow(search: Search, rows: Tensor, waiting: int, known: Known, plain: Foun
     assignments[away] = found.assignments
     if not _is_shift(rows, assignments, away, known, search.space):
         return plain
-    return Found(assignments, found.n_new, away)
+    emerging = [away.nonzero()[group, 0] for group in found.emerging]
+    return Found(assignments, found.n_new, away, emerging, plain.originals)
 
 
 def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
@@ -87,7 +54,7 @@ def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
     likeness.scatter_reduce_(1, places, centres @ known.centres.T, "amax")
     # Where centring alone brings the old classes their rows, a cluster must rival those.
     staying = sizes[:k].median() > 0 and sizes[:k].sum() > _LEAST_STAYING * len(rows)
-    owners = _recognise(likeness[k:], likeness[:k].diagonal() * staying)
+    owners = recognise(likeness[k:], likeness[:k].diagonal() * staying)
 
     old = owners >= 0
     if search.n_new is not None:
@@ -96,10 +63,10 @@ def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
         return search.among(rows, 0, Known(both[0], both[1], both[2], both[3], k))
     renumbered = owners.where(old, k + (~old).cumsum(0) - 1)
     table = torch.cat([torch.arange(k, device=rows.device), renumbered, owners.new_full((1,), -1)])
-    return Found(table[found.assignments], int((~old).sum()))
+    return Found(table[found.assignments], int((~old).sum()), emerging=found.emerging)
 
 
-def _recognise(likeness: Tensor, rivals: Tensor) -> Tensor:
+def recognise(likeness: Tensor, rivals: Tensor) -> Tensor:
     """(C,) the old class that each cluster is, or -1. likeness: (C, K). rivals: (K,).
 
     A class takes one cluster, and any other that resembles it nearly as much.

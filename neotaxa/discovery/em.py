@@ -36,11 +36,19 @@ class Fit:
 
 
 class Mixture:
-    """Soft EM for unit `rows` (N, d) around the `fixed` unit centres (F, d)."""
+    """Soft EM for unit `rows` (N, d) around the `fixed` unit centres (F, d).
 
-    def __init__(self, rows: Tensor, fixed: Tensor, concentration: float) -> None:
+    With a `background`, the last fixed component has that cosine to every row.
+    """
+
+    def __init__(
+        self, rows: Tensor, fixed: Tensor, concentration: float, background: float | None = None
+    ) -> None:
         self.rows, self.fixed, self.concentration = rows, fixed, concentration
         cosines = fixed @ rows.T
+        self.background = background or 0.0
+        if background is not None:
+            cosines[-1] = background
         self.familiarity, self.nearest = cosines.max(0)
         logits = cosines.sub_(self.familiarity).mul_(concentration)
         self._fixed_odds = logits.clamp_(min=_LEAST_LOG).exp_()

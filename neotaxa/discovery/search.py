@@ -1,0 +1,50 @@
+"""What the built-in searches share, so that each can be repeated on shifted rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from neotaxa.discovery.novelty import Criteria, Known
+from neotaxa.discovery.space import Space
+from neotaxa.ops.groups import canonical_order
+
+
+class Found(NamedTuple):
+    assignments: Tensor
+    """(N,) an old class, a new one from their number on, or -1."""
+    n_new: int
+    shifted: Tensor | None = None
+    """(N,) the rows that were read as shifted, if any were."""
+    emerging: Sequence[Tensor] = ()
+    originals: Tensor | None = None
+    """(N,) a number that near-copies share, or -1, if the search looked for them."""
+
+
+@dataclass(frozen=True)
+class Search(ABC):
+    space: Space
+    criteria: Criteria
+    n_new: int | None
+    generator: Generator
+
+    @abstractmethod
+    def among(self, rows: Tensor, waiting: int, known: Known) -> Found:
+        """Group `rows` (N, d), which are in `space` and end with `waiting` from the pool."""
+
+
+def as_classes(places: Tensor, n_new: int, known: Known) -> Tensor:
+    """From places among the known modes and then the new classes, or -1, to positions."""
+    new = known.classes + torch.arange(n_new + 1, device=places.device)
+    new[-1] = -1
+    return torch.cat([known.owners, new])[places]
+
+
+def search_order(rows: Tensor, waiting: int) -> Tensor:
+    """(N,) the same sequence of the stage's own rows in whatever order they came, then the pool."""
+    order = torch.arange(len(rows), device=rows.device)
+    order[: len(rows) - waiting] = canonical_order(rows[: len(rows) - waiting])
+    return order

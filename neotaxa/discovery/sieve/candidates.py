@@ -1,0 +1,58 @@
+"""Where a new class might be: the rows' neighbours, and the spots that old classes fit worst."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from neotaxa.ops.groups import unit
+from neotaxa.ops.neighbours import nearest, nearest_others
+
+NEIGHBOURS = 8
+NEAR_COPY = 0.1
+"""Rows are near-copies if their distance is under this share of that between two of a class."""
+
+
+class Graph(NamedTuple):
+    """The M rows of N that are no near-copy of an earlier one."""
+
+    originals: Tensor
+    """(M,) their places, in order."""
+    which: Tensor
+    """(N,) the one that stands for each row."""
+    neighbours: Tensor
+    """(M, k) the nearest others among the M."""
+
+
+def neighbour_graph(rows: Tensor, looseness: float) -> Graph:
+    """rows: (N, d) unit rows. looseness: one minus the usual cosine to a class's centre."""
+    copy_cosine = 1 - NEAR_COPY * (1 - (1 - looseness) ** 2)
+    originals = which = torch.arange(len(rows), device=rows.device)
+    cosines, neighbours = nearest_others(rows, NEIGHBOURS)
+    while True:
+        own = torch.arange(len(originals), device=rows.device)[:, None]
+        first = torch.cat([own, neighbours.where(cosines > copy_cosine, own)], dim=1).amin(1)
+        if (kept := first == own[:, 0]).all():
+            return Graph(originals, which, neighbours)
+        for _ in range(len(first).bit_length()):  # A copy of a copy goes to the original.
+            first = first[first]
+        numbers, k = kept.cumsum(0) - 1, min(NEIGHBOURS, int(kept.sum()) - 1)
+        originals, which = originals[kept], numbers[first][which]
+        cosines, neighbours = cosines[kept, :k], neighbours[kept, :k]
+        stale, neighbours = ~kept[neighbours].all(1), numbers[neighbours]
+        found = nearest(rows[originals[stale]], rows[originals], k + 1)
+        cosines[stale], neighbours[stale] = (each[:, 1:] for each in found)
+
+
+def seeds(rows: Tensor, neighbours: Tensor, familiarity: Tensor) -> Tensor:
+    """(K, d) centres of the neighbourhoods that gain more from one than their rows' own do.
+
+    familiarity: (N,) each row's cosine to the nearest old class.
+    """
+    own = torch.arange(len(rows), device=rows.device)[:, None]
+    near = torch.cat([own, neighbours], dim=1)
+    sums = embedding_bag(near, rows, mode="sum")
+    gains = sums.norm(dim=1) - familiarity[near].sum(1)
+    rank = gains.argsort(stable=True).argsort()
+    return unit(sums[rank == rank[near].amax(1)])

@@ -1,0 +1,56 @@
+"""The one test: from a candidate's measures to the chance that it is a new class of its own.
+
+A network with one hidden layer, which benchmarks/fit_sieve.py fits on simulated streams.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from neotaxa.discovery.sieve.evidence import Measures
+
+
+@dataclass(frozen=True, eq=False)
+class Chance:
+    """Of M measures and H hidden units."""
+
+    names: tuple[str, ...]
+    ranges: Tensor
+    """(M, 2) each measure is held to the range that it was fitted on."""
+    weights: Tensor
+    """(M, H)"""
+    biases: Tensor
+    outputs: Tensor
+    """(H,)"""
+    offset: float
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any]) -> Self:
+        def tensor(numbers: Any) -> Tensor:
+            return torch.tensor(numbers, dtype=torch.float32, device="cpu")
+
+        measures = values["measures"]
+        return cls(
+            tuple(measures),
+            tensor([each["range"] for each in measures.values()]),
+            tensor([each["weights"] for each in measures.values()]),
+            tensor(values["biases"]),
+            tensor(values["outputs"]),
+            values["offset"],
+        )
+
+    def __call__(self, measures: Measures) -> Tensor:
+        x = torch.stack([measures[name] for name in self.names], dim=1)
+        hidden = x.clamp(*self.ranges.to(x).T) @ self.weights.to(x) + self.biases.to(x)
+        return torch.sigmoid(hidden.tanh() @ self.outputs.to(x) + self.offset)
+
+
+@cache
+def fitted_chance() -> Chance:
+    return Chance.from_plain(json.loads(files(__package__).joinpath("chance.json").read_bytes()))

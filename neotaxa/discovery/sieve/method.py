@@ -1,0 +1,107 @@
+"""The `sieve` discoverer."""
+
+from dataclasses import replace
+from math import isqrt
+
+from torch import Generator, Tensor
+from torch.nn.functional import pad
+
+from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups
+from neotaxa.discovery.novelty import Known, default_criteria
+from neotaxa.discovery.search import Found, search_order
+from neotaxa.discovery.settling import settled
+from neotaxa.discovery.shift import follow
+from neotaxa.discovery.sieve.candidates import NEIGHBOURS
+from neotaxa.discovery.sieve.chance import fitted_chance
+from neotaxa.discovery.sieve.emerging import most_repeated
+from neotaxa.discovery.sieve.evidence import Evidence
+from neotaxa.discovery.sieve.named import claim
+from neotaxa.discovery.sieve.search import SieveSearch, sample
+from neotaxa.discovery.space import Space, fit_space
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.stage import Stage
+from neotaxa.ops.clustering import kmeans
+
+ENOUGH_SUPPORT = 40
+"""A labelled class learns from unlabelled rows until this many are behind it."""
+
+
+class Sieve(Discoverer):
+    """Proposes many groups, and keeps those that pass one test of being a new class."""
+
+    resumable = True
+
+    def propose(self, stage: Stage, memory: PrototypeMemory) -> Groups:
+        assert isinstance(stage, CalibratedStage)
+        assert stage.weights is not None
+        order = search_order(stage.features, stage.waiting)
+        found = self._found(stage, stage.features[order], memory)
+        back = order.argsort()
+        assignments, emerging = found.assignments[back], [order[each] for each in found.emerging]
+        assert found.originals is not None
+        assert stage.min_class_rows is not None
+        is_born = assignments >= len(memory)
+        repeated = most_repeated(
+            found.originals[back], stage.weights, is_born, stage.min_class_rows
+        )
+        groups = FinalGroups(assignments, [*repeated, *emerging], n_new=found.n_new)
+        if stage.n_new not in (None, found.n_new):
+            groups = settled(assignments, list(groups.emerging), stage, memory)
+
+        learns = ~stage.labelled_classes | (memory.support < ENOUGH_SUPPORT)
+        learned = pad(pad(learns, (0, groups.n_new), value=True), (0, 1))[groups.assignments]
+        if found.shifted is None:
+            return replace(groups, weights=learned.float())
+        shifted = found.shifted[back]
+        return replace(groups, shifted=shifted, weights=(learned | shifted).float())
+
+    def _search(self, stage: CalibratedStage, rows: Tensor, memory: PrototypeMemory) -> SieveSearch:
+        assert stage.min_class_rows is not None
+        novelty = stage.novelty
+        if novelty is not None and memory.counts.any():
+            space, criteria = novelty.space, novelty.criteria_for(memory)
+        else:
+            space = _rough_space(rows, stage.generator)
+            criteria = default_criteria(stage.min_class_rows)
+        return SieveSearch(
+            space,
+            criteria,
+            stage.n_new,
+            stage.generator,
+            self._test,
+            bool(novelty and novelty.from_labels),
+            stage.false_class_rate,
+            stage.granularity,
+        )
+
+    def _found(self, stage: CalibratedStage, rows: Tensor, memory: PrototypeMemory) -> Found:
+        search, has_rows = self._search(stage, rows, memory), memory.counts > 0
+        known = Known(rows[:0], rows[:0], rows[:0, 0], memory.counts[:0], len(memory))
+        if stage.novelty is not None and has_rows.any():
+            every = stage.novelty.known(memory, stage.modes)
+            centres, directions, support, owners = (t[has_rows[every.owners]] for t in every[:4])
+            known = Known(centres, directions, support, owners, len(memory))
+        rows, (named,) = (
+            search.space(rows),
+            (~has_rows & (memory.support > 0)).nonzero(as_tuple=True),
+        )
+        if len(named):
+            found = replace(search, n_new=None).among(rows, stage.waiting, known)
+            return claim(search, rows, found, memory.means[named], named, len(memory))
+        found = search.among(rows, stage.waiting, known)
+        if stage.follow_shift and len(memory):
+            return follow(search, rows, stage.waiting, known, found)
+        return found
+
+    def _test(self, rows: Tensor, evidence: Evidence) -> Tensor:
+        return fitted_chance()(evidence.measures)
+
+
+def _rough_space(rows: Tensor, generator: Generator) -> Space:
+    """Where no class has rows yet, small k-means clusters stand in for the classes."""
+    rows = rows[sample(len(rows), generator)]
+    k = max(min(len(rows) // NEIGHBOURS, 2 * isqrt(len(rows))), 1)
+    present, clusters = kmeans(rows, k, generator, restarts=1, iterations=5)[1].unique(
+        return_inverse=True
+    )
+    return fit_space(rows, clusters, len(present))[0]

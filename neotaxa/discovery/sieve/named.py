@@ -1,0 +1,49 @@
+"""Rows for the classes that have only a name."""
+
+import torch
+from torch import Tensor
+
+from neotaxa.discovery.search import Found, Search
+from neotaxa.discovery.shift import recognise
+from neotaxa.ops.groups import group_sums, means_and_sizes, unit
+
+_NAME_ROWS = 20
+"""A name holds its class's centre as firmly as this many rows."""
+_STEPS = 8
+_LEAST_NAMES_TO_CENTRE = 3
+
+
+def claim(
+    search: Search, rows: Tensor, found: Found, names: Tensor, positions: Tensor, n_old: int
+) -> Found:
+    """With the new groups that resemble a name given to it, and k-means from the names on those.
+
+    rows: (N, d) in the search's space. names: (C, d) embeddings of the classes at `positions`.
+    """
+    # Names lie apart from rows, as another domain does, so each kind has its own centre.
+    if len(names) >= _LEAST_NAMES_TO_CENTRE:
+        names = names - names.mean(0) + search.space.centre
+    names = centres = search.space(names)
+    groups = found.assignments - n_old
+    likeness = unit(means_and_sizes(rows, groups, found.n_new)[0]) @ names.T
+    is_new = torch.ones_like(likeness[:, 0], dtype=torch.bool)
+    if found.n_new:
+        is_new = recognise(likeness, 0.75 * likeness.amax(0).median().expand(len(names))) < 0
+    if search.n_new is not None:
+        is_new = likeness.amax(1).argsort(stable=True).argsort() < search.n_new
+
+    in_group = groups >= 0
+    assignments, claimed = found.assignments.clone(), in_group.clone()
+    claimed[in_group] = ~is_new[groups[in_group]]
+    assignments[in_group] = (n_old + is_new.cumsum(0) - 1)[groups[in_group]]
+    for _ in range(_STEPS):
+        nearest = (rows[claimed] @ centres.T).argmax(1)
+        centres = unit(_NAME_ROWS * names + group_sums(rows[claimed], nearest, len(names)))
+    cosines, nearest = (rows @ centres.T).max(1)
+    joins = claimed | ((assignments < 0) & (cosines >= search.criteria.unfamiliar))
+    emerging = [group for group in found.emerging if 2 * joins[group].sum() < len(group)]
+    return found._replace(
+        assignments=positions[nearest].where(joins, assignments),
+        n_new=int(is_new.sum()),
+        emerging=emerging,
+    )

@@ -1,0 +1,129 @@
+"""Removes the candidates that fail the test, in rounds, and sorts the rest by their chance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from neotaxa.discovery.em import Fit, Mixture
+from neotaxa.discovery.novelty import Known
+from neotaxa.discovery.search import Found, Search, as_classes
+from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
+from neotaxa.discovery.sieve.emerging import Suspects, strongest
+from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
+from neotaxa.ops.groups import group_sizes
+
+BACKGROUND = 0.45
+"""The background's cosine to every row, as a share of the usual one to a class's centre."""
+LEAST_CHANCE = 0.3
+"""Under one half, since joining two classes costs more rows than leaving one in two."""
+MOST_ROWS = 16_000
+"""A larger stage is searched on a sample."""
+_LEAST_CANDIDATE_ROWS = 2.5
+_STEPS = 3
+
+Test = Callable[[Tensor, Evidence], Tensor]
+"""From the rows, and the evidence on K candidates among them, to the (K,) chances."""
+
+
+class _Sieved(NamedTuple):
+    fit: Fit
+    chances: Tensor
+    removed: list[Suspects]
+
+
+@dataclass(frozen=True)
+class SieveSearch(Search):
+    test: Test
+    from_labels: bool
+    false_class_rate: float
+    granularity: float
+
+    def among(self, rows: Tensor, waiting: int, known: Known) -> Found:
+        looseness, n_old = self.space.looseness, len(known.centres)
+        drawn = sample(len(rows), self.generator)
+        graph = neighbour_graph(rows[drawn], looseness)
+        originals = drawn[graph.originals]
+        context = Context(
+            graph.neighbours,
+            originals >= len(rows) - waiting,
+            pad(known.support, (0, 1), value=1e9),
+            looseness,
+            self.from_labels,
+            self.granularity,
+        )
+        # Without a background, a candidate drifts off to gather every class's outliers.
+        fixed, background = pad(known.centres, (0, 0, 0, 1)), BACKGROUND * (1 - looseness)
+        mixture = Mixture(rows[originals], fixed, self.space.concentration, background)
+        start = seeds(mixture.rows, graph.neighbours, mixture.familiarity)
+        fit, chances, removed = self._sieved(mixture, mixture.fit(start, steps=_STEPS), context)
+
+        places = self._places(rows, known.centres, fit)
+        born = self._born(chances, group_sizes(places[places >= n_old] - n_old, len(chances)))
+        numbers = (n_old + born.cumsum(0) - 1).where(born, -1)
+        old = torch.arange(n_old, device=rows.device)
+        settled = pad(torch.cat([old, numbers]), (0, 1), value=-1)[places]
+
+        stands_for = places.new_full((len(rows),), -1).index_copy_(0, drawn, graph.which)
+        suspects = [Suspects(pad(g, (0, 1), value=-1)[stands_for], c) for g, c in removed]
+        suspects.append(Suspects(places - n_old, chances))
+        count = int(born.sum())
+        emerging = strongest(suspects, settled >= n_old)
+        return Found(as_classes(settled, count, known), count, None, emerging, stands_for)
+
+    def _sieved(self, mixture: Mixture, fit: Fit, context: Context) -> _Sieved:
+        removed: list[Suspects] = []
+        while len(fit.centres):
+            if (small := fit.sizes < _LEAST_CANDIDATE_ROWS).any():
+                fit = mixture.keeping(fit, ~small)
+                continue
+            evidence = weigh(mixture, fit, context)
+            chances = self.test(mixture.rows, evidence)
+            if not (failing := self._failing(chances, evidence.rivals)).any():
+                return _Sieved(fit, chances, removed)
+            removed.append(Suspects(evidence.groups, chances * failing))
+            fit = mixture.keeping(fit, ~failing)
+        return _Sieved(fit, fit.sizes, removed)
+
+    def _failing(self, chances: Tensor, rivals: Tensor) -> Tensor:
+        """(K,) the candidates to remove in this round."""
+        rank, failing = chances.argsort(stable=True).argsort(), chances < LEAST_CHANCE
+        if self.n_new is not None:
+            excess = len(rank) - self.n_new
+            failing = failing & (rank < excess) if failing.any() else 2 * rank < excess
+        # Both halves of a class fail. The one that takes the other's rows is tested again.
+        heirs = rivals[failing & (rivals >= 0) & (rank[rivals.clamp(min=0)] > rank)]
+        return failing.index_fill(0, heirs, False)
+
+    def _places(self, rows: Tensor, old: Tensor, fit: Fit) -> Tensor:
+        """(N,) each row's most probable centre, counting the `old` first, or -1 if all are far."""
+        centres = torch.cat([old, fit.centres])
+        if not len(centres):
+            return rows.new_full((len(rows),), -1, dtype=torch.int64)
+        weights = torch.cat([fit.weights[: len(old)], fit.weights[len(old) + 1 :]])
+        prior, found = weights.log() / self.space.concentration, []
+        for block in rows.split(MOST_ROWS):
+            cosines = block @ centres.T
+            places = (cosines + prior).argmax(1)
+            # A new class keeps all but its clear outliers, since it has no other rows to go by.
+            bar = torch.where(places < len(old), self.criteria.unfamiliar, self.criteria.foreign)
+            found.append(places.where(cosines.amax(1) >= bar, -1))
+        return torch.cat(found)
+
+    def _born(self, chances: Tensor, sizes: Tensor) -> Tensor:
+        """(K,) the most candidates whose expected share of false classes is within the rate."""
+        if self.n_new is not None:
+            return torch.ones_like(chances, dtype=torch.bool)
+        doubts = (1 - chances).where(sizes >= self.criteria.least_rows, torch.inf)
+        doubts, order = doubts.sort(stable=True)
+        return ((doubts - self.false_class_rate).cpu().cumsum(0) <= 0).to(order.device)[
+            order.argsort()
+        ]
+
+
+def sample(n: int, generator: torch.Generator) -> Tensor:
+    """The places, in order, of the rows that a stage of `n` is searched on."""
+    return torch.randperm(n, generator=generator, device=generator.device)[:MOST_ROWS].sort().values
