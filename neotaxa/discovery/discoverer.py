@@ -16,7 +16,9 @@ from neotaxa.plugins.registry import Registry
 if TYPE_CHECKING:
     from neotaxa.discovery.novelty import Novelty
 
-DEFAULT_DISCOVERER = "mixture"
+DEFAULT_DISCOVERER = "sieve"
+FIRST_DISCOVERER = "mixture"
+"""That of whatever was stored before there was a choice."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.events import Event
+from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, FIRST_DISCOVERER
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.metrics.scoring import Predictions
 from neotaxa.storage.atomic import PARTIAL, write_atomically
@@ -39,15 +40,24 @@ class RunFolder:
         if not self._config.is_file():
             refuse_used(self.path)
             return
-        try:
-            saved = json.loads(self._config.read_bytes())
-            version, before = int(saved["format"]), dict(saved["run"])
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise InputError(f"{self._config} is not a run's; choose another --out") from None
-        check_format(version, RUN_FORMAT, self.path)
+        before = self._saved_run()
         refuse_other(self.path, "run", {"classifier": None} | _with_discoverer(before, run), run)
         if not resume:
             raise InputError(f"{self.path} holds this run already; pass --resume or another --out")
+
+    def default_discoverer(self) -> str:
+        """A run from before there was a choice goes on as it began."""
+        is_older = self._config.is_file() and "false_class_rate" not in self._saved_run()
+        return FIRST_DISCOVERER if is_older else DEFAULT_DISCOVERER
+
+    def _saved_run(self) -> dict[str, Any]:
+        try:
+            saved = json.loads(self._config.read_bytes())
+            version, run = int(saved["format"]), dict(saved["run"])
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"{self._config} is not a run's; choose another --out") from None
+        check_format(version, RUN_FORMAT, self.path)
+        return run
 
     def begin(self, config: Mapping[str, Any], stage: int) -> None:
         """Get ready to run from `stage`, dropping the events of any stage that never finished."""
@@ -96,7 +106,7 @@ class RunFolder:
 
 def _with_discoverer(saved: dict[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
     """A run that searched and names no discoverer is from when `mixture` was the only one."""
-    return {"discoverer": "mixture"} | saved if "discoverer" in asked else saved
+    return {"discoverer": FIRST_DISCOVERER} | saved if "discoverer" in asked else saved
 
 
 def refuse_used(path: Path) -> None:

@@ -10,6 +10,7 @@ import torch
 
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.base.events import Event
+from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
 from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.runner import run_stages
@@ -41,6 +42,8 @@ class Shared:
     """The caller's, since sums depend on it in their last digits."""
     keep_files: bool
     listeners: tuple[Callable[[Event], object], ...] = ()
+    discoverer: str = DEFAULT_DISCOVERER
+    """For a variant that names none."""
 
 
 def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = None) -> Summary:
@@ -49,6 +52,7 @@ def run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = 
         shutil.rmtree(out / CHECKPOINT, ignore_errors=True)
     release_memory()
     arguments = job.variant.arguments(scratch) | engine_options(shared.options)
+    arguments.setdefault("discoverer", shared.discoverer)
     engine = Engine(seed=job.seed, device=shared.device, **arguments)
     return run_stages(shared.plan, engine, shared.options, out, bool(out), shared.listeners).summary
 

@@ -105,6 +105,8 @@ def run(
         granularity=granularity,
     )
     plan = plan_of(scenario)
+    if discoverer is None and out is not None:
+        discoverer = RunFolder(Path(out)).default_discoverer()
     engine = Engine(
         strategy,
         seed,

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,8 @@ def compare(
     if done and progress:
         progress(f"{len(done)} of {len(jobs)} runs are finished already")
     shared = Shared(plan, chosen, str(device), torch.get_num_threads(), bool(folder), listeners)
+    if folder:
+        shared = replace(shared, discoverer=folder.default_discoverer)
     due, path = [job for job in jobs if job.folder not in done], folder.path if folder else None
     results = (
         _on_ray(shared, due, path, ray, gpus_per_task) if ray and due else _here(shared, due, path)

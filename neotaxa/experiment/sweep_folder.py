@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from neotaxa.base.errors import InputError
+from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, FIRST_DISCOVERER
 from neotaxa.experiment.folder import refuse_other, refuse_used
 from neotaxa.experiment.jobs import Job
 from neotaxa.experiment.options import RunOptions, engine_options
@@ -24,12 +25,15 @@ class SweepFolder:
         self.path, self._jobs = path, jobs
         flags = {key: value for key, value in vars(options).items() if key != "vocabulary"}
         self._shared = {"scenario": plan.spec.name, **flags, **options.inputs(plan)}
+        self.default_discoverer = DEFAULT_DISCOVERER
         if (path / SWEEP).is_file():
             # A sweep from before the engine's options were listed ran with their defaults.
             saved = engine_options(RunOptions()) | Sweep.read(path).shared
+            self.default_discoverer = saved.pop("default_discoverer", FIRST_DISCOVERER)
             refuse_other(path, "sweep", saved, self._shared)
         else:
             refuse_used(path)
+        self._shared["default_discoverer"] = self.default_discoverer
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._list({})
