@@ -50,7 +50,7 @@ _SMALL = [
 KINDS: dict[str, list[Kind]] = {
     "banking77": [*_weeks() * 2, *_SMALL * 2, *[_QUIET, _UNLABELLED, ("banking77", {})] * 2],
     "cifar100": [
-        *_weeks(),
+        *_weeks() * 2,
         *_SMALL * 2,
         _QUIET,
         ("cifar100", {}),

@@ -54,7 +54,7 @@ def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
     likeness.scatter_reduce_(1, places, centres @ known.centres.T, "amax")
     # Where centring alone brings the old classes their rows, a cluster must rival those.
     staying = sizes[:k].median() > 0 and sizes[:k].sum() > _LEAST_STAYING * len(rows)
-    owners = recognise(likeness[k:], likeness[:k].diagonal() * staying)
+    owners = _recognise(likeness[k:], likeness[:k].diagonal() * staying)
 
     old = owners >= 0
     if search.n_new is not None:
@@ -66,7 +66,7 @@ def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
     return Found(table[found.assignments], int((~old).sum()), emerging=found.emerging)
 
 
-def recognise(likeness: Tensor, rivals: Tensor) -> Tensor:
+def _recognise(likeness: Tensor, rivals: Tensor) -> Tensor:
     """(C,) the old class that each cluster is, or -1. likeness: (C, K). rivals: (K,).
 
     A class takes one cluster, and any other that resembles it nearly as much.

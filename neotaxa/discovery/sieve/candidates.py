@@ -10,6 +10,8 @@ from neotaxa.ops.groups import unit
 from neotaxa.ops.neighbours import nearest, nearest_others
 
 NEIGHBOURS = 8
+RIVALS = 4
+"""A neighbourhood is a seed if it gains more than those of its row's nearest so many."""
 NEAR_COPY = 0.1
 """Rows are near-copies if their distance is under this share of that between two of a class."""
 
@@ -46,7 +48,7 @@ def neighbour_graph(rows: Tensor, looseness: float) -> Graph:
 
 
 def seeds(rows: Tensor, neighbours: Tensor, familiarity: Tensor) -> Tensor:
-    """(K, d) centres of the neighbourhoods that gain more from one than their rows' own do.
+    """(K, d) centres of the neighbourhoods that would gain most from a centre of their own.
 
     familiarity: (N,) each row's cosine to the nearest old class.
     """
@@ -55,4 +57,4 @@ def seeds(rows: Tensor, neighbours: Tensor, familiarity: Tensor) -> Tensor:
     sums = embedding_bag(near, rows, mode="sum")
     gains = sums.norm(dim=1) - familiarity[near].sum(1)
     rank = gains.argsort(stable=True).argsort()
-    return unit(sums[rank == rank[near].amax(1)])
+    return unit(sums[rank == rank[near[:, : 1 + RIVALS]].amax(1)])

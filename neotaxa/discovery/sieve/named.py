@@ -1,14 +1,17 @@
 """Rows for the classes that have only a name."""
 
-import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
 
 from neotaxa.discovery.search import Found, Search
-from neotaxa.discovery.shift import recognise
+from neotaxa.discovery.sieve.candidates import NEIGHBOURS
 from neotaxa.ops.groups import group_sums, means_and_sizes, unit
+from neotaxa.ops.neighbours import nearest_among
 
-_NAME_ROWS = 20
+_NAME_ROWS = 5
 """A name holds its class's centre as firmly as this many rows."""
+_LEAST_LIKENESS = 0.5
+"""Of the usual cosine from a name to its nearest group."""
 _STEPS = 8
 _LEAST_NAMES_TO_CENTRE = 3
 
@@ -26,9 +29,8 @@ def claim(
     names = centres = search.space(names)
     groups = found.assignments - n_old
     likeness = unit(means_and_sizes(rows, groups, found.n_new)[0]) @ names.T
-    is_new = torch.ones_like(likeness[:, 0], dtype=torch.bool)
-    if found.n_new:
-        is_new = recognise(likeness, 0.75 * likeness.amax(0).median().expand(len(names))) < 0
+    usual = pad(likeness, (0, 0, 0, 1)).amax(0).median()
+    is_new = likeness.amax(1) < (_LEAST_LIKENESS * usual).clamp(min=search.criteria.unfamiliar)
     if search.n_new is not None:
         is_new = likeness.amax(1).argsort(stable=True).argsort() < search.n_new
 
@@ -36,10 +38,15 @@ def claim(
     assignments, claimed = found.assignments.clone(), in_group.clone()
     claimed[in_group] = ~is_new[groups[in_group]]
     assignments[in_group] = (n_old + is_new.cumsum(0) - 1)[groups[in_group]]
+    # A row is judged along with its neighbours, which keeps the borders out of dense regions.
+    smooth = rows.clone()
+    if claimed.any():
+        near = nearest_among(rows[claimed], 1 + NEIGHBOURS)[1]
+        smooth[claimed] = unit(embedding_bag(near, rows[claimed], mode="sum"))
     for _ in range(_STEPS):
-        nearest = (rows[claimed] @ centres.T).argmax(1)
-        centres = unit(_NAME_ROWS * names + group_sums(rows[claimed], nearest, len(names)))
-    cosines, nearest = (rows @ centres.T).max(1)
+        nearest = (smooth[claimed] @ centres.T).argmax(1)
+        centres = unit(_NAME_ROWS * names + group_sums(smooth[claimed], nearest, len(names)))
+    cosines, nearest = (smooth @ centres.T).max(1)
     joins = claimed | ((assignments < 0) & (cosines >= search.criteria.unfamiliar))
     emerging = [group for group in found.emerging if 2 * joins[group].sum() < len(group)]
     return found._replace(

@@ -16,7 +16,7 @@ from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
 from neotaxa.ops.groups import group_sizes
 
-BACKGROUND = 0.45
+BACKGROUND = 0.5
 """The background's cosine to every row, as a share of the usual one to a class's centre."""
 LEAST_CHANCE = 0.3
 """Under one half, since joining two classes costs more rows than leaving one in two."""

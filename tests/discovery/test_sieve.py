@@ -1,0 +1,200 @@
+import csv
+import json
+from copy import deepcopy
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import torch
+
+from neotaxa import Engine, embed
+from neotaxa.discovery.sieve.candidates import neighbour_graph
+from neotaxa.discovery.sieve.chance import fitted_chance
+from neotaxa.ops.groups import unit
+
+from worlds import blobs, by_name, same_partition, trained
+
+
+def test_it_is_the_default():
+    assert type(Engine().discoverer).__name__ == "Sieve"
+
+
+def test_near_copies_stand_for_one_row_however_many_they_are():
+    x = blobs(range(3), 20)[0]
+    copies = x[0] + 0.002 * np.random.default_rng(0).normal(size=(200, x.shape[1]))
+    graph = neighbour_graph(unit(torch.tensor(np.vstack([x, copies])).float()), 0.07)
+    assert graph.originals.tolist() == list(range(60))
+    assert graph.which.tolist() == [*range(60), *[0] * 200]
+    rows = unit(torch.tensor(x).float())
+    assert torch.equal(graph.neighbours, (rows @ rows.T).topk(9).indices[:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "sign"), [("gain", 1), ("shift", 1), ("isolation", 1), ("contact", -1)]
+)
+def test_more_evidence_never_lowers_the_chance(name, sign):
+    text = (files("neotaxa.discovery.sieve") / "chance.json").read_text()
+    random = torch.Generator().manual_seed(0)
+    measures = {
+        key: torch.empty(500).uniform_(*each["range"], generator=random)
+        for key, each in json.loads(text)["measures"].items()
+    }
+    change = fitted_chance()(measures | {name: measures[name] + sign}) - fitted_chance()(measures)
+    assert change.min() >= -1e-6
+    assert change.max() > 0
+
+
+@pytest.mark.parametrize("jitter", [0, 0.002])
+def test_one_item_sent_500_times_is_emerging_and_creates_no_class(jitter):
+    engine = trained("scout")
+    flood = np.eye(24)[9] + jitter * np.random.default_rng(0).normal(size=(500, 24))
+    result = engine.discover(np.vstack([blobs(range(3), seed=1)[0], flood]), items=range(590))
+    assert result.new_classes == ()
+    assert set(result.assignments[90:]) == {-1}
+    assert sorted(engine.emerging[0].items) == list(range(90, 590))
+
+
+def test_repeats_change_neither_the_groups_nor_the_classes():
+    x, _ = blobs(range(5), seed=1)
+    times = np.random.default_rng(0).integers(1, 30, len(x))
+    plain, repeated = trained("scout"), trained("scout")
+    expected = plain.discover(x).assignments
+    found = repeated.discover(np.repeat(x, times, axis=0)).assignments
+    assert found.tolist() == np.repeat(expected, times).tolist()
+    assert torch.allclose(repeated.memory.means, plain.memory.means, atol=1e-6)
+
+
+def test_repeated_labelled_rows_are_counted_but_move_nothing():
+    x, labels = blobs(range(3))
+    rows = [*range(len(x)), *[0] * 200]
+    plain, repeated = trained("scout"), Engine()
+    repeated.learn(x[rows], labels[rows])
+    assert repeated.memory.counts.sum() == len(rows)
+    assert torch.allclose(repeated.memory.means, plain.memory.means, atol=1e-6)
+    assert np.allclose(repeated.predict_proba(x), plain.predict_proba(x), atol=1e-4)
+
+
+def test_a_class_that_trickles_in_is_emerging_and_then_born_with_all_its_rows():
+    engine, rare = trained("scout"), blobs([7], 15)[0]
+    for week in range(3):
+        x = np.vstack([rare[5 * week : 5 * week + 5], blobs(range(3), seed=week + 1)[0]])
+        result = engine.discover(x, items=range(100 * week, 100 * week + len(x)))
+        if week < 2:
+            assert (result.new_classes, engine.emerging[0].size) == ((), 5 * week + 5)
+    assert result.new_classes == (3,)
+    assert set(result.resolved) == {*range(5), *range(100, 105)}
+
+
+def test_classes_of_very_unequal_size_and_breadth_are_found():
+    parts = [blobs([4], 600, noise=0.13), blobs([5], 15, noise=0.05), blobs(range(3), seed=1)]
+    x, labels = map(np.concatenate, zip(*parts, strict=True))
+    engine = trained("scout")
+    assert len(engine.discover(x).new_classes) == 2
+    assert same_partition(engine.predict(x), labels)
+
+
+def test_a_hundred_classes_may_come_at_once(monkeypatch):
+    monkeypatch.setattr("neotaxa.discovery.sieve.search.MOST_ROWS", 2000)
+    random = np.random.default_rng(0)
+    centres = unit(torch.tensor(random.normal(size=(110, 128)))).numpy()
+    labels = np.repeat(np.arange(110), 30)
+    x = centres[labels] + 0.08 * random.normal(size=(len(labels), 128))
+    (engine := Engine()).learn(x[:300], labels[:300])
+    assert len(engine.discover(x[300:]).new_classes) == 100
+    assert same_partition(engine.predict(x), labels)
+
+
+def test_a_class_with_few_labels_learns_from_the_stream_until_it_has_enough():
+    (engine := Engine()).learn(*blobs(range(4), 5))
+    supports = []
+    for seed in (1, 2, 3):
+        assert engine.discover(blobs(range(4), 30, seed=seed)[0]).new_classes == ()
+        supports.append(engine.memory.support.tolist())
+    assert min(supports[0]) > 20
+    assert min(supports[1]) >= 40
+    assert supports[2] == supports[1]
+
+
+def test_it_starts_without_labels_and_goes_on():
+    engine = Engine()
+    assert len(engine.discover(blobs(range(5))[0]).new_classes) == 5
+    x, labels = blobs(range(7), seed=1)
+    assert len(engine.discover(x).new_classes) == 2
+    assert same_partition(engine.predict(x), labels)
+
+
+@pytest.mark.parametrize("x", [np.eye(24)[:1], np.eye(24)[:2], np.ones((50, 24))])
+def test_a_first_stage_with_nothing_to_group_waits(x):
+    assert set(Engine().discover(x).assignments) == {-1}
+
+
+def test_names_take_their_groups_and_leave_the_others_to_be_new():
+    engine = Engine(text_encoder=lambda names: by_name(names) + 2 * np.eye(24)[20])
+    engine.learn_names([f"class {n}" for n in range(5)])
+    x, labels = blobs([0, 1, 2, 3, 8, 9])
+    result = engine.discover(x)
+    assert result.new_classes == (5, 6)
+    assert (result.assignments == labels)[labels < 4].all()
+    x, labels = blobs(range(5), seed=1)
+    assert engine.discover(x).new_classes == ()
+    assert (engine.predict(x) == labels).all()
+
+
+@pytest.mark.parametrize("n_new", [0, 1, 3, 9])
+def test_a_told_count_is_met(n_new):
+    assert len(trained("scout").discover(blobs(range(6), seed=1)[0], n_new).new_classes) == n_new
+
+
+def close_pairs(**options):
+    """The number of new classes among three pairs whose halves overlap."""
+    (engine := Engine(**options)).learn(*blobs(range(4)))
+    x, labels = blobs(range(4, 7), 80, seed=1)
+    x[::2] += 0.4 * np.eye(24)[labels[::2] + 10]
+    return len(engine.discover(x).new_classes)
+
+
+def test_higher_granularity_gives_finer_classes():
+    assert close_pairs(granularity=0.25) == 3
+    assert close_pairs(granularity=8) >= 6
+
+
+def test_a_strict_false_class_rate_keeps_groups_emerging():
+    (engine := Engine(false_class_rate=1e-9)).learn(*blobs(range(3)))
+    result = engine.discover(blobs(range(5), seed=1)[0])
+    assert result.new_classes == ()
+    assert [group.size >= 28 for group in engine.emerging[:2]] == [True, True]
+
+
+@pytest.fixture(scope="module")
+def case(real_data):
+    """The rows and labels of a table in the folder of cases."""
+    if not (folder := real_data.parent / "cases").is_dir():
+        pytest.skip("there is no folder of cases beside the data")
+    names = ["labelled", "labelled-few", "labelled-repeats", "week", "week-quiet", "week-filler"]
+    tables = {}
+    for name in [*names, "week-repeats-old", "week-repeats-long-tail"]:
+        with (folder / f"{name}.csv").open(encoding="utf-8") as file:
+            tables[name] = [(row["text"], row["label"]) for row in csv.DictReader(file)]
+    texts = sorted({text for table in tables.values() for text, _ in table})
+    rows = dict(zip(texts, embed(texts, cache=False).features, strict=True))
+    return lambda name: (np.array([rows[t] for t, _ in tables[name]]), [c for _, c in tables[name]])
+
+
+@pytest.mark.parametrize(
+    ("labelled", "weeks"),
+    [
+        ("labelled", ["week", "week-repeats-old", "week-repeats-long-tail", "week-filler"]),
+        ("labelled-few", ["week"]),
+        ("labelled-repeats", ["week"]),
+    ],
+)
+def test_repeats_filler_and_few_labels_give_the_classes_of_the_plain_week(case, labelled, weeks):
+    (learned := Engine()).learn(*case(labelled))
+    x, truth = case("week")
+    new = set(truth) - set(case(labelled)[1])
+    for week in weeks:
+        engine = deepcopy(learned)
+        born, ids = engine.discover(case(week)[0]).new_classes, engine.predict(x)
+        members = [np.array(truth)[ids == id_].tolist() for id_ in born]
+        assert sorted(max(each, key=each.count) for each in members) == sorted(new), week
+    assert learned.discover(case("week-quiet")[0]).new_classes == ()
