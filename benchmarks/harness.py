@@ -62,7 +62,7 @@ class Harness:
     ) -> list[Summary]:
         """One run per seed. `flags` are further options of `run`."""
         pairs = (f"{key}={value}" for key, value in settings.items())
-        given = (value if isinstance(value, str) else key for key, value in (flags or {}).items())
+        given = (_named(key, value) for key, value in (flags or {}).items())
         name = "-".join([scenario.name, strategy, "told" if told else "untold", *given, *pairs])
         print(name, file=sys.stderr, flush=True)
         runs = self.options.runs
@@ -94,6 +94,13 @@ class Harness:
             text = (DOCS / page).read_text(encoding="utf-8")
             text = re.sub(f"{start}.*{end}", lambda _: start + table + end, text, flags=re.DOTALL)
             (DOCS / page).write_text(text, encoding="utf-8")
+
+
+def _named(key: str, value: object) -> str:
+    """A flag, in the name of a run's folder."""
+    if isinstance(value, float):
+        return f"{key}={value}"
+    return value if isinstance(value, str) else key
 
 
 def mean(values: Iterable[float | None], decimals: int = 1) -> str:

@@ -68,7 +68,7 @@ KINDS: dict[str, list[Kind]] = {
     "reuters": _in_order(1500, 800)[:2],
     "news": _in_order(1500, 1000),
 }
-_SYNTHETIC = 30
+_SYNTHETIC = 100
 
 
 def streams(data: Path, seed: int) -> Iterator[tuple[str, Callable[[], Scenario], int]]:
@@ -95,14 +95,17 @@ def _synthetic(seed: int) -> Scenario:
     """Gaussian classes of random width, noise, number and size."""
     random = np.random.default_rng(seed)
     width = random.choice([8, 12, 16, 24, 32, 64, 128, 384])
-    k, rows = random.choice([6, 8, 12, 20, 40] if width > 16 else [5, 6]), random.choice([60, 200])
+    k, rows = (
+        random.choice([6, 8, 12, 20, 40] if width > 16 else [5, 6]),
+        random.choice([40, 70, 200]),
+    )
     centres, labels = random.normal(size=(k, width)), np.repeat(np.arange(k), rows)
     centres /= np.linalg.norm(centres, axis=1, keepdims=True)
     noise = random.uniform(0.05, min(0.16 * width**0.5, 1.3)) / width**0.5
     noise *= random.uniform(0.7, 1.3, k)[labels, None] if random.random() < 0.4 else 1
     x = centres[labels] + noise * random.normal(size=(len(labels), width))
     x += random.normal(size=width) / width**0.5 * random.choice([0, 0, 0.5, 1.5])
-    if random.random() < 0.2:
+    if random.random() < 0.4:
         return Scenario.from_arrays(x, labels, protocol="unlabelled")
     initial = int(random.integers(1, k // 2 + 1))
     new = (k - initial) // 2
@@ -111,7 +114,7 @@ def _synthetic(seed: int) -> Scenario:
         labels,
         initial_classes=initial,
         new_classes=[new, 0, k - initial - new],
-        labelled_rows=random.choice([5, 15, 25]),
+        labelled_rows=random.choice([5, 10, 20]),
         new_rows=random.choice([0.3, 0.6]),
         old_rows=random.choice([0.05, 0.2, 0.4]),
     )

@@ -25,9 +25,8 @@ class Classifier(Component):
     def update(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
         """Learn from the unit rows (N, d) that a stage gave to the classes at `positions` (N,).
 
-        Those are the rows that move a class's statistics: all labelled rows, and as a rule only
-        the new classes' in an unlabelled stage. There may be none. `memory` has every class born
-        so far; in an unlabelled stage its old classes are still as they were before it.
+        Those are the rows that move a class's statistics, and there may be none. `memory` has every
+        class born so far; after a shift, its old classes are still as they were before the stage.
         """
 
 

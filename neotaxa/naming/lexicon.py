@@ -44,7 +44,7 @@ class Lexicon:
     def checked_names(self, names: Any, labels: Mapping[str, int]) -> tuple[str, ...]:
         """The names that a caller gives for new classes."""
         if self.encoder is None:
-            raise InputError("names need an engine with a text_encoder")
+            raise InputError("a class name needs an engine with a text_encoder")
         if isinstance(names, str) or not isinstance(names, Iterable):
             raise InputError(f"names must be a list, not {names!r}")
         listed = list(names)

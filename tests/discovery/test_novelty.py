@@ -54,7 +54,7 @@ def test_confidence_matches_accuracy_where_classes_overlap(strategy):
 
 
 def test_without_enough_rows_defaults_apply_and_the_user_is_told():
-    engine = Engine()
+    engine = Engine(discoverer="mixture")
     heard = calibrations(engine)
     with pytest.warns(UserWarning, match="3 classes of 20 rows; the default penalty of 2"):
         engine.learn(*blobs(range(3), 2))

@@ -21,6 +21,7 @@ from neotaxa.discovery.space import Space, fit_space
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
+from neotaxa.ops.groups import means_and_sizes, unit
 
 ENOUGH_SUPPORT = 40
 """A labelled class learns from unlabelled rows until this many are behind it."""
@@ -90,11 +91,21 @@ class Sieve(Discoverer):
             return claim(search, rows, found, memory.means[named], named, len(memory))
         found = search.among(rows, stage.waiting, known)
         if stage.follow_shift and len(memory):
-            return follow(search, rows, stage.waiting, known, found)
-        return found
+            found = follow(search, rows, stage.waiting, known, found)
+        return found if found.shifted is None else _reconsidered(search, rows, found, len(memory))
 
     def _test(self, rows: Tensor, evidence: Evidence) -> Tensor:
         return fitted_chance()(evidence.measures)
+
+
+def _reconsidered(search: SieveSearch, rows: Tensor, found: Found, n_old: int) -> Found:
+    """With a shifted row rejected only if it is also far from where the classes are now."""
+    assert found.shifted is not None
+    moved = found.assignments.where(found.shifted, -1)
+    centres = unit(means_and_sizes(rows, moved, n_old + found.n_new)[0])
+    cosines, nearest = (rows @ centres.T).max(1)
+    joins = found.shifted & (moved < 0) & (cosines >= search.criteria.unfamiliar)
+    return found._replace(assignments=nearest.where(joins, found.assignments))
 
 
 def _rough_space(rows: Tensor, generator: Generator) -> Space:
