@@ -64,8 +64,8 @@ KINDS: dict[str, list[Kind]] = {
     ],
     "pacs": [("weeks", {"new_classes": [0, 1, 1, 0, 0, 0]}), _stages(4, [1, 2], 0.3, 0.4)],
     "digits": [("digits", {}), ("digits", {"new_classes": [1, 0, 0, 2, 0, 3], "new_rows": 40})] * 2,
-    "tweets": _in_order(3000, 2000),
-    "reuters": _in_order(1500, 800)[:2],
+    "tweets": [*_in_order(3000, 2000), *_in_order(5000, 3000)[::2]],
+    "reuters": [*_in_order(1500, 800), *_in_order(600, 1200)[::2], *_in_order(400, 600)[::2]],
     "news": _in_order(1500, 1000),
 }
 _SYNTHETIC = 100

@@ -16,7 +16,7 @@ from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.groups import rank_in_group
 
 DEFAULT_PENALTY = 2.0
-_DEFAULT_THRESHOLD = 0.25
+DEFAULT_THRESHOLD = 0.25
 _DEFAULT_TEMPERATURE = 0.1
 _LEAST_HELD_OUT = 10
 # The trial of a large stage learns from this many rows in all, or of each class if that is more.
@@ -119,8 +119,8 @@ def default_criteria(least_rows: int) -> Criteria:
     return Criteria(
         penalty=DEFAULT_PENALTY,
         least_rows=least_rows,
-        unfamiliar=_DEFAULT_THRESHOLD,
-        foreign=_DEFAULT_THRESHOLD,
+        unfamiliar=DEFAULT_THRESHOLD,
+        foreign=DEFAULT_THRESHOLD,
     )
 
 

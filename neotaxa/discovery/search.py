@@ -21,7 +21,7 @@ class Found(NamedTuple):
     """(N,) the rows that were read as shifted, if any were."""
     emerging: Sequence[Tensor] = ()
     originals: Tensor | None = None
-    """(N,) a number that near-copies share, or -1, if the search looked for them."""
+    """(N,) the row that each is a near-copy of, or itself, if the search looked for them."""
 
 
 @dataclass(frozen=True)

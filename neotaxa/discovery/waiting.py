@@ -7,6 +7,7 @@ from typing import Self
 from torch import Tensor
 
 from neotaxa.memory.batch import Batch, joined
+from neotaxa.ops.groups import distinct_rows
 
 Origin = tuple[int, int]
 """A row's stage, and its place in that stage."""
@@ -28,9 +29,11 @@ class Waiting:
         return type(self)(self.rows.select(mask), tuple(compress(self.origins, mask.tolist())))
 
     def plus(self, stage: int, batch: Batch, left: Tensor, most: int) -> Self:
-        """With the rows of a stage that were `left` (N,), and without the oldest beyond `most`."""
+        """With the rows that were `left` (N,). Beyond `most`, repeats and then the oldest go."""
         rows = joined([self.rows, batch.with_plain_views(0).select(left)])
         origins = self.origins + tuple((stage, row) for row in left.nonzero()[:, 0].tolist())
         kept = left.new_ones(len(rows))
-        kept[: max(len(rows) - most, 0)] = False
+        if len(rows) > most:
+            is_first = (~kept).index_fill_(0, distinct_rows(rows.features)[0], True)
+            kept[is_first.long().argsort(stable=True)[: len(rows) - most]] = False
         return type(self)(rows, origins).select(kept)

@@ -53,7 +53,9 @@ class Scout(Assembled):
 
         means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
         # A count that was told may be more than the rows can fill.
-        weights = (new | shifted).float() if stage.weights is None else stage.weights
+        weights = (new | shifted).float()
+        if stage.weights is not None:
+            weights = stage.weights * (assignments == stage.clusters)
         return Proposal(assignments, or_else(means, rows[0]), weights)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:

@@ -43,7 +43,7 @@ class Engine:
     template: the prompt around a name, such as "a photo of a {}.".
     reject_rate: the share of known rows that may be taken for unknown.
     min_class_rows: the fewest rows that create a class when the count is not told.
-    pool_rows: the most unknown rows that wait for a later stage; the oldest go first.
+    pool_rows: the most unknown rows that wait for a later stage; repeats and the oldest go first.
     stage_rows: if given, `feed` closes the stage each time it has this many rows.
     alarm_rate: the most often that each drift alarm fires in stages without its change.
     false_class_rate: the share of born classes that may be false, over a whole stream.

@@ -245,8 +245,9 @@ class State:
         `rows` end with the pool's. Also returns the positions of the stage's rows and the pool's.
         """
         own, waited = proposal.assignments.split([len(rows) - len(self.waiting), len(self.waiting)])
-        # The pool is the far tail of the old classes, so it joins new ones only.
-        waited = waited.where(waited >= len(self.memory), -1)
+        # The pool is the far tail of the old classes, so it joins only new or named ones.
+        named = ((self.memory.counts == 0) & (self.memory.support > 0)).nonzero()
+        waited = waited.where((waited >= len(self.memory)) | torch.isin(waited, named), -1)
         state = self.with_new_classes(proposal.n_new)
         state = state._with_rows(rows.features, torch.cat([own, waited]), proposal.weights)
         if proposal.prototypes is not None:

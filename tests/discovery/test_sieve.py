@@ -12,7 +12,7 @@ from neotaxa.discovery.sieve.candidates import neighbour_graph
 from neotaxa.discovery.sieve.chance import fitted_chance
 from neotaxa.ops.groups import unit
 
-from worlds import blobs, by_name, same_partition, trained
+from worlds import blobs, by_name, same_partition, shifted, trained
 
 
 def test_it_is_the_default():
@@ -138,6 +138,48 @@ def test_names_take_their_groups_and_leave_the_others_to_be_new():
     x, labels = blobs(range(5), seed=1)
     assert engine.discover(x).new_classes == ()
     assert (engine.predict(x) == labels).all()
+
+
+def test_names_that_get_no_rows_at_first_take_them_later():
+    engine = Engine(text_encoder=lambda names: by_name(names) + 2 * np.eye(24)[20])
+    engine.learn_names([f"class {n}" for n in range(8)])
+    for classes in (4, 8):
+        x, labels = blobs(range(classes), seed=classes)
+        assert engine.discover(x).new_classes == ()
+        assert (engine.predict(x) == labels).all()
+
+
+def test_a_name_without_rows_does_not_stop_a_shift_being_followed():
+    (engine := Engine(text_encoder=by_name)).learn(*blobs(range(5)))
+    engine.learn_names(["class 15"])
+    assert engine.discover(shifted(blobs(range(5), seed=1)[0])).new_classes == ()
+
+
+def test_a_told_class_does_not_take_the_rows_of_a_name():
+    (engine := Engine(text_encoder=by_name)).learn_names([f"class {n}" for n in range(3)])
+    x = np.vstack([blobs(range(3))[0], blobs([7], 5)[0]])
+    assert len(engine.discover(x, n_new=1).new_classes) == 1
+    assert engine.memory.counts[:3].min() >= 15
+
+
+def test_waiting_rows_join_a_class_that_is_named_later():
+    (engine := Engine(text_encoder=by_name)).learn(*blobs(range(3)))
+    engine.discover(blobs([5], 10)[0])
+    engine.learn_names(["class 5"])
+    assert [*engine.discover(blobs([5], 10, seed=1)[0]).resolved.values()] == [3] * 10
+
+
+def test_a_flood_of_one_item_does_not_push_others_out_of_the_pool():
+    engine, rare = trained("scout"), blobs([7], 16)[0]
+    engine.discover(np.vstack([rare[:8], np.tile(np.eye(24)[9], (1200, 1))]))
+    assert engine.discover(rare[8:]).new_classes == (3,)
+
+
+def test_near_copies_do_not_pull_a_class_that_is_learning():
+    (engine := Engine()).learn(*blobs(range(4), 5))
+    flood = np.eye(24)[0] + 0.3 * np.eye(24)[9] + 1e-3 * blobs([0], 500, noise=1)[0]
+    engine.discover(np.vstack([blobs(range(4), 10, seed=1)[0], flood]))
+    assert engine.memory.support[0] <= 16
 
 
 @pytest.mark.parametrize("n_new", [0, 1, 3, 9])

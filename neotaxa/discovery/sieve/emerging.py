@@ -39,11 +39,11 @@ def strongest(rounds: Sequence[Suspects], is_born: Tensor) -> list[Tensor]:
 def most_repeated(originals: Tensor, weights: Tensor, is_born: Tensor, least: int) -> list[Tensor]:
     """The rows of the few items that came `least` times as often as usual, near-copies included.
 
-    originals: (N,) the row that stands for each, or -1. weights: (N,) how often each row came.
+    originals: (N,) a number that near-copies share. weights: (N,) how often each row came.
     """
-    counted = originals >= 0
-    times = group_sums(weights[counted], originals[counted], int(originals.max()) + 1)
-    usual = times[times > 0].median() if len(times) > least else 1
-    times[originals[counted & is_born]] = 0
+    times = group_sums(weights, originals, len(originals))
+    items = times[times > 0]
+    usual = items.median() if len(items) > least else 1
+    times[originals[is_born]] = 0
     times, order = (each[:_MOST_REPEATED] for each in times.sort(descending=True, stable=True))
     return [(originals == item).nonzero()[:, 0] for item in order[times >= least * usual]]

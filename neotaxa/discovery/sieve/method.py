@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import isqrt
 
+import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
 
@@ -51,10 +52,10 @@ class Sieve(Discoverer):
 
         learns = ~stage.labelled_classes | (memory.support < ENOUGH_SUPPORT)
         learned = pad(pad(learns, (0, groups.n_new), value=True), (0, 1))[groups.assignments]
-        if found.shifted is None:
-            return replace(groups, weights=learned.float())
-        shifted = found.shifted[back]
-        return replace(groups, shifted=shifted, weights=(learned | shifted).float())
+        shifted = None if found.shifted is None else found.shifted[back]
+        learned = learned if shifted is None else learned | shifted
+        is_original = (found.originals == torch.arange(len(order), device=order.device))[back]
+        return replace(groups, shifted=shifted, weights=(learned & is_original).float())
 
     def _search(self, stage: CalibratedStage, rows: Tensor, memory: PrototypeMemory) -> SieveSearch:
         assert stage.min_class_rows is not None
@@ -86,13 +87,16 @@ class Sieve(Discoverer):
             search.space(rows),
             (~has_rows & (memory.support > 0)).nonzero(as_tuple=True),
         )
+        # The groups that names will take are not among those whose number was told.
+        own = replace(search, n_new=None) if len(named) else search
+        found = own.among(rows, stage.waiting, known)
+        if stage.follow_shift and len(known.centres):
+            found = follow(own, rows, stage.waiting, known, found)
+        if found.shifted is not None:
+            found = _reconsidered(search, rows, found, len(memory))
         if len(named):
-            found = replace(search, n_new=None).among(rows, stage.waiting, known)
-            return claim(search, rows, found, memory.means[named], named, len(memory))
-        found = search.among(rows, stage.waiting, known)
-        if stage.follow_shift and len(memory):
-            found = follow(search, rows, stage.waiting, known, found)
-        return found if found.shifted is None else _reconsidered(search, rows, found, len(memory))
+            found = claim(search, rows, found, memory.means[named], named, len(memory))
+        return found
 
     def _test(self, rows: Tensor, evidence: Evidence) -> Tensor:
         return fitted_chance()(evidence.measures)

@@ -3,6 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from neotaxa.discovery.novelty import DEFAULT_THRESHOLD
 from neotaxa.discovery.search import Found, Search
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
 from neotaxa.ops.groups import group_sums, means_and_sizes, unit
@@ -30,9 +31,9 @@ def claim(
     groups = found.assignments - n_old
     likeness = unit(means_and_sizes(rows, groups, found.n_new)[0]) @ names.T
     usual = pad(likeness, (0, 0, 0, 1)).amax(0).median()
-    is_new = likeness.amax(1) < (_LEAST_LIKENESS * usual).clamp(min=search.criteria.unfamiliar)
+    is_new = likeness.amax(1) < (_LEAST_LIKENESS * usual).clamp(min=DEFAULT_THRESHOLD)
     if search.n_new is not None:
-        is_new = likeness.amax(1).argsort(stable=True).argsort() < search.n_new
+        is_new &= likeness.amax(1).argsort(stable=True).argsort() < search.n_new
 
     in_group = groups >= 0
     assignments, claimed = found.assignments.clone(), in_group.clone()

@@ -67,8 +67,9 @@ class SieveSearch(Search):
         old = torch.arange(n_old, device=rows.device)
         settled = pad(torch.cat([old, numbers]), (0, 1), value=-1)[places]
 
-        stands_for = places.new_full((len(rows),), -1).index_copy_(0, drawn, graph.which)
-        suspects = [Suspects(pad(g, (0, 1), value=-1)[stands_for], c) for g, c in removed]
+        every = torch.arange(len(rows), device=rows.device)
+        stands_for, nowhere = every.index_copy(0, drawn, originals[graph.which]), -1 - every
+        suspects = [Suspects(nowhere.index_copy(0, drawn, g[graph.which]), c) for g, c in removed]
         suspects.append(Suspects(places - n_old, chances))
         count = int(born.sum())
         emerging = strongest(suspects, settled >= n_old)
