@@ -19,6 +19,8 @@ FILES = {
     "banking77": "banking77-minilm.npz",
     "pacs": "pacs-dinov2s.npz",
 }
+FOR_METHODS = "mixture"
+"""The discoverer whose estimates the tables of the published methods use."""
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -61,6 +63,7 @@ class Harness:
         **settings: Any,
     ) -> list[Summary]:
         """One run per seed. `flags` are further options of `run`."""
+        usual = {} if strategy == "scout" else {"discoverer": FOR_METHODS}
         pairs = (f"{key}={value}" for key, value in settings.items())
         given = (_named(key, value) for key, value in (flags or {}).items())
         name = "-".join([scenario.name, strategy, "told" if told else "untold", *given, *pairs])
@@ -77,7 +80,7 @@ class Harness:
                 true_count=told,
                 eval=self.options.eval,
                 device=self.options.device,
-                **(flags or {}),
+                **usual | dict(flags or {}),
             ).summary
             for seed in seeds
         ]

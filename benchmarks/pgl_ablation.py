@@ -1,7 +1,7 @@
 """PGL in the paper's mode on `pacs-open`, with each part off in turn. For docs/pgl.md."""
 
 import numpy as np
-from harness import SEEDS, Harness, mean
+from harness import FOR_METHODS, SEEDS, Harness, mean
 from sklearn.preprocessing import normalize
 
 from neotaxa import Scenario, run
@@ -36,7 +36,7 @@ def scores(harness: Harness, scenario: Scenario, told: bool, **settings: object)
     found = []
     for seed in SEEDS:
         keys = {"settings": {"mode": "paper"} | settings, "device": harness.options.device}
-        outcome = run(scenario, "pgl", seed, true_unknown_share=told, **keys)
+        outcome = run(scenario, "pgl", seed, discoverer=FOR_METHODS, true_unknown_share=told, **keys)
         stage = outcome.summary.stages[1]
         accepted = (
             sum(record.count for record in outcome.engine.classes) - outcome.summary.stages[0].rows
