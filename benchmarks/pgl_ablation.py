@@ -36,7 +36,9 @@ def scores(harness: Harness, scenario: Scenario, told: bool, **settings: object)
     found = []
     for seed in SEEDS:
         keys = {"settings": {"mode": "paper"} | settings, "device": harness.options.device}
-        outcome = run(scenario, "pgl", seed, discoverer=FOR_METHODS, true_unknown_share=told, **keys)
+        outcome = run(
+            scenario, "pgl", seed, discoverer=FOR_METHODS, true_unknown_share=told, **keys
+        )
         stage = outcome.summary.stages[1]
         accepted = (
             sum(record.count for record in outcome.engine.classes) - outcome.summary.stages[0].rows

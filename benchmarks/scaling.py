@@ -45,7 +45,9 @@ def ten_times(strategy: str) -> list[str]:
     world, found = World(30, 384), []
     labelled = world.rows((range(20), 100))
     for each in (10, 100, 1000):  # The first is to warm up.
-        (engine := Engine(strategy, discoverer=FOR_METHODS, device=harness.options.device)).learn(*labelled)
+        (engine := Engine(strategy, discoverer=FOR_METHODS, device=harness.options.device)).learn(
+            *labelled
+        )
         x, _ = world.rows((range(20), each // 2), (range(20, 30), 3 * each))
         found.append(measured(engine, lambda e=engine, x=x: len(e.discover(x).new_classes)))
     _, small, large = found

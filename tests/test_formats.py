@@ -13,7 +13,7 @@ from neotaxa.storage.run_layout import RUN_FORMAT
 from neotaxa.storage.summary import Summary
 
 from desks import Desk, read_table
-from worlds import by_name
+from worlds import by_name, few_labels
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = sorted(FIXTURES.glob("format-*"))
@@ -52,12 +52,34 @@ def test_a_live_model_keeps_its_rows_corrections_and_snapshots(version, neotaxa,
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+@few_labels
 @pytest.mark.usefixtures("without_reports")
 def test_a_sweep_is_taken_up_where_it_ended(version, tmp_path):
     scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])
     copy, lines = shutil.copytree(version / "sweep", tmp_path / "sweep"), []
     compare(scenario, ["frozen"], [0, 1], copy, device="cpu", progress=lines.append)
     assert lines[0] == "1 of 2 runs are finished already"
+
+
+@pytest.mark.usefixtures("without_reports")
+def test_a_sweep_from_before_the_choice_of_discoverer_goes_on_with_mixture(tmp_path):
+    scenario = Scenario.load("folder", VERSIONS[0] / "data.npz", new_classes=[0.4])
+    copy = shutil.copytree(VERSIONS[0] / "sweep", tmp_path / "sweep")
+    for seeds in ([0], [0, 1]):
+        runs = compare(scenario, ["scout"], seeds, copy, device="cpu").summaries["scout"]
+        assert {each.discoverer for each in runs} == {"mixture"}
+
+
+@few_labels
+@pytest.mark.usefixtures("without_reports")
+def test_a_run_from_before_the_choice_of_discoverer_resumes_with_mixture(tmp_path):
+    scenario = Scenario.load("folder", VERSIONS[0] / "data.npz", new_classes=[0.4])
+    run(scenario, out=tmp_path, discoverer="mixture")
+    config = json.loads((tmp_path / "config.json").read_text())
+    for key in ("discoverer", "false_class_rate", "granularity"):
+        del config["run"][key]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert run(scenario, out=tmp_path, resume=True).summary.discoverer == "mixture"
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)

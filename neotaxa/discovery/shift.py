@@ -40,8 +40,7 @@ def follow(search: Search, rows: Tensor, waiting: int, known: Known, plain: Foun
     assignments[away] = found.assignments
     if not _is_shift(rows, assignments, away, known, search.space):
         return plain
-    emerging = [away.nonzero()[group, 0] for group in found.emerging]
-    return Found(assignments, found.n_new, away, emerging, plain.originals)
+    return Found(assignments, found.n_new, away, originals=plain.originals)
 
 
 def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
@@ -63,7 +62,7 @@ def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
         return search.among(rows, 0, Known(both[0], both[1], both[2], both[3], k))
     renumbered = owners.where(old, k + (~old).cumsum(0) - 1)
     table = torch.cat([torch.arange(k, device=rows.device), renumbered, owners.new_full((1,), -1)])
-    return Found(table[found.assignments], int((~old).sum()), emerging=found.emerging)
+    return Found(table[found.assignments], int((~old).sum()))
 
 
 def _recognise(likeness: Tensor, rivals: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from torch import Generator, Tensor
 from torch.nn.functional import pad
 
 from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups
-from neotaxa.discovery.novelty import Known, default_criteria
+from neotaxa.discovery.mixture.search import PruningSearch
+from neotaxa.discovery.novelty import DEFAULT_PENALTY, Known, default_criteria
 from neotaxa.discovery.search import Found, search_order
 from neotaxa.discovery.settling import settled
 from neotaxa.discovery.shift import follow
@@ -91,7 +92,10 @@ class Sieve(Discoverer):
         own = replace(search, n_new=None) if len(named) else search
         found = own.among(rows, stage.waiting, known)
         if stage.follow_shift and len(known.centres):
-            found = follow(own, rows, stage.waiting, known, found)
+            # The test is fitted within one domain, and cuts the classes of another into pieces.
+            criteria = replace(own.criteria, penalty=DEFAULT_PENALTY)
+            pruning = PruningSearch(own.space, criteria, own.n_new, own.generator)
+            found = follow(pruning, rows, stage.waiting, known, found)
         if found.shifted is not None:
             found = _reconsidered(search, rows, found, len(memory))
         if len(named):
