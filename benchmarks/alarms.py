@@ -4,7 +4,7 @@ from collections import Counter
 from copy import deepcopy
 
 import numpy as np
-from harness import FOR_METHODS, Harness
+from harness import FIXED_DISCOVERER, Harness
 
 from neotaxa import ClassMoved, DriftAlarm, Engine, NoveltyArrived, Scenario, SharesChanged
 
@@ -17,7 +17,7 @@ def fired(harness: Harness, scenario: Scenario, draws: int) -> list[str]:
     counts, dataset = Counter(), scenario._plan.dataset
     for seed in range(ENGINES):
         first, stage, *_ = scenario._plan.stages(seed)
-        learned = Engine(seed=seed, discoverer=FOR_METHODS, device=harness.options.device)
+        learned = Engine(seed=seed, discoverer=FIXED_DISCOVERER, device=harness.options.device)
         learned.learn(**first.labelled(dataset))
         for draw in range(draws):
             engine, random = deepcopy(learned), np.random.default_rng([seed, draw])

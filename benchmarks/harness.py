@@ -19,8 +19,8 @@ FILES = {
     "banking77": "banking77-minilm.npz",
     "pacs": "pacs-dinov2s.npz",
 }
-FOR_METHODS = "mixture"
-"""The discoverer whose estimates the tables of the published methods use."""
+FIXED_DISCOVERER = "mixture"
+"""The discoverer of the tables that are about something else."""
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -63,7 +63,7 @@ class Harness:
         **settings: Any,
     ) -> list[Summary]:
         """One run per seed. `flags` are further options of `run`."""
-        usual = {} if strategy == "scout" else {"discoverer": FOR_METHODS}
+        usual = {} if strategy == "scout" else {"discoverer": FIXED_DISCOVERER}
         pairs = (f"{key}={value}" for key, value in settings.items())
         given = (_named(key, value) for key, value in (flags or {}).items())
         name = "-".join([scenario.name, strategy, "told" if told else "untold", *given, *pairs])

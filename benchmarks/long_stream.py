@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from harness import Harness
+from harness import FIXED_DISCOVERER, Harness
 
 from neotaxa.data.options import EmbedOptions
 from neotaxa.live.ingesting import ingest
@@ -28,7 +28,12 @@ def start(folder: Path, given: CommandOptions) -> Path:
     labels = np.arange(LABELLED).repeat(100)
     ids = [f"0-{row}" for row in range(len(labels))]
     np.savez(folder / "labelled.npz", features=rows_of(labels), labels=labels, id=ids)
-    init(folder / "model", folder / "labelled.npz", given)
+    init(
+        folder / "model",
+        folder / "labelled.npz",
+        given,
+        engine_options={"discoverer": FIXED_DISCOVERER},
+    )
     return folder / "model"
 
 

@@ -1,7 +1,7 @@
 """PGL in the paper's mode on `pacs-open`, with each part off in turn. For docs/pgl.md."""
 
 import numpy as np
-from harness import FOR_METHODS, SEEDS, Harness, mean
+from harness import FIXED_DISCOVERER, SEEDS, Harness, mean
 from sklearn.preprocessing import normalize
 
 from neotaxa import Scenario, run
@@ -37,7 +37,7 @@ def scores(harness: Harness, scenario: Scenario, told: bool, **settings: object)
     for seed in SEEDS:
         keys = {"settings": {"mode": "paper"} | settings, "device": harness.options.device}
         outcome = run(
-            scenario, "pgl", seed, discoverer=FOR_METHODS, true_unknown_share=told, **keys
+            scenario, "pgl", seed, discoverer=FIXED_DISCOVERER, true_unknown_share=told, **keys
         )
         stage = outcome.summary.stages[1]
         accepted = (

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import FOR_METHODS, Harness
+from harness import FIXED_DISCOVERER, Harness
 
 from neotaxa import Engine
 from neotaxa.experiment.meter import Meter, release_memory
@@ -45,9 +45,9 @@ def ten_times(strategy: str) -> list[str]:
     world, found = World(30, 384), []
     labelled = world.rows((range(20), 100))
     for each in (10, 100, 1000):  # The first is to warm up.
-        (engine := Engine(strategy, discoverer=FOR_METHODS, device=harness.options.device)).learn(
-            *labelled
-        )
+        (
+            engine := Engine(strategy, discoverer=FIXED_DISCOVERER, device=harness.options.device)
+        ).learn(*labelled)
         x, _ = world.rows((range(20), each // 2), (range(20, 30), 3 * each))
         found.append(measured(engine, lambda e=engine, x=x: len(e.discover(x).new_classes)))
     _, small, large = found
@@ -58,7 +58,10 @@ def ten_times(strategy: str) -> list[str]:
 
 
 def scout_on_a_million() -> list[str]:
-    world, engine = World(1000, 384), Engine(discoverer=FOR_METHODS, device=harness.options.device)
+    world, engine = (
+        World(1000, 384),
+        Engine(discoverer=FIXED_DISCOVERER, device=harness.options.device),
+    )
     _, seconds, _, peak = measured(engine, partial(engine.learn, *world.rows((range(500), 200))))
     for old in range(500, 1000, 50):  # 50,000 old rows and 40,000 new ones.
         each, rest = divmod(50_000, old)
