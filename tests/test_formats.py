@@ -52,7 +52,6 @@ def test_a_live_model_keeps_its_rows_corrections_and_snapshots(version, neotaxa,
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-@few_labels
 @pytest.mark.usefixtures("without_reports")
 def test_a_sweep_is_taken_up_where_it_ended(version, tmp_path):
     scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])
@@ -61,6 +60,7 @@ def test_a_sweep_is_taken_up_where_it_ended(version, tmp_path):
     assert lines[0] == "1 of 2 runs are finished already"
 
 
+@few_labels
 @pytest.mark.usefixtures("without_reports")
 def test_a_sweep_from_before_the_choice_of_discoverer_goes_on_with_mixture(tmp_path):
     scenario = Scenario.load("folder", VERSIONS[0] / "data.npz", new_classes=[0.4])
