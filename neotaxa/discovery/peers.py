@@ -18,7 +18,7 @@ from neotaxa.base.settings import setting
 from neotaxa.discovery.discoverer import Discoverer, Groups
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.ops.groups import means_and_sizes
+from neotaxa.ops.groups import means_and_sizes, sample
 from neotaxa.ops.matching import best_match
 
 _CUT_WITHOUT_LABELS = 0.3
@@ -55,7 +55,7 @@ class _Peer(Discoverer):
         return _CUT_WITHOUT_LABELS if self._fit is None else float(self._fit[0])
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
-        drawn = _sample(stage, _MOST_LABELLED_ROWS)
+        drawn = sample(len(labels), _MOST_LABELLED_ROWS, stage.generator)
         truth = labels[drawn].cpu().numpy()
         if len(set(truth)) < 2 or (self._fit is not None and len(drawn) < self._fit[1]):
             return
@@ -66,7 +66,8 @@ class _Peer(Discoverer):
     def propose(self, stage: Stage, memory: PrototypeMemory) -> Groups:
         assert stage.unfamiliar is not None
         assert stage.min_class_rows is not None
-        rows, drawn, n_old = stage.features, _sample(stage, self.settings.max_rows), len(memory)
+        rows, n_old = stage.features, len(memory)
+        drawn = sample(len(rows), self.settings.max_rows, stage.generator)
         found = np.zeros(1, np.int64)
         if len(drawn) > 1:
             found = self._clusters(_distances(rows[drawn]), stage.min_class_rows)
@@ -116,11 +117,6 @@ class HDBSCAN(_Peer):
         neighbours = min(self.settings.min_samples, len(distances))
         model = cluster.HDBSCAN(least_rows, neighbours, metric="precomputed", copy=False)
         return np.asarray(model.fit_predict(distances.astype(np.float64)))
-
-
-def _sample(stage: Stage, most: int) -> Tensor:
-    rows = stage.features
-    return torch.randperm(len(rows), generator=stage.generator, device=rows.device)[:most].sort()[0]
 
 
 def _distances(rows: Tensor) -> NDArray[Any]:

@@ -71,6 +71,11 @@ def uncounted(memory: PrototypeMemory, positions: Tensor) -> PrototypeMemory:
     return replace(memory, _tensors={**memory._tensors, "counts": counts})
 
 
+def named_only(memory: PrototypeMemory) -> Tensor:
+    """The positions of the classes that have nothing but `uncounted` rows: their names."""
+    return ((memory.counts == 0) & (memory.support > 0)).nonzero()[:, 0]
+
+
 def with_directions(memory: PrototypeMemory, prototypes: Tensor) -> PrototypeMemory:
     """With the prototypes of the youngest classes turned to point along `prototypes`."""
     directions = memory._tensors["directions"].clone()

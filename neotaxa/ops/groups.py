@@ -52,6 +52,11 @@ def draw(odds: Tensor, n: int, generator: Generator) -> Tensor:
     return torch.multinomial(odds, n, replacement=True, generator=generator)
 
 
+def sample(n: int, most: int, generator: Generator) -> Tensor:
+    """At most this many of `n` places, drawn without replacement, in order."""
+    return torch.randperm(n, generator=generator, device=generator.device)[:most].sort().values
+
+
 def hardness(prototypes: Tensor) -> Tensor:
     """Each class's mean cosine to the others. prototypes: (K, d) unit rows. Returns (K,)."""
     to_others = prototypes @ prototypes.sum(0) - prototypes.square().sum(1)

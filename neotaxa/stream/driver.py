@@ -69,9 +69,9 @@ class Driver:
 
     def counted(self, batch: Batch, positions: Tensor) -> Tensor:
         """(N,) the rows of these classes that are evidence, which repeats seldom are."""
-        if not self.parts.searches:
+        if not self.parts.searches or self.parts.discoverer.sees_repeats:
             return torch.ones_like(positions, dtype=torch.bool)
-        return search.first_sightings(self.parts.discoverer, batch.features, positions)
+        return search.first_sightings(batch.features, positions)
 
     def learn(
         self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory, counted: Tensor

@@ -22,11 +22,9 @@ def teach(discoverer: Discoverer, stage: Stage, labels: Tensor, memory: Prototyp
     discoverer.learn(stage, labels[first], memory)
 
 
-def first_sightings(discoverer: Discoverer, rows: Tensor, labels: Tensor) -> Tensor:
-    """(N,) the labelled rows that count as evidence: false for a repeat under the same label."""
-    counted = torch.full_like(labels, discoverer.sees_repeats, dtype=torch.bool)
-    if discoverer.sees_repeats:
-        return counted
+def first_sightings(rows: Tensor, labels: Tensor) -> Tensor:
+    """(N,) false for a row that repeats an earlier one under the same label."""
+    counted = torch.zeros_like(labels, dtype=torch.bool)
     return counted.index_fill_(0, distinct_rows(torch.cat([rows, labels[:, None]], 1))[0], True)
 
 

@@ -246,7 +246,7 @@ class State:
         """
         own, waited = proposal.assignments.split([len(rows) - len(self.waiting), len(self.waiting)])
         # The pool is the far tail of the old classes, so it joins only new or named ones.
-        named = ((self.memory.counts == 0) & (self.memory.support > 0)).nonzero()
+        named = updates.named_only(self.memory)
         waited = waited.where((waited >= len(self.memory)) | torch.isin(waited, named), -1)
         state = self.with_new_classes(proposal.n_new)
         state = state._with_rows(rows.features, torch.cat([own, waited]), proposal.weights)

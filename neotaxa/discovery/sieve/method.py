@@ -18,12 +18,13 @@ from neotaxa.discovery.sieve.chance import fitted_chance
 from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.named import claim
-from neotaxa.discovery.sieve.search import SieveSearch, sample
+from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch
 from neotaxa.discovery.space import Space, fit_space
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
+from neotaxa.memory.updates import named_only
 from neotaxa.ops.clustering import kmeans
-from neotaxa.ops.groups import means_and_sizes, unit
+from neotaxa.ops.groups import means_and_sizes, sample, unit
 
 ENOUGH_SUPPORT = 40
 """A labelled class learns from unlabelled rows until this many are behind it."""
@@ -84,10 +85,7 @@ class Sieve(Discoverer):
             every = stage.novelty.known(memory, stage.modes)
             centres, directions, support, owners = (t[has_rows[every.owners]] for t in every[:4])
             known = Known(centres, directions, support, owners, len(memory))
-        rows, (named,) = (
-            search.space(rows),
-            (~has_rows & (memory.support > 0)).nonzero(as_tuple=True),
-        )
+        rows, named = search.space(rows), named_only(memory)
         # The groups that names will take are not among those whose number was told.
         own = replace(search, n_new=None) if len(named) else search
         found = own.among(rows, stage.waiting, known)
@@ -118,7 +116,7 @@ def _reconsidered(search: SieveSearch, rows: Tensor, found: Found, n_old: int) -
 
 def _rough_space(rows: Tensor, generator: Generator) -> Space:
     """Where no class has rows yet, small k-means clusters stand in for the classes."""
-    rows = rows[sample(len(rows), generator)]
+    rows = rows[sample(len(rows), MOST_ROWS, generator)]
     k = max(min(len(rows) // NEIGHBOURS, 2 * isqrt(len(rows))), 1)
     present, clusters = kmeans(rows, k, generator, restarts=1, iterations=5)[1].unique(
         return_inverse=True

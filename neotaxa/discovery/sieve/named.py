@@ -40,13 +40,13 @@ def claim(
     claimed[in_group] = ~is_new[groups[in_group]]
     assignments[in_group] = (n_old + is_new.cumsum(0) - 1)[groups[in_group]]
     # A row is judged along with its neighbours, which keeps the borders out of dense regions.
-    smooth = rows.clone()
+    smooth, own = rows.clone(), rows[claimed]
     if claimed.any():
-        near = nearest_among(rows[claimed], 1 + NEIGHBOURS)[1]
-        smooth[claimed] = unit(embedding_bag(near, rows[claimed], mode="sum"))
+        near = nearest_among(own, 1 + NEIGHBOURS)[1]
+        smooth[claimed] = own = unit(embedding_bag(near, own, mode="sum"))
     for _ in range(_STEPS):
-        nearest = (smooth[claimed] @ centres.T).argmax(1)
-        centres = unit(_NAME_ROWS * names + group_sums(smooth[claimed], nearest, len(names)))
+        nearest = (own @ centres.T).argmax(1)
+        centres = unit(_NAME_ROWS * names + group_sums(own, nearest, len(names)))
     cosines, nearest = (smooth @ centres.T).max(1)
     joins = claimed | ((assignments < 0) & (cosines >= search.criteria.unfamiliar))
     emerging = [group for group in found.emerging if 2 * joins[group].sum() < len(group)]

@@ -14,7 +14,7 @@ from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
-from neotaxa.ops.groups import group_sizes
+from neotaxa.ops.groups import group_sizes, sample
 
 BACKGROUND = 0.5
 """The background's cosine to every row, as a share of the usual one to a class's centre."""
@@ -44,7 +44,7 @@ class SieveSearch(Search):
 
     def among(self, rows: Tensor, waiting: int, known: Known) -> Found:
         looseness, n_old = self.space.looseness, len(known.centres)
-        drawn = sample(len(rows), self.generator)
+        drawn = sample(len(rows), MOST_ROWS, self.generator)
         graph = neighbour_graph(rows[drawn], looseness)
         originals = drawn[graph.originals]
         context = Context(
@@ -123,8 +123,3 @@ class SieveSearch(Search):
         return ((doubts - self.false_class_rate).cpu().cumsum(0) <= 0).to(order.device)[
             order.argsort()
         ]
-
-
-def sample(n: int, generator: torch.Generator) -> Tensor:
-    """The places, in order, of the rows that a stage of `n` is searched on."""
-    return torch.randperm(n, generator=generator, device=generator.device)[:MOST_ROWS].sort().values
