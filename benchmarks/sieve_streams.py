@@ -4,14 +4,18 @@ A stream in its own order is cut to its first half.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from harness import FILES
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
 
 from neotaxa import Scenario, embed
+from neotaxa.data.dataset import Dataset
+from neotaxa.scenarios.scenario import plan_of
 
 TABLES = {
     "stackoverflow": "stackoverflow.csv",
@@ -68,6 +72,7 @@ KINDS: dict[str, list[Kind]] = {
     "reuters": [*_in_order(1500, 800), *_in_order(600, 1200)[::2], *_in_order(400, 600)[::2]],
     "news": _in_order(1500, 1000),
 }
+_DRAWN = {"cifar100": 36, "banking77": 30, "clinc": 14}
 _SYNTHETIC = 100
 
 
@@ -76,6 +81,11 @@ def streams(data: Path, seed: int) -> Iterator[tuple[str, Callable[[], Scenario]
     for dataset, kinds in KINDS.items():
         for n, (preset, keys) in enumerate(kinds):
             yield dataset, _loader(preset, data, dataset, keys), seed + n
+    for dataset, count in _DRAWN.items():
+        for n in range(seed, seed + count):
+            yield f"drawn_{dataset}", partial(_drawn, data, dataset, n), n
+        for n in range(seed, seed + count // 3):
+            yield f"unlabelled_{dataset}", partial(_drawn_unlabelled, data, dataset, n), n
     for n in range(_SYNTHETIC):
         yield "synthetic", lambda n=n: _synthetic(seed + n), seed + n
 
@@ -89,6 +99,56 @@ def _source(data: Path, dataset: str) -> Any:
     if dataset in TABLES:
         return embed(data / TABLES[dataset])
     return data / FILES[dataset] if dataset in FILES else None
+
+
+@cache
+def _dataset(data: Path, dataset: str) -> Dataset:
+    return plan_of(Scenario.load("unlabelled", _source(data, dataset))).dataset
+
+
+def _drawn(data: Path, dataset: str, seed: int) -> Scenario:
+    """A protocol of random shape, so that the test cannot tell the answer from the shape."""
+    random, source = np.random.default_rng([seed, len(dataset)]), _dataset(data, dataset)
+    assert source.is_test is not None
+    x, labels = source.features[~source.is_test], source.classes[~source.is_test]
+
+    def one_of(*values: Any) -> Any:
+        return values[random.integers(len(values))]
+
+    n = len(source.names)
+    if (joined := one_of(1, 1, 1, 1, 2, 4)) > 1:  # Broad classes, each of several modes.
+        means = np.stack([x[labels == each].mean(0) for each in range(n)])
+        n //= joined
+        labels = KMeans(n, random_state=seed).fit_predict(normalize(means))[labels]
+    initial = int(n * random.uniform(0.2, 0.6))
+    most = max((n - initial) // 4, 1)
+    trickle = one_of(1, 1, 1, 2, 4)
+    new = [min(one_of(1, 2, 4, 8, 12), most) for _ in range(4)]
+    return Scenario.from_arrays(
+        x,
+        labels,
+        initial_classes=initial,
+        new_classes=new[: 5 - trickle] + [0] * (trickle - 1),
+        labelled_rows=one_of(5, 15, 40, 0.5, 0.7),
+        new_rows=one_of(20, 20, 30, 50, 100, 0.8),
+        old_rows=one_of(3, 8, 25, 25),
+        imbalance=one_of(1, 1, 3, 10),
+        trickle_stages=trickle,
+        absent_share=one_of(0, 0, 0.3, 0.5, 0.8),
+        wrong_labels=one_of(0, 0, 0, 0.1),
+        class_order="shuffled",
+        short_classes="take_all",
+    )
+
+
+def _drawn_unlabelled(data: Path, dataset: str, seed: int) -> Scenario:
+    """One stage without labels, of some of the classes and some of their rows."""
+    random, source = np.random.default_rng([seed, len(dataset)]), _dataset(data, dataset)
+    assert source.is_test is not None
+    classes = random.permutation(len(source.names))[: random.integers(20, 78)]
+    (rows,) = (np.isin(source.classes, classes) & ~source.is_test).nonzero()
+    rows = random.permutation(rows)[: len(classes) * random.choice([60, 100, 140])]
+    return Scenario.from_arrays(source.features[rows], source.classes[rows], protocol="unlabelled")
 
 
 def _synthetic(seed: int) -> Scenario:
