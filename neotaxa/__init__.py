@@ -7,6 +7,8 @@ package does not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from neotaxa.base.errors import InputError as InputError
     from neotaxa.base.errors import StrategyError as StrategyError

@@ -19,3 +19,5 @@ WIDTH = Limit(16_384, "dimensions")
 """The pooled scatter is d x d: a gigabyte at this width."""
 CLASSES = Limit(25_000, "classes")
 TEXT = Limit(1_000_000, "characters in a text")
+FILE = Limit(2_000_000_000, "bytes in a text file or a workbook, once unpacked")
+"""A text file is decoded whole."""

@@ -3,14 +3,17 @@
 import io
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+import neotaxa
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.cli import live
 from neotaxa.cli.compare import compare_command
 from neotaxa.cli.embed import embed_command
 from neotaxa.cli.listing import list_command
+from neotaxa.cli.printing import say, say_aside
 from neotaxa.cli.report import report_command
 from neotaxa.cli.run import run_command
 
@@ -37,6 +40,21 @@ app.command("rollback")(live.rollback_command)
 app.command("list")(list_command)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"neotaxa {neotaxa.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 and one line for a user's mistake, 1 for a strategy's or the disk's."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be in any script.
@@ -46,9 +64,9 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = _show_warning
             app(arguments, prog_name="neotaxa")
     except (InputError, StrategyError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say_aside(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    say_aside(f"warning: {message}")

@@ -1,7 +1,5 @@
 """`neotaxa compare`."""
 
-import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +9,7 @@ from typer import Exit, Option
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import parse_pairs, read_yaml
 from neotaxa.cli import options
+from neotaxa.cli.printing import say, say_aside
 from neotaxa.cli.run import scenario_and_options, unused_folder
 from neotaxa.stream.options import Options
 
@@ -81,6 +80,7 @@ def compare_command(
     label_column: options.LabelColumn = None,
     date_column: options.DateColumn = None,
     encoding: options.Encoding = None,
+    ignore_label_case: options.IgnoreLabelCase = False,
     domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
@@ -108,15 +108,15 @@ def compare_command(
     loaded, chosen = scenario_and_options(arguments)
     out = out or unused_folder(f"{loaded.name}-sweep")
     chosen |= parts | {"settings": grid, "ray": ray, "gpus_per_task": gpus_per_task}
-    progress = partial(print, file=sys.stderr)
-    result = compare(loaded, names, map(int, numbers), out, progress=progress, **chosen)
+    result = compare(loaded, names, map(int, numbers), out, progress=say_aside, **chosen)
     if tensorboard:
         board.log_sweep(out, tensorboard)
 
     console = Console()
     console.width = console.width if console.is_terminal else 140
     console.print(*map(shown, tables_of(result)))
-    print(f"\nSaved in {out}, with report.html")
+    say()
+    say(f"Saved in {out}, with report.html")
     if result.failures:
         raise Exit(1)
 

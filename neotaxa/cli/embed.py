@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from neotaxa.cli import options
+from neotaxa.cli.printing import say
 
 
 def embed_command(
@@ -13,8 +14,9 @@ def embed_command(
         Path,
         Argument(
             metavar="INPUT",
-            help="A folder of images, a CSV, TSV, JSONL or Parquet table of texts or image paths, "
-            "or a folder with train.csv and test.csv.",
+            help="A folder of images, a table of texts or image paths (CSV, TSV, Excel, JSONL or "
+            "Parquet), a .txt file with a text on each line, or a folder "
+            "with train.csv and test.csv.",
         ),
     ],
     out: Annotated[Path, Option(metavar="FILE.npz", help="The dataset file to write.")],
@@ -28,6 +30,7 @@ def embed_command(
     label_column: options.LabelColumn = None,
     date_column: options.DateColumn = None,
     encoding: options.Encoding = None,
+    ignore_label_case: options.IgnoreLabelCase = False,
     domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
@@ -39,8 +42,10 @@ def embed_command(
     chosen = options.for_embedding(locals())
 
     from neotaxa.data.embed import embed
-    from neotaxa.data.embeddings import check_output
+    from neotaxa.data.embeddings import check_output, is_embedded
+    from neotaxa.storage.outputs import refuse_overwriting
 
+    refuse_overwriting(out, [source, class_names], is_embedded)
     check_output(out)
     found = embed(source, **chosen)
     found.save(out)
@@ -51,4 +56,4 @@ def embed_command(
     facts += [f"{len(set(found.domain))} domains"] if found.domain else []
     facts += [f"{found.split.count('test')} test rows"] if found.split else []
     facts += [f"{len(found.skipped)} skipped"] * bool(found.skipped)
-    print(f"Saved {out}: {', '.join(facts)}")
+    say(f"Saved {out}: {', '.join(facts)}")

@@ -6,18 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from neotaxa.base import limits
 from neotaxa.base.settings import parse_pairs, validated
 from neotaxa.cli import options
+from neotaxa.cli.printing import say
 from neotaxa.data.options import EmbedOptions
 from neotaxa.stream.options import Options
 
 if TYPE_CHECKING:
     from neotaxa.live.model import CommandOptions
 
-_INPUT = "a folder of images, a table of texts or image paths, or an .npz file."
+_INPUT = "a folder of images, a table of texts or image paths, or an .npz or .npy file."
 _STAGE_ROWS = "A larger input is taken as several stages of this many rows."
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
@@ -67,6 +68,7 @@ def init_command(
     text_column: options.TextColumn = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
+    ignore_label_case: options.IgnoreLabelCase = False,
     id_column: IdColumn = None,
     encoding: options.Encoding = None,
     stage_rows: Annotated[int, Option(min=1, help=_STAGE_ROWS)] = 50_000,
@@ -151,7 +153,7 @@ def predict_command(
 
     from neotaxa.live.predicting import predict
 
-    print(f"Saved {out}: {predict(model, source, chosen, out, reject):,} rows")
+    say(f"Saved {out}: {predict(model, source, chosen, out, reject):,} rows")
 
 
 def status_command(
@@ -173,7 +175,10 @@ def export_command(model: Model, out: Out) -> None:
     """Write every ingested item with its class as of today."""
     from neotaxa.live.output import export
 
-    print(f"Saved {out}: {export(model, out):,} rows")
+    rows, is_whole = export(model, out)
+    say(f"Saved {out}: {rows:,} rows{'' if is_whole else ', without those that are damaged'}")
+    if not is_whole:
+        raise Exit(1)
 
 
 def rename_command(
@@ -187,7 +192,6 @@ def rename_command(
     """Give a class another name."""
     chosen = _command_options(locals() | {"device": "cpu"})
 
-    from neotaxa.cli.live_text import say
     from neotaxa.live.corrections import rename
 
     done, snapshot = rename(model, which, name, chosen)
@@ -205,7 +209,6 @@ def merge_command(
     """Make one class part of another. Its id keeps resolving."""
     chosen = _command_options(locals() | {"device": "cpu"})
 
-    from neotaxa.cli.live_text import say
     from neotaxa.live.corrections import merge
 
     done, snapshot = merge(model, which, into, chosen)
@@ -222,6 +225,7 @@ def label_command(
     text_column: options.TextColumn = None,
     image_column: options.ImageColumn = None,
     label_column: options.LabelColumn = None,
+    ignore_label_case: options.IgnoreLabelCase = False,
     id_column: IdColumn = None,
     encoding: options.Encoding = None,
     encoder: MovedEncoder = None,
@@ -248,7 +252,6 @@ def rollback_command(
     ] = None,
 ) -> None:
     """Undo the last change, or go to any snapshot that is kept."""
-    from neotaxa.cli.live_text import say
     from neotaxa.storage.publishing import roll_back
 
     pointer = roll_back(model, to)

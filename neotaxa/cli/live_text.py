@@ -1,6 +1,5 @@
 """What the commands on a model folder print."""
 
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from neotaxa.base.text import inert
+from neotaxa.cli.printing import say, say_aside
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.emerging import Emerging
 from neotaxa.live.journal import Alarm, StageEntry
@@ -23,17 +24,11 @@ _MOST_EMERGING = 5
 _MOST_NAMES = 8
 _MOST_STAGES = 20
 _NEXT = " `neotaxa ingest` or `neotaxa label` creates the first."
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
-
-
-def say(line: str = "") -> None:
-    """A user's text can neither break the line nor steer the terminal."""
-    print(_CONTROL.sub(" ", line))
 
 
 def show_progress(entry: StageEntry) -> None:
     found = _count(len(entry.new_classes), "new class")
-    print(f"Stage {entry.stage}: {_count(entry.rows, 'row')}, {found}", file=sys.stderr)
+    say_aside(f"Stage {entry.stage}: {_count(entry.rows, 'row')}, {found}")
 
 
 def show_outcome(outcome: Outcome) -> None:
@@ -174,7 +169,7 @@ def _show_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         justify: Any = "right" if isinstance(rows[0][n], int) else "left"
         table.add_column(header[n], justify=justify, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_CONTROL.sub(" ", str(row[n]))) for n in used))
+        table.add_row(*(Text(inert(row[n])) for n in used))
     if rows:
         say()
         Console(width=None if sys.stdout.isatty() else 200).print(table)

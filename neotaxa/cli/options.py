@@ -57,7 +57,11 @@ ImageColumn = Annotated[
 ]
 LabelColumn = Annotated[str | None, Option(help="The column of labels. Default: label, category.")]
 DateColumn = Annotated[str | None, Option(help="The column of dates. Default: date.")]
-Encoding = Annotated[str | None, Option(help="The table's encoding. Default: UTF-8.")]
+Encoding = Annotated[str | None, Option(help="The encoding of files that are not UTF-8.")]
+IgnoreLabelCase = Annotated[
+    bool,
+    Option("--ignore-label-case", help="Join labels that differ only in case or outer spaces."),
+]
 DomainFolders = Annotated[
     bool | None,
     Option(

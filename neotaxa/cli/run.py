@@ -13,6 +13,7 @@ from typer import Option
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import parse_pairs, read_yaml, validated
 from neotaxa.cli import options
+from neotaxa.cli.printing import say
 from neotaxa.stream.options import Options
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def run_command(
     label_column: options.LabelColumn = None,
     date_column: options.DateColumn = None,
     encoding: options.Encoding = None,
+    ignore_label_case: options.IgnoreLabelCase = False,
     domain_folders: options.DomainFolders = None,
     batch_size: options.BatchSize = None,
     cache: options.Cache = True,
@@ -84,7 +86,7 @@ def run_command(
         chosen |= {"discoverer": discoverer, "classifier": classifier}
         outcome = run(loaded, strategy, seed, out, [progress, *listeners], **chosen)
     Console().print(run_table(outcome.summary))
-    print(f"{'Saved in':<12} {out}, with report.html")
+    say(f"{'Saved in':<12} {out}, with report.html")
 
 
 def scenario_and_options(arguments: Mapping[str, Any]) -> tuple["Scenario", dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""An `.npz` file, whose arrays can be read a few rows at a time. Nothing is ever unpickled."""
+"""An `.npz` or `.npy` file, whose arrays can be read a few rows at a time, and never unpickled."""
 
 import math
 import zipfile
@@ -14,19 +14,24 @@ from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
 
+ARRAY_SUFFIXES = (".npz", ".npy")
 _BLOCK_BYTES = 2**22
 
 
 class ArrayFile:
-    """Keys are in lower case, however the file spells them."""
+    """Keys are in lower case, however the file spells them. An `.npy` file has `features`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         if not path.exists():
             raise InputError(f"there is no data file {path}")
+        self._is_bare = path.suffix.lower() == ".npy" and not zipfile.is_zipfile(path)
+        if self._is_bare:
+            self._members = {"features": ""}
+            return
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is not an .npz file, or is cut short")
-        with self._reading() as archive:
+        with self._reading(), zipfile.ZipFile(path) as archive:
             self._members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
 
     def __contains__(self, key: str) -> bool:
@@ -57,14 +62,17 @@ class ArrayFile:
     def _member(self, key: str) -> Iterator[IO[bytes]]:
         if key not in self:
             raise InputError(f"{self.path} has no {key!r} array; it has {sorted(self._members)}")
-        with self._reading() as archive, archive.open(self._members[key]) as file:
-            yield file
+        with self._reading(), self.path.open("rb") as file:
+            if self._is_bare:
+                yield file
+            else:
+                with zipfile.ZipFile(file) as archive, archive.open(self._members[key]) as member:
+                    yield member
 
     @contextmanager
-    def _reading(self) -> Iterator[zipfile.ZipFile]:
+    def _reading(self) -> Iterator[None]:
         try:
-            with zipfile.ZipFile(self.path) as archive:
-                yield archive
+            yield
         except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             advice = "; store text with dtype=str" if "pickle" in str(error) else ""
             raise InputError(f"cannot read {self.path}: {error}{advice}") from None

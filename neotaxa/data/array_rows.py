@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from neotaxa.base import arrays, limits
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_file import ArrayFile
+from neotaxa.data.headers import column_key
 from neotaxa.data.labels import kept_apart, one_per_row
-from neotaxa.data.records import column_key
 from neotaxa.data.source import PARTS, Row
 from neotaxa.data.tables import Columns
+from neotaxa.encoders.version import EXTRACTION, Version
 
 
 class Embedded(NamedTuple):
@@ -50,6 +51,7 @@ class ArrayRows:
             if file.shape(key) not in ((self._rows,), (self._rows, 1)):
                 raise InputError(f"{key!r} in {path} needs an entry for each of {self._rows} rows")
         self.encoder, self.template = self._text("encoder"), self._text("template")
+        self.version = self._version()
         self.image_folder = self._text("image_folder")
         self.has_text_tower = bool(self.template) or "name_features" in file
 
@@ -90,6 +92,14 @@ class ArrayRows:
             if label not in names:
                 raise InputError(f"label {label} is no position in the {len(listed)} class_names")
             yield names[label]
+
+    def _version(self) -> Version:
+        if not (text := self._text("encoder_version")):  # The first `embed` wrote none.
+            return Version(extraction=1 if self.encoder and "items" in self._file else EXTRACTION)
+        try:
+            return Version.model_validate_json(text)
+        except ValueError:
+            raise InputError(f"'encoder_version' in {self._file.path} is damaged") from None
 
     def _text(self, key: str) -> str | None:
         return (

@@ -7,8 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from neotaxa.base.errors import InputError
+from neotaxa.data.headers import refuse_twin_columns
 from neotaxa.data.labels import kept_apart
-from neotaxa.data.records import records, text_file
+from neotaxa.data.records import records
+from neotaxa.data.text_files import text_file
 from neotaxa.data.word_lists import name_key, read_class_names
 
 _WORD = r'[^\s;,=:"]'
@@ -74,6 +76,7 @@ def _table(path: Path, encoding: str | None) -> dict[str, str]:
         message = f"took {name!r} for a header, so the names start at {first}"
         warnings.warn(message, stacklevel=4)
     code = next((key for key in _CODE_COLUMNS if key in header and key != name), None)
+    refuse_twin_columns([name, code or name], header, path)
     if code is None:
         return _distinct([cells[name] for _, cells in rows], path)
     words: dict[str, str] = {}

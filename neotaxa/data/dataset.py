@@ -19,7 +19,7 @@ from neotaxa.base.arrays import (
 )
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_file import ArrayFile
-from neotaxa.data.labels import encode_labels, kept_apart, one_per_row
+from neotaxa.data.labels import encode_labels, kept_apart, one_per_row, spellings
 
 _REQUIRED = ("features", "labels")
 _OPTIONAL = (
@@ -145,6 +145,15 @@ class Dataset:
             names=tuple(self.names[class_] for class_ in classes),
             name_features=_some(self.name_features, list(classes)),
         )._rows(position[self.classes] >= 0)
+
+    def respelled(self, join: bool) -> Self:
+        """With classes whose names differ only in case or outer spaces joined, or warned of."""
+        spelled = spellings(np.array(self.names, dtype=object)[self.classes].tolist(), join)
+        position = {name: class_ for class_, name in enumerate(self.names)}
+        into = np.array([position[spelled[name]] for name in self.names])
+        if len(kept := np.unique(into)) == len(into):
+            return self
+        return replace(self, classes=into[self.classes]).only(kept.tolist())
 
     def _rows(self, rows: Any) -> Self:
         keys = ("features", "views", "classes", "is_test", "items", "domains", "dates")

@@ -18,10 +18,10 @@ from neotaxa.data.source import Row, Source, image_folder, some_of
 from neotaxa.data.word_lists import read_class_names
 from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import storable
-from neotaxa.encoders.encoder import TextTower
-from neotaxa.encoders.encoding import BATCH_SIZES, Encoding
+from neotaxa.encoders.encoding import BATCH_SIZES, Encoding, cached_version
 from neotaxa.encoders.lookup import encoder_for
 from neotaxa.encoders.templates import TEMPLATES, prompt
+from neotaxa.encoders.tower import TextTower
 from neotaxa.ops.device import resolve_device
 
 _LONGEST_DATE = 40
@@ -41,6 +41,7 @@ def embed(
     label_column: str | None = None,
     date_column: str | None = None,
     encoding: str | None = None,
+    ignore_label_case: bool = False,
     domain_folders: bool | None = None,
     batch_size: int | None = None,
     device: Any = "auto",
@@ -48,7 +49,7 @@ def embed(
     ray: str | None = None,
     gpus_per_task: float | None = None,
 ) -> Embeddings:
-    """Embed a folder, a table, or a list of texts or images. The options are `neotaxa embed`'s.
+    """Embed a folder, a table, a DataFrame, or a list of texts or images, as `neotaxa embed` does.
 
     What cannot be read is left out, with a warning, and listed in the result's `skipped`.
     """
@@ -77,7 +78,8 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         encoding = Encoding(encoder, cache, batch_size, options.views)
         features, views = encoding.run([row.content for row in source.rows], progress=True)
         skipped = _report(source, encoding.failed)
-        name_features = None
+        encoding.losses.warn(encoder.name)
+        name_features, version = None, cached_version(encoder, cache)
         if names and isinstance(encoder, TextTower):
             prompts = [prompt(template, name) or name for name in names]
             name_features = Encoding(encoder, cache, batch_size).run(prompts)[0]
@@ -97,6 +99,7 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         template=template if isinstance(encoder, TextTower) else None,
         name_features=name_features,
         skipped=skipped,
+        encoder_version=version.model_dump_json(),
     )
 
 

@@ -1,5 +1,6 @@
 """What `embed` returns: the content of a dataset file."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
+from neotaxa.data.array_file import ArrayFile
 from neotaxa.storage.atomic import replacing
 
 
@@ -36,6 +38,8 @@ class Embeddings:
     name_features: NDArray[np.float32] | None = None
     skipped: list[str] = field(default_factory=list)
     """The images, and the lines of a table, that could not be read."""
+    encoder_version: str | None = None
+    """JSON by which a live model notices other weights under the same name."""
 
     def __repr__(self) -> str:
         rows, width = self.features.shape
@@ -53,6 +57,13 @@ class Embeddings:
     def _arrays(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "skipped"}
         return {key: value for key, value in values.items() if value is not None}
+
+
+def is_embedded(path: Path) -> bool:
+    """Whether `embed` wrote this file."""
+    with suppress(InputError):
+        return "encoder" in (file := ArrayFile(path)) and "items" in file
+    return False
 
 
 def check_output(path: Path) -> None:

@@ -1,13 +1,16 @@
 """Class labels as callers pass them: whole numbers or strings."""
 
+import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
+
+_MOST_PAIRS_NAMED = 12
 
 
 def one_per_row(values: Any, rows: int, name: str) -> list[int | str]:
@@ -48,6 +51,33 @@ def _plain(value: Any, row: int, name: str) -> int | str:
     if isinstance(value, int) or (isinstance(value, str) and value.strip()):
         return value
     raise InputError(f"{name} must be whole numbers or text, but row {row} has {value!r}")
+
+
+def spellings(
+    labels: Iterable[str],
+    join: bool,
+    known: Collection[str] = (),
+    advice: str = "--ignore-label-case joins them",
+) -> dict[str, str]:
+    """What each label goes by, where some differ only in letter case or outer spaces.
+
+    With `join`, that is the `known` spelling, or else the commonest. Without, each stays as it
+    is, since `a` and `A` can be two classes, and a warning names the pairs.
+    """
+    counts, first = Counter(labels), dict[str, str]()
+    for label in (*known, *(label for label, _ in counts.most_common())):
+        first.setdefault(label.strip().casefold(), label)
+    joined = {each: each if each in known else first[each.strip().casefold()] for each in counts}
+    if join:
+        return joined
+    if pairs := [f"{usual!r} and {label!r}" for label, usual in joined.items() if label != usual]:
+        more = f"; and {len(pairs) - _MOST_PAIRS_NAMED} more" * (len(pairs) > _MOST_PAIRS_NAMED)
+        warnings.warn(
+            "these labels differ only in letter case or outer spaces, and are separate classes: "
+            f"{'; '.join(pairs[:_MOST_PAIRS_NAMED])}{more}; {advice}",
+            stacklevel=3,
+        )
+    return {label: label for label in counts}
 
 
 def kept_apart(names: Mapping[Any, str]) -> dict[str, str]:

@@ -7,10 +7,13 @@ from pathlib import Path
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
 from neotaxa.data.folders import files_under, is_image, read_image_folder
-from neotaxa.data.records import text_file
 from neotaxa.data.source import Row, Source
+from neotaxa.data.text_files import text_file
 
 CIFAR_FOLDERS = {"cifar10": "cifar-10-batches-py", "cifar100": "cifar-100-python"}
+_SOLUTION = "LOC_val_solution.csv"
+_SYNSETS = "LOC_synset_mapping.txt"
+_KAGGLE = Path("ILSVRC/Data/CLS-LOC")
 
 
 def read_cifar(name: str, root: Path, download: bool = False) -> Source:
@@ -43,9 +46,10 @@ def layout_of(root: Path) -> Callable[[Path], Source] | None:
     markers = {
         "val/val_annotations.txt": _tiny_imagenet,
         "train_test_split.txt": _cub,
-        "LOC_synset_mapping.txt": _imagenet,
     }
-    return next((read for marker, read in markers.items() if (root / marker).is_file()), None)
+    if found := next((read for name, read in markers.items() if (root / name).is_file()), None):
+        return found
+    return _imagenet if _imagenet_home(root) else None
 
 
 def _tiny_imagenet(root: Path) -> Source:
@@ -71,17 +75,30 @@ def _cub(root: Path) -> Source:
     return Source("images", rows, {row.label: row.label.split(".", 1)[-1] for row in rows})
 
 
+def _imagenet_home(root: Path) -> Path | None:
+    """The folder with ImageNet's tables: `root`, or one above it if `root` is its `val`."""
+    if (root / _SYNSETS).is_file() or (root / _SOLUTION).is_file():
+        return root
+    root = root.absolute()
+    above = root.parents[: len(_KAGGLE.parts) + 1]
+    is_flat_val = any(root.glob("ILSVRC2012_val_*")) or root.name.lower() == "val"
+    return next((each for each in above if is_flat_val and (each / _SOLUTION).is_file()), None)
+
+
 def _imagenet(root: Path) -> Source:
     """Class folders in `train` and `val`; or as Kaggle packs it, with `val` labelled by a table."""
-    words, packed = _first_synonyms(root / "LOC_synset_mapping.txt"), root / "ILSVRC/Data/CLS-LOC"
-    source = read_image_folder(packed if packed.is_dir() else root)
-    solution = root / "LOC_val_solution.csv"
-    boxes = _pairs(solution, ",") if solution.is_file() else {}
+    home = _imagenet_home(root) or root
+    source = read_image_folder(root / _KAGGLE if (root / _KAGGLE).is_dir() else root)
+    boxes = _pairs(home / _SOLUTION, ",") if (home / _SOLUTION).is_file() else {}
+    is_one_part = len({row.part for row in source.rows}) == 1  # A scenario then makes its own.
     rows = [
-        row._replace(label=row.label or boxes.get(row.content.stem, "").partition(" ")[0])
+        row._replace(
+            label=boxes.get(row.content.stem, "").strip('" ').partition(" ")[0] or row.label,
+            part="" if is_one_part else row.part,
+        )
         for row in source.rows
     ]
-    return replace(source, rows=rows, words=words)
+    return replace(source, rows=rows, words=_first_synonyms(home / _SYNSETS))
 
 
 def _first_synonyms(path: Path) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.data import records
@@ -21,6 +21,7 @@ _FOR_EMBEDDED_DATA = (
     "encoder",
     "template",
     "date_column",
+    "ignore_label_case",
     "device",
     "cache",
     "batch_size",
@@ -39,25 +40,28 @@ class Wanted(NamedTuple):
     dates: bool = False
 
 
-def load_dataset(data: str | Path | Embeddings, options: EmbedOptions, wanted: Wanted) -> Dataset:
-    """`data` is a path, or the name of a built-in dataset."""
+def load_dataset(data: Any, options: EmbedOptions, wanted: Wanted) -> Dataset:
+    """`data` is a path, a DataFrame, `Embeddings`, or the name of a built-in dataset."""
+    is_frame = records.is_frame(data)
     if isinstance(data, Embeddings):
         if data.labels is None:
             raise InputError("a scenario needs labels, and these embeddings have none")
-        dataset = Dataset.from_arrays(**data._arrays())
-    elif data == "digits":
+        dataset = _dataset_of(data)
+        dataset = dataset.respelled(join=True) if options.ignore_label_case else dataset
+    elif isinstance(data, str) and data == "digits":
         dataset = Dataset.digits()
-    elif data in CIFAR_FOLDERS:
+    elif isinstance(data, str) and data in CIFAR_FOLDERS:
         source = read_cifar(str(data), cache_folder() / "datasets", download=True)
         return _embedded(source, data, options, wanted)
-    elif Path(data).is_dir() or Path(data).suffix.lower() in records.SUFFIXES:
+    elif is_frame or Path(data).is_dir() or records.format_of(Path(data)):
         if wanted.domains:
             options = replace(options, domain_folders=True)
         if wanted.dates:
             options = replace(options, date_column=options.date_column or "date")
-        return _embedded(read_source(data, options), data, options, wanted)
+        origin = "the DataFrame" if is_frame else data
+        return _embedded(read_source(data, options), origin, options, wanted)
     else:
-        dataset = Dataset.read(Path(data))
+        dataset = Dataset.read(Path(data)).respelled(options.ignore_label_case)
     return subset_of(_with_options(dataset, options), wanted.subset)
 
 
@@ -100,7 +104,13 @@ def _embedded(
     held = [row.label for row in source.rows if row.part == "test"]
     if held and not any(held):
         raise InputError(f"the test rows of {origin} have no labels")
-    return Dataset.from_arrays(**embed_source(source, options)._arrays())
+    return _dataset_of(embed_source(source, options))
+
+
+def _dataset_of(embeddings: Embeddings) -> Dataset:
+    arrays = embeddings._arrays()
+    arrays.pop("encoder_version", None)
+    return Dataset.from_arrays(**arrays)
 
 
 def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:

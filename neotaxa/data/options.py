@@ -22,6 +22,7 @@ class EmbedOptions:
     label_column: str | None = None
     date_column: str | None = None
     encoding: str | None = None
+    ignore_label_case: bool = False
     domain_folders: bool | None = None
     batch_size: PositiveInt | None = None
     device: str = "auto"

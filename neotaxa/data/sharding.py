@@ -18,6 +18,7 @@ from neotaxa.encoders.contents import Kind
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.encoding import Encoding, cache_keys, tracked
 from neotaxa.encoders.lookup import encoder_for
+from neotaxa.encoders.version import Version
 from neotaxa.ops.device import resolve_device
 
 _BATCHES_IN_A_SHARD = 8
@@ -27,6 +28,7 @@ _loaded = lru_cache(maxsize=1)(encoder_for)
 class _Recipe(NamedTuple):
     kind: Kind
     encoder: str
+    revision: str | None
     identity: str
     options: EmbedOptions
     batch_size: int
@@ -41,7 +43,9 @@ def fill_on_ray(
     shards = iter(lambda: list(islice(missing, _BATCHES_IN_A_SHARD * batch_size)), [])
     if (first := next(shards, None)) is None:
         return
-    recipe = _Recipe(source.kind, encoder.name, encoder.identity, options, batch_size)
+    recipe = _Recipe(
+        source.kind, encoder.name, encoder.revision, encoder.identity, options, batch_size
+    )
     with on_ray(options.ray, options.device, options.gpus_per_task) as executor:
         for _, vectors in executor.map(_encode, recipe, chain([first], shards)):
             if isinstance(vectors, Exception):
@@ -59,7 +63,8 @@ def _missing(cache: Cache, source: Source, n_views: int) -> Iterator[Any]:
 
 def _encode(recipe: _Recipe, shard: list[Any]) -> dict[bytes, Vector]:
     options = recipe.options
-    encoder = _loaded(recipe.kind, recipe.encoder, resolve_device(options.device), options.size)
+    device, version = resolve_device(options.device), Version(revision=recipe.revision)
+    encoder = _loaded(recipe.kind, recipe.encoder, device, options.size, version)
     if encoder.identity != recipe.identity:
         raise InputError(f"a Ray worker has another version of {recipe.encoder}")
     with TemporaryDirectory() as scratch, open_cache(None) as cache:
@@ -67,11 +72,5 @@ def _encode(recipe: _Recipe, shard: list[Any]) -> dict[bytes, Vector]:
             if isinstance(content, bytes):
                 shard[position] = Path(scratch, str(position))
                 shard[position].write_bytes(content)
-        encoding = Encoding(encoder, cache, recipe.batch_size, options.views)
-        features, views = encoding.run(shard)
-        keys = [cache_keys(contents.digest(shard[kept]), options.views) for kept in encoding.kept]
-    return {
-        key: vector
-        for row, own in enumerate(keys)
-        for key, vector in zip(own, (features[row], *views[row]), strict=True)
-    }
+        Encoding(encoder, cache, recipe.batch_size, options.views).run(shard)
+        return cache.everything()

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
+from neotaxa.data.headers import Record, column_key, has_twin, refuse_twin_columns
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.records import JSON_LINES, Record, column_key, records
+from neotaxa.data.records import JSON_LINES, format_of, is_frame, records
 from neotaxa.data.source import PARTS, Row, Source
 from neotaxa.encoders.contents import Kind
 
@@ -54,13 +55,15 @@ class Columns:
 class Table:
     """The rows that are not empty, read anew and one by one each time they are gone through.
 
-    Image paths count from the table's folder. `part` overrides the split.
+    `table` is a path or a DataFrame. Image paths count from the file's folder, or else from the
+    current one. `part` overrides the split.
     """
 
-    def __init__(self, path: Path, columns: Columns, encoding: str | None, part: str = "") -> None:
-        self._path, self._columns, self._encoding, self._part = path, columns, encoding, part
+    def __init__(self, table: Any, columns: Columns, encoding: str | None, part: str = "") -> None:
+        self._table, self._columns, self._encoding, self._part = table, columns, encoding, part
+        self._path = path = Path("the DataFrame") if is_frame(table) else table
         # The lines of a JSONL file may differ in their keys, so all of them tell its columns.
-        telling = islice(self._records(), None if path.suffix.lower() in JSON_LINES else 1)
+        telling = islice(self._records(), None if format_of(path) in JSON_LINES else 1)
         present = {key: None for _, cells in telling for key in cells}
         if not present:
             raise InputError(f"{path} has no rows")
@@ -78,18 +81,24 @@ class Table:
         }
         if "content" not in self._keys:
             raise self._missing(listed)
+        if "--date-column" not in columns.required and has_twin("date", present):
+            self._keys.pop("date", None)
+        refuse_twin_columns(self._keys.values(), present, path)
         self.kind = columns.content[self._keys["content"]]
 
     def __iter__(self) -> Iterator[Row]:
         for where, cells in self._records():
             if isinstance(cells.get(date := self._keys.get("date", "")), list | dict | bytes):
                 cells[date] = str(cells[date])  # Only what uses the dates may refuse them.
+            picture = cells.get(self._keys["content"])
             texts = {role: _text(cells.get(key), key, where) for role, key in self._keys.items()}
             value, split = texts.pop("content"), texts.pop("split", None)
             if split is not None and not self._part and split.lower() not in PARTS:
                 raise InputError(f"{where}: split must say train, test or val, not {split!r}")
             row = text_row(value, where)
-            if self.kind == "images":
+            if self.kind == "images" and is_picture(picture):
+                row = Row(where, picture, where=where)
+            elif self.kind == "images":
                 row = Row(
                     value, value and self._path.parent / value.replace("\\", "/"), where=where
                 )
@@ -97,7 +106,7 @@ class Table:
             yield row._replace(part=part, **texts)
 
     def _records(self) -> Iterator[Record]:
-        return records(self._path, list(self._columns.content), self._encoding, self._missing)
+        return records(self._table, list(self._columns.content), self._encoding, self._missing)
 
     def _missing(self, found: str) -> InputError:
         return InputError(
@@ -106,9 +115,14 @@ class Table:
         )
 
 
-def read_table(path: Path, columns: Columns, encoding: str | None, part: str = "") -> Source:
-    table = Table(path, columns, encoding, part)
+def read_table(given: Any, columns: Columns, encoding: str | None, part: str = "") -> Source:
+    table = Table(given, columns, encoding, part)
     return Source(table.kind, list(table))
+
+
+def is_picture(content: object) -> bool:
+    """Whether it is a PIL image."""
+    return hasattr(content, "getbands")
 
 
 def text_row(text: str, where: str) -> Row:

@@ -7,7 +7,9 @@ from os import PathLike
 from pathlib import Path
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.records import split_line, text_file
+from neotaxa.data.records import refuse_frame
+from neotaxa.data.separated import split_line
+from neotaxa.data.text_files import text_file
 from neotaxa.encoders.templates import words_of
 
 _SEPARATORS = "\t;,=:"
@@ -20,6 +22,7 @@ def read_vocabulary(given: str | PathLike[str] | Iterable[str]) -> tuple[str, ..
     if isinstance(given, str | PathLike):
         with text_file(Path(given)) as file:
             origin, given = str(given), [line.strip().strip('"') for line in file]
+    refuse_frame(given, "a vocabulary")
     names: dict[str, str] = {}
     for row, name in enumerate(given):
         if not isinstance(name, str):

@@ -32,6 +32,10 @@ class Cache:
         found = self._database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone()
         return np.frombuffer(found[0], "<f4") if found else None
 
+    def everything(self) -> dict[bytes, Vector]:
+        found = self._database.execute("SELECT key, vector FROM vectors")
+        return {key: np.frombuffer(vector, "<f4") for key, vector in found}
+
     def put(self, vectors: Mapping[bytes, Vector]) -> None:
         pairs = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
         with self._database:

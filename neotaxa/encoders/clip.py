@@ -11,7 +11,13 @@ from torch.func import functional_call
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
-from neotaxa.encoders.encoder import TextTower
+from neotaxa.encoders.hub import hub_file
+from neotaxa.encoders.images import fixed_image
+from neotaxa.encoders.losses import Tokenized, by_transformers
+from neotaxa.encoders.tower import TextTower
+
+_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 
 
 class Clip(TextTower):
@@ -19,15 +25,55 @@ class Clip(TextTower):
 
     role = "an open_clip model"
 
-    def prepare(self, content: Any) -> Any:
-        return content if isinstance(content, str) else self.model.preprocess(content)
+    def tokenized(self, texts: Sequence[str]) -> Tokenized | None:
+        tokenizer = self._tokenizer
+        if (inner := getattr(tokenizer, "tokenizer", None)) is not None:
+            return by_transformers(inner, texts, tokenizer.context_length)
+        # CLIP's own has a token for every byte, and adds one at each end.
+        return Tokenized([*map(tokenizer.encode, texts)], tokenizer.context_length - 2, None)
 
     def _load(self) -> Any:
+        architecture, weights = self._address
+        card, keys = self._card, {"force_image_size": self.size}
+        source = self.revision and self._on_the_hub()
+        # open_clip takes no revision, so it is given that commit's files.
+        if source and (file := hub_file(*source, self.revision)):
+            if weights:
+                keys |= {f"image_{key}": card.get(key) for key in _PREPROCESSING}
+                weights = str(file)
+            elif hub_file(source[0], ["open_clip_config.json"], self.revision):
+                architecture = f"local-dir:{file.parent}"
+        is_quick = self.version.extraction > 1 and card.get("quick_gelu", False)
         model, preprocess = need("open_clip", "clip").create_model_from_pretrained(
-            *self._address, force_image_size=self.size
+            architecture, weights, force_quick_gelu=is_quick, **keys
         )
         model.preprocess, model.output_dict = preprocess, False
         return model
+
+    def _pixels(self, image: Any) -> Any:
+        return self.model.preprocess(image)
+
+    def _fixed_inputs(self) -> list[Any]:
+        return [*super()._fixed_inputs(), fixed_image()]
+
+    def _on_the_hub(self) -> tuple[str, Sequence[str]] | None:
+        if self.name.startswith("hf-hub:"):
+            return self.name.removeprefix("hf-hub:"), _WEIGHTS
+        repository, _, file = self._card.get("hf_hub", "").rpartition("/")
+        names = [str(Path(file).with_suffix(".safetensors")), file] if file else _WEIGHTS
+        return (repository, names) if repository else None
+
+    def _old_fault(self) -> str | None:
+        lacks_it = self._card.get("quick_gelu") and "quickgelu" not in self._address[0]
+        return "without the QuickGELU activation that it was trained with" if lacks_it else None
+
+    @cached_property
+    def _card(self) -> dict[str, Any]:
+        """What open_clip knows of weights that it lists: where they are, and how they are run."""
+        architecture, weights = self._address
+        return (
+            need("open_clip", "clip").get_pretrained_cfg(architecture, weights) if weights else {}
+        )
 
     @property
     def _address(self) -> tuple[str, str | None]:

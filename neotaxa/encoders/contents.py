@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from neotaxa.base.extras import need
+from neotaxa.encoders.images import rgb
+from neotaxa.encoders.version import EXTRACTION
 
 Kind = Literal["images", "texts"]
 
@@ -44,36 +46,17 @@ def digest(content: Any) -> bytes:
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
 
 
-def opened(content: Any) -> Any:
-    """A text as it is. An image upright and in RGB, with what is transparent made white."""
+def opened(content: Any, extraction: int = EXTRACTION) -> Any:
+    """A text as it is, and an image in RGB."""
     if isinstance(content, str):
         return storable(content)
-    pillow, operations = need("PIL.Image", "images"), need("PIL.ImageOps", "images")
+    pillow = need("PIL.Image", "images")
     try:
-        if isinstance(content, Path):
-            with pillow.open(content) as file:
-                image = operations.exif_transpose(file)
-        else:
-            is_array = isinstance(content, np.ndarray)
-            image = pillow.fromarray(content) if is_array else operations.exif_transpose(content)
-        if image.mode[0] in "IF":
-            image = pillow.fromarray(_eight_bits(np.asarray(image)))
-        if image.has_transparency_data:
-            white = pillow.new("RGBA", image.size, "white")
-            image = pillow.alpha_composite(white, image.convert("RGBA"))
-        return image.convert("RGB")
+        return rgb(content, extraction)
     except pillow.UnidentifiedImageError:
         raise UnreadableError("it is not an image") from None
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise UnreadableError(str(error)) from None
-
-
-def _eight_bits(pixels: Any) -> Any:
-    """Converting would clip deep pixels. The file does not say how many of its bits are in use."""
-    pixels = np.nan_to_num(pixels, posinf=0).clip(min=0)
-    peak = float(pixels.max())
-    white = next((top for top in (1, 255, 4095, 65_535) if peak <= top), peak)
-    return np.round(pixels * (255 / white)).astype(np.uint8)
 
 
 def view_of(content: Any, key: bytes, view: int) -> Any:

@@ -1,32 +1,52 @@
-"""What every encoder does, and what a text tower does besides."""
+"""What every encoder does."""
 
 import logging
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neotaxa.base.errors import InputError
+from neotaxa.encoders.hub import hub_file
+from neotaxa.encoders.version import EXTRACTION, Version
 from neotaxa.ops.groups import unit
+from neotaxa.ops.precision import without_tf32
+
+_FIXED_TEXT = "A photo of my red card, lost on 17 March; why was the fee taken twice?"
 
 
 class Encoder(ABC):
+    """`version` is the one that it must be, as far as that is known."""
+
     role: str
     """What an error says that the model could not be loaded as."""
 
-    def __init__(self, name: str, device: torch.device, size: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: torch.device,
+        size: int | None = None,
+        version: Version | None = None,
+    ) -> None:
         self.name, self.device, self.size = name, device, size
+        self.version, self._is_verified = version or Version(), False
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # It is frozen, so copies of an engine can share it.
+
+    @cached_property
+    def revision(self) -> str | None:
+        """The hub's commit that is loaded. None for a folder."""
+        if Path(self.name).is_absolute() or not (source := self._on_the_hub()):
+            return None
+        return self.version.revision or ((file := hub_file(*source)) and file.parent.name) or None
 
     @property
     def identity(self) -> str:
@@ -34,8 +54,9 @@ class Encoder(ABC):
         folder = Path(self.name)
         files = sorted(filter(Path.is_file, folder.rglob("*"))) if folder.is_absolute() else []
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        version = self.revision, stamps, self.version.extraction
         # The hardware is left out, so that a cluster's workers agree; their rows differ by little.
-        return repr((type(self).__name__, self.name, self.size, stamps, _float32_only()))
+        return repr((type(self).__name__, self.name, self.size, *version, _float32_only()))
 
     @cached_property
     def is_mixed(self) -> bool:
@@ -48,27 +69,78 @@ class Encoder(ABC):
 
     @cached_property
     def model(self) -> Any:
-        try:
-            # Loading initialises layers at random, which must not move the caller's generator.
-            with torch.random.fork_rng([]), torch.inference_mode(False), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return self._load().float().requires_grad_(False).eval().to(self.device)
-        except InputError:
-            raise
-        except Exception as error:  # The hub clients and the three libraries share no error type.
-            cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-            raise InputError(f"cannot load {self.name} as {self.role}: {cause}") from error
+        pinned = self.version.revision
+        advice = f"; to try another revision than {pinned}, name the encoder again" * bool(pinned)
+        with (
+            _refusing(f"load {self.name} as {self.role}", advice),
+            torch.random.fork_rng([]),  # Layers start at random, which must not move the caller's.
+            torch.inference_mode(False),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return self._load().float().requires_grad_(False).eval().to(self.device)
+
+    def verify(self) -> Version:
+        """Load the model, refuse it unless it is `version`, and return that in full."""
+        if self._is_verified:
+            return self.version
+        with without_tf32():
+            rows = [self._embedded([self.prepare(each)], False)[0] for each in self._fixed_inputs()]
+        rounded = tuple(tuple(round(value, 5) for value in row.tolist()) for row in rows)
+        changes = {"revision": self.revision, "size": self.size, "fingerprint": rounded}
+        found = self.version.model_copy(update=changes)
+        if self.version.contradicts(found):
+            raise InputError(
+                f"{self.name} now gives other embeddings than the model was built on, so its "
+                "weights or its preprocessing have changed; restore those, name a folder that "
+                "has them with --encoder, or start a new model"
+            )
+        if self.version.extraction < EXTRACTION and (fault := self._old_fault()):
+            warnings.warn(
+                f"the model was built when {self.name} was run {fault}, and keeps that so that "
+                "its classes still fit; a new model would get better embeddings",
+                stacklevel=2,
+            )
+        # An older fingerprint stays, so that small changes cannot add up.
+        is_comparable = self.version.fingerprint and self.version.size == self.size
+        kept = {"fingerprint": self.version.fingerprint} if is_comparable else {}
+        self.version, self._is_verified = found.model_copy(update=kept), True
+        return self.version
 
     def prepare(self, content: Any) -> Any:
         """A text or a PIL image as the model takes it, which for a photo is far smaller."""
-        return content
+        if isinstance(content, str):
+            return content
+        with _refusing(self._work):
+            return self._pixels(content)
 
-    @torch.no_grad()
     def encode(self, prepared: Sequence[Any]) -> Tensor:
         """(N, d) float32 unit rows on the device."""
-        with torch.autocast(self.device.type, torch.bfloat16, self.is_mixed):
+        with without_tf32() if _float32_only() else nullcontext():
+            return self._embedded(prepared, self.is_mixed)
+
+    @torch.no_grad()
+    def _embedded(self, prepared: Sequence[Any], is_mixed: bool) -> Tensor:
+        with _refusing(self._work), torch.autocast(self.device.type, torch.bfloat16, is_mixed):
             features = self._forward(prepared)
         return unit(features.float())
+
+    @property
+    def _work(self) -> str:
+        return f"embed with {self.name}" + f" at --size {self.size}" * bool(self.size)
+
+    def _pixels(self, image: Any) -> Any:
+        raise InputError(f"{self.name} reads no images")
+
+    def _on_the_hub(self) -> tuple[str, Sequence[str]] | None:
+        """Its repository, and files of which that has at least one."""
+        return self.name, ("config.json", "modules.json")
+
+    def _old_fault(self) -> str | None:
+        """How the first extraction misread this model, if it did."""
+        return None
+
+    def _fixed_inputs(self) -> list[Any]:
+        return [_FIXED_TEXT]
 
     @abstractmethod
     def _load(self) -> Any: ...
@@ -77,54 +149,19 @@ class Encoder(ABC):
     def _forward(self, prepared: Sequence[Any]) -> Tensor: ...
 
 
+@contextmanager
+def _refusing(work: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # The hub clients and the three libraries share no error type.
+        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
+        raise InputError(f"cannot {work}: {cause}{advice}") from error
+
+
 def _float32_only() -> bool:
     return os.environ.get("NEOTAXA_FLOAT32", "") not in ("", "0")
-
-
-@dataclass(frozen=True)
-class Prompts:
-    """K texts that start with the same words, as a function of those words' token vectors."""
-
-    context: Tensor
-    """(tokens, width) the vectors of the words themselves."""
-    encode: Callable[[Tensor], Tensor]
-    """From a context to (K, d) unit rows, with gradients."""
-    scale: float
-    """What the model multiplies a cosine by to get a logit."""
-
-
-class TextTower(Encoder):
-    def prompts(self, start: str, texts: Sequence[str]) -> Prompts:
-        """`texts`, which all begin with `start`, opened up for prompt tuning."""
-        inputs, ids = self._tokens(texts)
-        alone = self._tokens([start])[1]
-        first, last = _shared(alone, self._tokens([""])[1]), _shared(alone, ids)
-        if first >= last:
-            raise InputError(f"the prompts need some words before the name, not {start!r}")
-        table = self._token_table()
-
-        def encode(context: Tensor) -> Tensor:
-            def swap(module: nn.Module, ids: object, vectors: Tensor) -> Tensor:
-                shared = context.expand(len(vectors), -1, -1)
-                return torch.cat([vectors[:, :first], shared, vectors[:, last:]], dim=1)
-
-            with table.register_forward_hook(swap):
-                return unit(self._forward_tokens(inputs))
-
-        return Prompts(table(ids[0, first:last]), encode, self._logit_scale())
-
-    @abstractmethod
-    def _tokens(self, texts: Sequence[str]) -> tuple[Any, Tensor]:
-        """The model's input, and the (N, length) token ids in it."""
-
-    @abstractmethod
-    def _forward_tokens(self, inputs: Any) -> Tensor: ...
-
-    @abstractmethod
-    def _token_table(self) -> nn.Module: ...
-
-    @abstractmethod
-    def _logit_scale(self) -> float: ...
 
 
 @contextmanager
@@ -146,9 +183,3 @@ def refuse_missing_weights(loading_info: Mapping[str, Any]) -> None:
     """They would stay random. Only the pooler may lack them, as a classifier's checkpoint does."""
     if missing := [key for key in loading_info["missing_keys"] if "pooler" not in key]:
         raise OSError(f"its checkpoint has no weights for {min(missing)}")
-
-
-def _shared(one: Tensor, many: Tensor) -> int:
-    """The number of leading tokens that all rows of `many` have in common with the row of `one`."""
-    length = min(one.shape[1], many.shape[1])
-    return int((one[:, :length] == many[:, :length]).all(0).cumprod(0).sum())

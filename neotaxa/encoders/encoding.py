@@ -10,16 +10,29 @@ from numpy.typing import NDArray
 from neotaxa.encoders import contents
 from neotaxa.encoders.cache import Cache, Vector
 from neotaxa.encoders.encoder import Encoder
+from neotaxa.encoders.images import MISREAD
+from neotaxa.encoders.losses import Losses, loss_of
+from neotaxa.encoders.tower import TextTower
+from neotaxa.encoders.version import Version
 
 BATCH_SIZES = {"images": 32, "texts": 1024}
+_LOSS = b"loss"
+_FINGERPRINT = b"fingerprint"
 
 
 class Encoding:
     """Fills `features` and `views`. Nothing else that it holds outlasts a batch."""
 
-    def __init__(self, encoder: Encoder, cache: Cache, batch_size: int, n_views: int = 0) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        cache: Cache,
+        batch_size: int,
+        n_views: int = 0,
+        losses: Losses | None = None,
+    ) -> None:
         self._encoder, self._cache, self._batch_size = encoder, cache, batch_size
-        self._n_views = n_views
+        self._n_views, self.losses = n_views, losses or Losses()
         self.kept: list[int] = []
         """The positions of the contents that have a row."""
         self.failed: dict[int, str] = {}
@@ -66,9 +79,24 @@ class Encoding:
             if (vector := self._cache.get(key)) is not None:
                 known[key] = vector
             elif key not in due:
-                opened = contents.opened(content) if opened is None else opened
+                opened = self._opened(content) if opened is None else opened
                 due[key] = self._encoder.prepare(contents.view_of(opened, digest, view))
         return keys
+
+    def _opened(self, content: Any) -> Any:
+        opened = contents.opened(content, self._encoder.version.extraction)
+        self.losses.deep_images += not isinstance(opened, str) and opened.info[MISREAD]
+        return opened
+
+    def _text_losses(self, texts: dict[bytes, str]) -> dict[bytes, Vector]:
+        """They are cached beside the vectors, so that a rerun warns too and loads no model."""
+        tower = self._encoder
+        found = texts and isinstance(tower, TextTower) and tower.tokenized([*texts.values()])
+        if not found:
+            return {}
+        pairs = zip(texts.items(), found.ids, strict=True)
+        losses = {key + _LOSS: loss_of(text, ids, found) for (key, text), ids in pairs}
+        return {key: loss for key, loss in losses.items() if loss is not None}
 
     def _finish(
         self, rows: list[list[bytes]], known: dict[bytes, Vector], due: dict[bytes, Any]
@@ -76,9 +104,24 @@ class Encoding:
         if due:
             vectors = self._encoder.encode(list(due.values())).cpu().numpy()
             fresh = dict(zip(due, vectors, strict=True))
-            self._cache.put(fresh)
+            texts = {keys[0]: due[keys[0]] for keys in rows if isinstance(due.get(keys[0]), str)}
+            self._cache.put(fresh | self._text_losses(texts))
             known |= fresh
+        for digest, *_ in rows:
+            self.losses.add(digest, self._cache.get(digest + _LOSS))
         return ([known[key] for key in keys] for keys in rows)
+
+
+def cached_version(encoder: Encoder, cache: Cache) -> Version:
+    """The encoder's version in full. Its model is loaded only if the cache has not met it."""
+    if (flat := cache.get(_FINGERPRINT)) is None:
+        rows = np.array(encoder.verify().fingerprint, np.float32)
+        cache.put({_FINGERPRINT: (flat := np.append(np.float32(len(rows)), rows))})
+    return Version(
+        revision=encoder.revision,
+        size=encoder.size,
+        fingerprint=flat[1:].reshape(int(flat[0]), -1).astype(float).round(5).tolist(),
+    )
 
 
 def cache_keys(digest: bytes, n_views: int) -> list[bytes]:

@@ -8,8 +8,10 @@ import torch
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.clip import Clip
 from neotaxa.encoders.contents import Kind
-from neotaxa.encoders.encoder import Encoder, TextTower
+from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.sentences import Sentences
+from neotaxa.encoders.tower import TextTower
+from neotaxa.encoders.version import Version
 from neotaxa.encoders.vision import Vision
 
 DEFAULTS = {"images": "facebook/dinov2-small", "texts": "sentence-transformers/all-MiniLM-L6-v2"}
@@ -44,20 +46,24 @@ def stands_for(named: str | Path, recorded: str) -> bool:
 
 
 def encoder_for(
-    kind: Kind, name: str | Path | None, device: torch.device, size: int | None
+    kind: Kind,
+    name: str | Path | None,
+    device: torch.device,
+    size: int | None,
+    version: Version | None = None,
 ) -> Encoder:
     """The encoder that `name` stands for, given what it is to read."""
     if kind == "texts":
         if size:
             raise InputError("--size is for images, and the input holds texts")
-        return text_tower(name or DEFAULTS[kind], device)
+        return text_tower(name or DEFAULTS[kind], device, version)
     name = full_name(name or DEFAULTS[kind])
-    return (Clip if is_clip(name) else Vision)(name, device, size)
+    return (Clip if is_clip(name) else Vision)(name, device, size, version)
 
 
-def text_tower(name: str | Path, device: torch.device) -> TextTower:
+def text_tower(name: str | Path, device: torch.device, version: Version | None = None) -> TextTower:
     name = full_name(name)
-    return (Clip if is_clip(name) else Sentences)(name, device)
+    return (Clip if is_clip(name) else Sentences)(name, device, None, version)
 
 
 def is_clip(name: str) -> bool:

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
-from neotaxa.encoders.encoder import TextTower, quietly, refuse_missing_weights
+from neotaxa.encoders.encoder import quietly, refuse_missing_weights
+from neotaxa.encoders.losses import Tokenized, by_transformers
+from neotaxa.encoders.tower import TextTower
 
 _TRAINING_SCALE = 20.0
 """These models store no logit scale; this is the default of the loss that most are trained with."""
@@ -23,7 +25,9 @@ class Sentences(TextTower):
         library = need("sentence_transformers", "texts")
         transformers = need("transformers", "texts")
         with _checking_weights(transformers.PreTrainedModel), quietly(transformers):
-            model = library.SentenceTransformer(self.name, device="cpu", trust_remote_code=False)
+            model = library.SentenceTransformer(
+                self.name, device="cpu", revision=self.revision, trust_remote_code=False
+            )
         if not model.supports("text"):
             raise InputError(f"{self.name} has no text tower")
         return model
@@ -34,6 +38,11 @@ class Sentences(TextTower):
             list(prepared), convert_to_tensor=True, show_progress_bar=False
         )
         return features
+
+    def tokenized(self, texts: Sequence[str]) -> Tokenized | None:
+        if self.model.transformers_model is None or not self.model.max_seq_length:
+            return None
+        return by_transformers(self.model.tokenizer, texts, self.model.max_seq_length)
 
     def _tokens(self, texts: Sequence[str]) -> tuple[Any, Tensor]:
         found = self.model.preprocess(list(texts))

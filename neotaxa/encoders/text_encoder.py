@@ -10,9 +10,10 @@ from torch import Tensor
 
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.clip import Clip
-from neotaxa.encoders.encoder import Prompts, TextTower
 from neotaxa.encoders.lookup import text_tower
 from neotaxa.encoders.templates import TEMPLATES, check_template, prompt
+from neotaxa.encoders.tower import Prompts, TextTower
+from neotaxa.encoders.version import Version
 from neotaxa.ops.rows import unit_inputs
 
 TextSource = str | PathLike[str] | Callable[[list[str]], Any] | TextTower
@@ -31,8 +32,10 @@ class TextEncoder:
         source: str | Callable[[list[str]], Any] | TextTower | None,
         template: str | None,
         device: torch.device,
+        version: Version | None = None,
     ) -> None:
         self._source, self.template, self._device = source, template, device
+        self._version = version
         self.name = source.name if isinstance(source, TextTower) else None
         self.name = source if isinstance(source, str) else self.name
         self.known: dict[str, Any] = {}
@@ -40,11 +43,21 @@ class TextEncoder:
         self.width: int | None = None
         """Of the rows that the names must fit, once that is known."""
 
+    @property
+    def version(self) -> Version | None:
+        return self._source.version if isinstance(self._source, TextTower) else self._version
+
     @classmethod
-    def given(cls, source: TextSource, template: str | None, device: torch.device) -> Self:
+    def given(
+        cls,
+        source: TextSource,
+        template: str | None,
+        device: torch.device,
+        version: Version | None = None,
+    ) -> Self:
         """From the arguments of `Engine`."""
         if isinstance(source, str | PathLike):
-            source = text_tower(str(source), device)
+            source = text_tower(str(source), device, version)
         if template is not None:
             check_template(template)
         elif isinstance(source, TextTower):
@@ -71,6 +84,7 @@ class TextEncoder:
         """
         if not isinstance(tower := self.loaded(), TextTower):
             raise InputError("prompt tuning needs a text encoder by name or folder, not a function")
+        tower.verify()
         before, _, after = (self.template or "{}").partition("{}")
         start = (context or before).strip() or default
         found = tower.prompts(start, [prompt(f"{start} {{}}{after}", name) for name in names])
@@ -84,12 +98,14 @@ class TextEncoder:
                 "there is no text encoder for these names: pass --encoder, or text_encoder="
             )
         if isinstance(self._source, str):
-            self._source = text_tower(self._source, self._device)
+            self._source = text_tower(self._source, self._device, self._version)
         return self._source
 
     def _encode(self, names: list[str]) -> Any:
         source, template = self.loaded(), self.template
         texts = names if template is None else [prompt(template, name) for name in names]
+        if isinstance(source, TextTower):
+            source.verify()
         rows = source.encode(texts) if isinstance(source, TextTower) else source(texts)
         try:
             found = unit_inputs(rows, None, None, torch.device("cpu"))[0]

@@ -17,7 +17,8 @@ from neotaxa.base.events import Event
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, FIRST_DISCOVERER
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.metrics.scoring import Predictions
-from neotaxa.storage.atomic import PARTIAL, write_atomically
+from neotaxa.storage.atomic import PARTIAL, named_in_errors, write_atomically
+from neotaxa.storage.outputs import refuse_reserved
 from neotaxa.storage.pointer import check_format
 from neotaxa.storage.run_layout import CHECKPOINT, CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
 from neotaxa.storage.summary import Cost, Summary
@@ -76,7 +77,7 @@ class RunFolder:
         """Append an event, without the bulky fields that have files of their own."""
         values = {f.name: getattr(event, f.name) for f in dataclasses.fields(event) if f.repr}
         line = json.dumps(_plain({"event": type(event).__name__, **values}))
-        with self._events.open("a", encoding="utf-8") as file:
+        with named_in_errors(self._events), self._events.open("a", encoding="utf-8") as file:
             file.write(line + "\n")
 
     def write_stage(
@@ -110,6 +111,7 @@ def _with_discoverer(saved: dict[str, Any], asked: Mapping[str, Any]) -> dict[st
 
 
 def refuse_used(path: Path) -> None:
+    refuse_reserved(path)
     if path.is_file():
         raise InputError(f"{path} is a file; --out names a folder")
     if any(not found.name.endswith(PARTIAL) for found in path.glob("[!.]*")):

@@ -26,7 +26,7 @@ class Privileges:
             engine.learn_names([dataset.names[class_] for class_ in stage.introduced])
             return
         if stage.given or "labels" in engine.strategy.requires:
-            engine.learn(**stage.labelled(dataset))
+            core_of(engine).learn(**stage.labelled(dataset))
             return
         x, views = stage.inputs(dataset)
         share = np.isin(stage.truth(dataset), stage.introduced).mean()

@@ -80,4 +80,5 @@ class References:
 
     def _teach(self, core: Core, stage: StageRows) -> None:
         if len(stage.rows):
-            core.learn(**stage.labelled(self._dataset) | {"views": None, "items": None})
+            taught = stage.labelled(self._dataset)
+            core.learn(taught["x"], taught["labels"])

@@ -25,6 +25,7 @@ from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
 from neotaxa.naming.lexicon import Vocabulary
+from neotaxa.ops.precision import without_autocast
 from neotaxa.report.saved_run import SavedRun
 from neotaxa.scenarios.in_order import second_half
 from neotaxa.scenarios.plan import Plan
@@ -130,6 +131,7 @@ def write_report(folder: Path) -> None:
     run_page(SavedRun(folder)).write(folder)
 
 
+@without_autocast()
 def run_stages(
     plan: Plan,
     engine: Engine,

@@ -7,6 +7,7 @@ import numpy as np
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.contents import storable
+from neotaxa.live.intake import Purpose
 from neotaxa.live.model import CommandOptions, LiveModel
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.recording import record_change, record_stage
@@ -38,7 +39,7 @@ def label(folder: Path, labelled: Path, which: str | None, options: CommandOptio
     with LiveModel.changing(folder, options) as model:
         engine, before = model.engine, model.catalogue()
         chosen = None if which is None else before.look_up(which)
-        intake = model.read(labelled, labelled=which is None)
+        intake = model.read(labelled, Purpose.LABELS if which is None else Purpose.ONE_CLASS)
         if which is None:
             labels, wanted = intake.labels, intake.labelled_rows(leave_out="test")
         else:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, islice
 from typing import Any
@@ -13,10 +14,12 @@ from neotaxa.base.errors import InputError
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import Row
 from neotaxa.encoders.cache import open_cache
-from neotaxa.encoders.contents import storable
+from neotaxa.encoders.contents import Kind, storable
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.encoding import BATCH_SIZES, Encoding
 from neotaxa.encoders.lookup import encoder_for, stands_for
+from neotaxa.encoders.losses import Losses
+from neotaxa.encoders.version import Version
 from neotaxa.live.intake import Intake, Mask, item_of
 from neotaxa.live.journal import Setup
 from neotaxa.ops.device import resolve_device
@@ -39,6 +42,14 @@ class Embedder:
         self._setup, self._options = setup, options
         self._encoder: Encoder | None = None
 
+    def version(self) -> Version:
+        """The encoder's, for the next snapshot. A model that has no fingerprint takes one now."""
+        setup = self._setup
+        if setup.kind and setup.encoder and not setup.version.fingerprint:
+            with suppress(InputError):  # A command that embeds nothing must work without it.
+                self._verified(setup.kind)
+        return self._encoder.version if self._encoder else setup.version
+
     def check(self, intake: Intake, width: int | None) -> None:
         """Refuse an input that cannot lie in the model's space."""
         setup, path, arrays = self._setup, intake.path, intake.arrays
@@ -46,7 +57,7 @@ class Embedder:
             if setup.encoder is None:
                 raise InputError(
                     f"the model began on embeddings that name no encoder, and {path} holds "
-                    f"{intake.kind}; pass an .npz file, or name the encoder with --encoder"
+                    f"{intake.kind}; pass an .npz or .npy file, or name the encoder with --encoder"
                 )
             if setup.kind not in (None, intake.kind):
                 raise InputError(f"the model is for {setup.kind}, and {path} holds {intake.kind}")
@@ -56,37 +67,50 @@ class Embedder:
             raise InputError(
                 f"{path} comes from the encoder {arrays.encoder}, and the model has {setup.encoder}"
             )
+        elif setup.version.contradicts(arrays.version):
+            raise InputError(
+                f"{path} comes from other weights or another version of {setup.encoder} than the "
+                "model; pass the texts or images themselves, which the model embeds in its own way"
+            )
 
     def chunks(self, intake: Intake, wanted: Mask, size: int) -> Iterator[Chunk]:
         """The `wanted` rows, `size` at a time, without the images that turn out to be corrupt."""
         rows, any_read = compress(enumerate(intake), wanted), False
+        losses = Losses()
         while part := list(islice(rows, size)):
-            chunk = self._embedded(intake, part)
+            chunk = self._embedded(intake, part, losses)
             del part
             if len(chunk.positions):
                 any_read = True
                 yield chunk
         if wanted.any() and not any_read:
             raise InputError(f"none of the {intake.kind} in {intake.path} can be read")
+        losses.warn(str(self._setup.encoder))
 
     def whole(self, intake: Intake, wanted: Mask) -> Chunk:
         (chunk,) = self.chunks(intake, wanted, len(intake))
         return chunk
 
-    def _embedded(self, intake: Intake, part: list[tuple[int, Row]]) -> Chunk:
+    def _verified(self, kind: Kind) -> Encoder:
+        setup, device = self._setup, resolve_device(self._options.device)
+        encoder = self._encoder or encoder_for(
+            kind, setup.encoder, device, setup.size, setup.version
+        )
+        encoder.verify()
+        self._encoder = encoder
+        return encoder
+
+    def _embedded(self, intake: Intake, part: list[tuple[int, Row]], losses: Losses) -> Chunk:
         contents = [row.content for _, row in part]
         if intake.kind is None:
             features = np.stack([each.features for each in contents])
             has_views = contents[0].views is not None
             views = np.stack([each.views for each in contents]) if has_views else None
         else:
-            setup, options = self._setup, self._options
-            self._encoder = encoder = self._encoder or encoder_for(
-                intake.kind, setup.encoder, resolve_device(options.device), setup.size
-            )
+            setup, options, encoder = self._setup, self._options, self._verified(intake.kind)
             with open_cache(encoder.identity if options.cache else None) as cache:
                 batch_size = options.batch_size or BATCH_SIZES[intake.kind]
-                encoding = Encoding(encoder, cache, batch_size, setup.views)
+                encoding = Encoding(encoder, cache, batch_size, setup.views, losses)
                 features, views = encoding.run(contents, progress=True)
             for failed, cause in encoding.failed.items():
                 warnings.warn(f"skipped {part[failed][1].item}: {cause}", stacklevel=2)

@@ -6,7 +6,7 @@ from pathlib import Path
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_rows import ArrayRows
 from neotaxa.encoders.contents import Kind
-from neotaxa.encoders.lookup import DEFAULTS, full_name, is_clip
+from neotaxa.encoders.lookup import DEFAULTS, full_name, is_clip, text_tower
 from neotaxa.encoders.templates import TEMPLATES
 from neotaxa.live.journal import Setup
 from neotaxa.naming.lexicon import Lexicon
@@ -29,7 +29,9 @@ class Naming:
 def with_encoder(setup: Setup, kind: Kind | None, arrays: ArrayRows | None) -> Setup:
     """The encoder that was named, or else the one for this input."""
     usual = full_name(DEFAULTS[kind]) if kind else arrays and arrays.encoder
-    return setup.model_copy(update={"kind": kind, "encoder": setup.encoder or usual})
+    version = arrays.version if arrays else setup.version
+    changes = {"kind": kind, "encoder": setup.encoder or usual, "version": version}
+    return setup.model_copy(update=changes)
 
 
 def kind_without_input(setup: Setup) -> Kind | None:
@@ -56,7 +58,8 @@ def lexicon_for(engine: Core, setup: Setup, arrays: ArrayRows | None, naming: Na
         return Lexicon()
     kind = setup.kind or ("images" if is_clip(encoder) else "texts")
     template = naming.template or (arrays and arrays.template) or TEMPLATES[kind]
-    lexicon = Lexicon.given(naming.vocabulary, encoder, template, engine.device)
+    tower = text_tower(encoder, engine.device, setup.version)
+    lexicon = Lexicon.given(naming.vocabulary, tower, template, engine.device)
     if lexicon.encoder and lexicon.vocabulary:
         lexicon.encoder.width = arrays.width if arrays else None
         lexicon.encoder(lexicon.vocabulary[:1])  # Any failure shows now, not in a later week.

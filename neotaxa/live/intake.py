@@ -2,8 +2,9 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from enum import Enum, auto
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neotaxa.base import limits
 from neotaxa.base.errors import InputError
+from neotaxa.data.array_file import ARRAY_SUFFIXES
 from neotaxa.data.array_rows import ArrayRows, Embedded
 from neotaxa.data.inputs import is_table, read_path
-from neotaxa.data.labels import kept_apart
+from neotaxa.data.labels import kept_apart, spellings
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import Row, image_folder, some_of
 from neotaxa.data.tables import Columns, Table
@@ -27,20 +30,37 @@ from neotaxa.live.ledger import KEYS, Records
 Mask = NDArray[np.bool_]
 
 
-class Intake:
-    """A table or an `.npz` file is never held whole: only 16 bytes of keys for each row.
+class Purpose(Enum):
+    STREAM = auto()
+    """Unlabelled rows, as many stages as they need."""
+    LABELS = auto()
+    """One labelled stage."""
+    ONE_CLASS = auto()
+    """One stage, whose own labels are not read."""
+    PROBE = auto()
 
-    Options that are not `given` are those of `setup`. Only a `labelled` input has `labels`,
-    in which each code is replaced by its class's name.
+
+class Intake:
+    """Of the rows of a table or an array file, only 16 bytes of keys each are kept.
+
+    Options that are not `given` are those of `setup`. In `labels`, each code is replaced by its
+    class's name; `known` are the labels that the model has.
     """
 
     kind: Kind | None = None
     arrays: ArrayRows | None = None
 
     def __init__(
-        self, path: Path, setup: Setup, given: EmbedOptions, id_column: str | None, labelled: bool
+        self,
+        path: Path,
+        setup: Setup,
+        given: EmbedOptions,
+        id_column: str | None,
+        purpose: Purpose,
+        known: Collection[str] = (),
     ) -> None:
-        self.path, self._labelled = path.expanduser(), labelled
+        self.path, self._purpose = path.expanduser(), purpose
+        self._labelled = labelled = purpose in (Purpose.LABELS, Purpose.PROBE)
         usual = EmbedOptions(
             **setup.model_dump(include={"text_column", "image_column", "label_column"})
         )
@@ -61,6 +81,8 @@ class Intake:
         self.label_names: dict[str, str] = {}
         """By code, the names that `--class-names` gave."""
         self._name_labels(setup, options)
+        spelled = spellings(self.labels, given.ignore_label_case or setup.ignore_label_case, known)
+        self.labels = [spelled[label] for label in self.labels]
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -121,7 +143,7 @@ class Intake:
         return Fingerprint(content=content, ids=ids if keys["id"].any() else None)
 
     def _open(self, columns: Columns, options: EmbedOptions) -> Iterable[Row]:
-        if self.path.suffix.lower() == ".npz":
+        if self.path.suffix.lower() in ARRAY_SUFFIXES:
             self.arrays = ArrayRows(self.path, columns)
             return self.arrays
         if is_table(self.path):
@@ -143,7 +165,7 @@ class Intake:
         self.labels = [names.get(label, label) for label in self.labels]
 
     def _surveyed(self) -> Iterator[tuple[int, int]]:
-        unusable = []
+        unusable, in_the_stage = [], 0
         for row in self._rows:
             try:
                 content = _key(_digest(row.content))
@@ -154,9 +176,16 @@ class Intake:
                 self.labels.append(storable(row.label))
                 self.parts.append(row.part)
                 self._unlabelled += [row.where or row.item] if content and not row.label else []
+            if content and self._is_in_the_stage(row):
+                limits.STAGE_ROWS.check(in_the_stage := in_the_stage + 1, self.path)
             yield content, _key(contents.digest(row.id)) if row.id else 0
         if unusable:
             warnings.warn(f"skipped {len(unusable)} rows: {some_of(unusable)}", stacklevel=2)
+
+    def _is_in_the_stage(self, row: Row) -> bool:
+        """Whether it is sure to be learned, so that the limit holds before the rest is read."""
+        is_taught = self._purpose is Purpose.LABELS and row.part in ("", "train") and row.label
+        return bool(is_taught) or self._purpose is Purpose.ONE_CLASS
 
     def _last_change(self) -> tuple[int, int] | None:
         status = self.path.stat()

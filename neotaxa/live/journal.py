@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from neotaxa.encoders.contents import Kind
+from neotaxa.encoders.version import Version
 from neotaxa.storage.summary import Bin
 
 
@@ -17,6 +18,7 @@ class Setup(BaseModel, frozen=True):
     kind: Kind | None = None
     """None if the model began on embeddings, or its start told no kind."""
     encoder: str | None = None
+    version: Version = Version()
     size: int | None = None
     views: int = 0
     text_column: str | None = None
@@ -24,6 +26,7 @@ class Setup(BaseModel, frozen=True):
     label_column: str | None = None
     id_column: str | None = None
     encoding: str | None = None
+    ignore_label_case: bool = False
     stage_rows: int = 50_000
     keep: int = 10
     label_names: dict[str, str] = {}
@@ -118,6 +121,8 @@ class Journal(BaseModel):
     recent: list[dict[int, int]] = []
     """Rows by class id, for the last few ingested stages."""
     probe: Probe | None = None
+    other_inputs: list[str] = []
+    """The files that were read and became no stage, such as the probe."""
 
     def blobs(self) -> list[str]:
         names = [

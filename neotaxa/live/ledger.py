@@ -5,7 +5,9 @@ A row is known by two 64-bit hashes, of its content and of its id. 0 means that 
 
 import gzip
 import json
+import warnings
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.live.journal import StageEntry
+from neotaxa.storage.pointer import DamagedError
 from neotaxa.storage.snapshots import read_blob
 
 Records = NDArray[Any]
@@ -53,14 +56,24 @@ def pack_items(items: Sequence[str]) -> bytes:
 
 
 class Ledger:
+    """A stage whose blob is damaged is left out with a warning, since nothing can mend it."""
+
     def __init__(self, folder: Path, stages: Sequence[StageEntry]) -> None:
-        self._folder, self._stages = folder, stages
+        self._folder, self._stages, self.is_damaged = folder, stages, False
+
+    @cached_property
+    def whole(self) -> list[StageEntry]:
+        """The stages whose rows can be read."""
+        return [entry for entry in self._stages if self._is_whole(entry, entry.ledger)]
+
+    def has_items(self, entry: StageEntry) -> bool:
+        return entry.items is not None and self._is_whole(entry, entry.items)
 
     def today(self) -> Iterator[tuple[StageEntry, Records]]:
         """Each stage's rows, with their latest verdicts. Merges are left to the catalogue."""
-        made = [self._amendments(entry) for entry in self._stages]
+        made = [self._amendments(entry) for entry in self.whole]
         amendments = np.concatenate([np.empty(0, AMENDMENT), *made])
-        for entry in self._stages:
+        for entry in self.whole:
             rows, own = self._rows(entry).copy(), amendments[amendments["stage"] == entry.stage]
             for name, _ in _VERDICT:
                 rows[name][own["row"]] = own[name]  # Where a row repeats, the last value stays.
@@ -78,7 +91,7 @@ class Ledger:
     def contents_by_id(self, ids: Records) -> Records:
         """For each id, the content key of the latest row that has it, or 0."""
         wanted, found = np.unique(ids), [np.zeros(1, KEYS)]
-        for entry in self._stages:
+        for entry in self.whole:
             rows = self._rows(entry)
             at = wanted.searchsorted(rows["id"]).clip(max=len(wanted) - 1)
             if (is_wanted := wanted[at] == rows["id"]).any():
@@ -98,12 +111,24 @@ class Ledger:
     def amendments(self, labelled: Records) -> Records:
         """What these labelled rows say of the same rows in earlier stages."""
         found = [np.empty(0, AMENDMENT)]
-        for entry in self._stages:
+        for entry in self.whole:
             match = last_same(self._rows(entry), labelled)
             (row,) = (match >= 0).nonzero()
             verdicts = verdicts_of(labelled[match[row]])
             found.append(side_by_side(AMENDMENT, verdicts, stage=entry.stage, row=row))
         return np.concatenate(found)
+
+    def _is_whole(self, entry: StageEntry, blob: str) -> bool:
+        try:
+            read_blob(self._folder, blob)
+        except DamagedError as error:
+            self.is_damaged = True
+            lost = f"the {entry.rows:,} rows of stage {entry.stage} ({Path(entry.source).name})"
+            if entry.resolved and blob == entry.ledger:
+                lost += f", and the classes that it gave to {entry.resolved:,} earlier rows"
+            warnings.warn(f"left out {lost}: {error}", stacklevel=2)
+            return False
+        return True
 
     def _rows(self, entry: StageEntry) -> Records:
         return np.frombuffer(read_blob(self._folder, entry.ledger), ROW, count=entry.rows)

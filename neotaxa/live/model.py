@@ -20,7 +20,7 @@ from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.embedder import Embedder
 from neotaxa.live.emerging import emerging_in
 from neotaxa.live.encoder_choice import Naming, lexicon_for, with_encoder
-from neotaxa.live.intake import Intake
+from neotaxa.live.intake import Intake, Purpose
 from neotaxa.live.journal import Journal, StageEntry
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.saved import SavedModel
@@ -61,7 +61,8 @@ class LiveModel:
             raise InputError(f"the model's encoder is {recorded}, not {named}")
         encoder = full_name(named) if named else None
         if encoder:
-            journal.setup = journal.setup.model_copy(update={"encoder": encoder})
+            changes = {"encoder": encoder, "version": journal.setup.version.named_again()}
+            journal.setup = journal.setup.model_copy(update=changes)
         device = resolve_device(options.reading.device)
         saved = saving.read(model.snapshot, device, options.components)
         return cls(
@@ -87,13 +88,13 @@ class LiveModel:
     def catalogue(self) -> Catalogue:
         return Catalogue(self.engine.state.records(), self.engine.state.taught)
 
-    def intake(self, path: Path, labelled: bool) -> Intake:
-        options = self._options
-        return Intake(path, self.journal.setup, options.reading, options.id_column, labelled)
+    def intake(self, path: Path, purpose: Purpose) -> Intake:
+        options, known = self._options, self.engine.state.owners()
+        return Intake(path, self.journal.setup, options.reading, options.id_column, purpose, known)
 
-    def read(self, path: Path, labelled: bool = False) -> Intake:
+    def read(self, path: Path, purpose: Purpose = Purpose.STREAM) -> Intake:
         """An input that fits the model. The first that a model meets settles what does."""
-        intake, width = self.intake(path, labelled), self.engine.state.memory.width
+        intake, width = self.intake(path, purpose), self.engine.state.memory.width
         if not width and self.journal.probe:
             width = probe.width(self.folder, self.journal.probe)
         if not (width or self.engine.driver.lexicon.encoder):
@@ -136,6 +137,8 @@ class LiveModel:
     def draft(self, action: str) -> Callable[[], int]:
         """A function that publishes the model as it is now, whatever has changed by then."""
         assert self._writer is not None
+        setup = self.journal.setup
+        self.journal.setup = setup.model_copy(update={"version": self.embedder.version()})
         files = saving.as_files(self.engine.saved())
         return partial(
             self._writer.publish,

@@ -11,24 +11,26 @@ from typing import TextIO
 from neotaxa.base.errors import InputError
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.ledger import Ledger, Records, verdicts_of
-from neotaxa.live.saved import SavedModel
+from neotaxa.live.saved import SavedModel, inputs_of
 from neotaxa.report.cells import as_text
 from neotaxa.storage.atomic import replacing
+from neotaxa.storage.outputs import refuse_overwriting
 
 _COLUMNS = ("item", "class_id", "class_name", "confidence", "is_new")
 
 
-def export(folder: Path, out: Path) -> int:
-    """Every ingested item with its class as of today. Returns their number."""
+def export(folder: Path, out: Path) -> tuple[int, bool]:
+    """Every ingested item with its class as of today. Returns their number, and if that is all."""
     check(out, folder)
     model = SavedModel(folder)
     ledger = Ledger(folder, model.journal.stages)
-    ingested = [entry for entry in model.journal.stages if entry.items]
+    whole = [entry for entry in ledger.whole if entry.items and ledger.has_items(entry)]
     with replacing_table(out) as file:
-        items = (item for entry in ingested for item in ledger.items(entry))
-        verdicts = (verdicts_of(rows) for entry, rows in ledger.today() if entry.items)
+        items = (item for entry in whole for item in ledger.items(entry))
+        stages = {entry.stage for entry in whole}
+        verdicts = (verdicts_of(rows) for entry, rows in ledger.today() if entry.stage in stages)
         write(file, items, verdicts, model.catalogue)
-    return sum(entry.rows for entry in ingested)
+    return sum(entry.rows for entry in whole), not ledger.is_damaged
 
 
 def check(out: Path | None, folder: Path, source: Path | None = None) -> None:
@@ -37,10 +39,12 @@ def check(out: Path | None, folder: Path, source: Path | None = None) -> None:
         return
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise InputError(f"--out must be a .csv file, not {out}")
-    if source and out.exists() and source.exists() and out.samefile(source):
-        raise InputError(f"--out would replace the input, {source}")
-    if out.resolve().parent.parent == folder.resolve() and out.parent.name.startswith("snapshot-"):
-        raise InputError("--out cannot lie in a snapshot, which is deleted in time")
+    refuse_overwriting(out, [source, *(inputs_of(folder) if out.exists() else ())], _is_output)
+
+
+def _is_output(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(header := ",".join(_COLUMNS).encode())) == header
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import io
 import json
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from neotaxa.live.journal import Details, Probe, ProbeScore
 from neotaxa.metrics.accuracy import percent
 from neotaxa.metrics.calibration import reliability
 from neotaxa.ops.matching import best_match
+from neotaxa.storage.pointer import DamagedError
 from neotaxa.storage.snapshots import read_blob
 from neotaxa.stream.core import Core
 
@@ -23,15 +26,22 @@ def pack(chunk: Chunk, labels: list[str]) -> bytes:
 
 
 def width(folder: Path, probe: Probe) -> int:
-    with np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
+    """0 if it is damaged."""
+    with suppress(DamagedError), np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
         return int(arrays["features"].shape[1])
+    return 0
 
 
-def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeScore:
+def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeScore | None:
     """Also brings the accuracies in `probe` up to date, and fills in `details`."""
     if not len(engine.state.memory):
         return ProbeScore(known=None, other=0, all=0, forgetting=None)
-    with np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
+    try:
+        content = read_blob(folder, probe.blob)
+    except DamagedError as error:
+        warnings.warn(f"the probe is not scored: {error}", stacklevel=2)
+        return None
+    with np.load(io.BytesIO(content)) as arrays:
         odds = engine.predict_proba(arrays["features"], views=arrays.get("views"))
         labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)
     predicted = np.array([record.id for record in engine.classes])[odds.argmax(1)]

@@ -1,5 +1,6 @@
 """The report of a live model."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,13 @@ from neotaxa.report.cells import Cell, Number, number
 from neotaxa.report.page import Figure, Page, Section
 from neotaxa.report.table import Table
 from neotaxa.storage import snapshots
+from neotaxa.storage.pointer import DamagedError
 
 
 def model_page(folder: Path) -> Page:
     model = SavedModel(folder)
     description, stages, classes = model.description, model.journal.stages, model.catalogue.classes
-    details = {
-        entry.stage: Details.model_validate_json(snapshots.read_blob(folder, entry.details))
-        for entry in stages
-    }
+    details = {entry.stage: _details(folder, entry) for entry in stages}
     found = [record for record in classes.values() if record["discovered"]]
     headline = {
         "Classes": f"{len(classes):,}",
@@ -56,6 +55,14 @@ def model_page(folder: Path) -> Page:
     ]
     flags = [] if classes else ["The model has no classes yet; ingest or label creates the first."]
     return Page(f"Model {folder.resolve().name}", " ".join(facts), flags, headline, parts)
+
+
+def _details(folder: Path, entry: StageEntry) -> Details:
+    try:
+        return Details.model_validate_json(snapshots.read_blob(folder, entry.details))
+    except DamagedError as error:
+        warnings.warn(f"left out the figures of stage {entry.stage}: {error}", stacklevel=2)
+        return Details(image_folder=None, shift={})
 
 
 def _card(record: dict[str, Any], details: Details | None) -> Card:
@@ -106,11 +113,12 @@ def _rows_by_class(model: SavedModel) -> Figure:
 
 
 def _stages(model: SavedModel) -> Section:
+    scored = ("all", "forgetting") if model.journal.probe else ()
     cells: list[list[Cell]] = [
         [
             *(each.stage, each.command, Path(each.source).name, each.time[:10]),
             *(each.rows, len(each.new_classes), each.waiting),
-            *([Number(each.probe.all), Number(each.probe.forgetting)] if each.probe else []),
+            *(Number(getattr(each.probe, key, None)) for key in scored),
         ]
         for each in model.journal.stages
     ]

@@ -1,6 +1,7 @@
 """A model folder's current snapshot, read without torch and without a lock."""
 
 import json
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from neotaxa.live.emerging import Emerging, emerging_in
 from neotaxa.live.journal import Journal
 from neotaxa.storage import snapshots
 from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
+from neotaxa.storage.pointer import DamagedError, Pointer
 
 
 class SavedModel:
@@ -36,3 +38,15 @@ class SavedModel:
     def emerging(self) -> list[Emerging]:
         groups = self.description["emerging"]
         return emerging_in(self.folder, groups, self.journal.stages, self.catalogue)
+
+
+def inputs_of(folder: Path) -> list[Path]:
+    """The files and folders that a model has read, those of undone commands included."""
+    snapshots.refuse_unsaved(folder)
+    pointer, found = Pointer.read(folder), set[str]()
+    parents = {origin.parent for origin in pointer.kept.values()}  # Their children repeat them.
+    for number in {pointer.snapshot, *pointer.kept.keys() - parents}:
+        with suppress(DamagedError, KeyError):
+            journal = Journal.model_validate_json(snapshots.read_files(folder, number)[JOURNAL])
+            found |= {*journal.other_inputs, *(entry.source for entry in journal.stages)}
+    return [*map(Path, sorted(found))]

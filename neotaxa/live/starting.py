@@ -16,7 +16,7 @@ from neotaxa.encoders.contents import storable
 from neotaxa.encoders.lookup import full_name
 from neotaxa.live import ingesting, probe
 from neotaxa.live.encoder_choice import Naming, kind_without_input
-from neotaxa.live.intake import Intake, Mask
+from neotaxa.live.intake import Intake, Mask, Purpose
 from neotaxa.live.journal import Journal, Probe, Setup, StageEntry
 from neotaxa.live.model import CommandOptions, LiveModel
 from neotaxa.live.outcome import Outcome
@@ -46,7 +46,7 @@ def init(
         raise InputError(f"{_FLAG} needs an input to take the rows from")
     reading = options.reading
     model = _blank_model(folder, options, engine_options or {}, remembered)
-    intake = model.intake(labelled, labelled=True) if labelled else None
+    intake = model.intake(labelled, Purpose.LABELS) if labelled else None
     taught, unlabelled = _parted(intake, ingest_unlabelled)
     names_file = None if taught.any() else reading.class_names
     assert not isinstance(names_file, dict)
@@ -55,7 +55,7 @@ def init(
     _refuse_unfit_strategy(model, vocabulary, has_classes=bool(taught.any() or names))
     _remember_names(model, names or (intake.label_names if intake else {}))
 
-    probed = _probe_rows(model, probe_path) if probe_path else None
+    probed = _probe_rows(model, probe_path, intake) if probe_path else None
     naming = Naming(vocabulary, reading.template, starts_from_names=bool(names))
     if first := intake or probed:
         model.settle_encoder(first.kind, first.arrays, naming)
@@ -71,6 +71,8 @@ def init(
     with creating(folder, _refuse_used) as writer:
         journal = model.written_by(writer).journal
         journal.probe = Probe(blob=model.store(held)) if held else None
+        others = filter(None, (labelled, probe_path, vocabulary, reading.class_names))
+        journal.other_inputs = [storable(str(Path(str(f)).expanduser().resolve())) for f in others]
         if record:
             record()
         source = names_file or labelled
@@ -145,8 +147,9 @@ def _learn_rows(model: LiveModel, intake: Intake, taught: Mask) -> Callable[[], 
     return partial(record_stage, model, "init", intake, chunk, commit)
 
 
-def _probe_rows(model: LiveModel, path: Path) -> Intake:
-    return Intake(path, model.journal.setup, CommandOptions().reading, None, labelled=True)
+def _probe_rows(model: LiveModel, path: Path, first: Intake | None) -> Intake:
+    known = dict.fromkeys(first.labels if first else ())
+    return Intake(path, model.journal.setup, CommandOptions().reading, None, Purpose.PROBE, known)
 
 
 def _held_out(model: LiveModel, intake: Intake, first: Intake | None, learned: Mask) -> bytes:

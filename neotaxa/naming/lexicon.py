@@ -9,8 +9,10 @@ import torch
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.labels import one_per_row
+from neotaxa.data.records import refuse_frame
 from neotaxa.data.word_lists import name_key, read_vocabulary
 from neotaxa.encoders.text_encoder import TextEncoder, TextSource
+from neotaxa.encoders.version import Version
 
 Vocabulary = str | PathLike[str] | Iterable[str]
 
@@ -47,6 +49,7 @@ class Lexicon:
             raise InputError("a class name needs an engine with a text_encoder")
         if isinstance(names, str) or not isinstance(names, Iterable):
             raise InputError(f"names must be a list, not {names!r}")
+        refuse_frame(names, "names")
         listed = list(names)
         told = list(map(str, one_per_row(listed, len(listed), "names")))
         for name in told:
@@ -59,16 +62,25 @@ class Lexicon:
         if self.encoder is None:
             return None
         name, template = self.encoder.name, self.encoder.template
-        return {"vocabulary": self.vocabulary, "encoder": name, "template": template}
+        version = self.encoder.version and self.encoder.version.model_dump()
+        return {
+            "vocabulary": self.vocabulary,
+            "encoder": name,
+            "template": template,
+            "version": version,
+        }
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any] | None, device: torch.device) -> Self:
         if values is None:
             return cls()
-        encoder = TextEncoder(values["encoder"], values["template"], device)
+        version = Version.model_validate(values.get("version") or {})
+        encoder = TextEncoder(values["encoder"], values["template"], device, version)
         return cls(tuple(values["vocabulary"]), encoder)
 
     def with_source(self, source: TextSource, device: torch.device) -> Self:
         """With the text encoder at another place, or a function given again."""
         template = self.encoder.template if self.encoder else None
-        return type(self)(self.vocabulary, TextEncoder.given(source, template, device))
+        version = self.encoder.version if self.encoder else None
+        given = TextEncoder.given(source, template, device, version and version.named_again())
+        return type(self)(self.vocabulary, given)

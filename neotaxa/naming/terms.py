@@ -1,6 +1,7 @@
 """The words that set a class's texts apart. There are no stop words, so any language will do."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,22 +12,38 @@ from neotaxa.data.folders import IMAGE_FILE
 
 _MOST_WORDS_KEPT = 2000
 _LEAST_LIFT = 3
+_HAN, _HIRAGANA = "\u3005\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af", "\u3041-\u309f"
+_KATAKANA = "\u30a1-\u30fa\u30fc-\u30ff\uff66-\uff9f"
+_UNSPACED = re.compile(f"([{_HAN}]+|[{_HIRAGANA}]+|[{_KATAKANA}]+)")
+"""Chinese and Japanese put no spaces between words, but a change of script often ends one."""
+_PAIRED = re.compile(f"[{_HAN}{_HIRAGANA}]")
 
 
 def are_texts(items: Sequence[int | str]) -> bool:
     """Whether most items are phrases, as opposed to numbers, codes or paths."""
     sample = [str(item) for item in items[:1000]]
-    phrases = [item for item in sample if " " in item and not IMAGE_FILE.search(item)]
+    phrases = [item for item in sample if _is_phrase(item)]
     return 2 * sum(len(words_in(item)) > 1 for item in phrases) > len(sample)
 
 
+def _is_phrase(item: str) -> bool:
+    return bool(" " in item or _UNSPACED.search(item)) and not IMAGE_FILE.search(item)
+
+
 def words_in(item: int | str) -> set[str]:
+    """In a run of Chinese characters or hiragana, each two neighbours count as a word."""
     # Marks are kept since scripts such as Devanagari write vowels with them.
     spaced = (
         c if c in "'\u2019" or unicodedata.category(c)[0] in "LM" else " "
         for c in str(item).lower()
     )
-    return {word for each in "".join(spaced).split() if len(word := each.strip("'\u2019")) > 1}
+    words = set()
+    for each in _UNSPACED.sub(r" \1 ", "".join(spaced)).split():
+        if _PAIRED.match(word := each.strip("'\u2019")):
+            words |= {word[start : start + 2] for start in range(len(word) - 1)}
+        elif len(word) > 1:
+            words.add(word)
+    return words
 
 
 @dataclass(frozen=True)
@@ -63,4 +80,11 @@ def distinctive_terms(own: WordCounts, everything: WordCounts, n: int) -> tuple[
 def as_phrase(terms: Sequence[str], texts: Sequence[int | str]) -> str:
     """The terms in the order in which they stand in the first text that has most of them."""
     model = str(max(texts, key=lambda text: len(words_in(text) & {*terms}), default="")).lower()
-    return " ".join(sorted(terms, key=lambda term: (term not in model, model.find(term))))
+    words: list[str] = []
+    for term in sorted(terms, key=lambda term: (term not in model, model.find(term))):
+        overlaps = words and _PAIRED.match(term) and words[-1].endswith(term[0])
+        if overlaps and words[-1] + term[1:] in model:
+            words[-1] += term[1:]
+        else:
+            words.append(term)
+    return " ".join(words)

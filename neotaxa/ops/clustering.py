@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from neotaxa.ops.groups import draw, group_sizes, group_sums, or_else, unit
+from neotaxa.ops.precision import without_autocast
 
 # Of many rows, a sample is enough to seed on, and a larger one to choose between restarts.
 _SEED_ROWS_PER_CENTRE = 32
@@ -17,6 +18,7 @@ _WORST_PART = 5
 _SPOT_ROWS = 16
 
 
+@without_autocast()
 def kmeans(
     rows: Tensor,
     k: int,

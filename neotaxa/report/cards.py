@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from neotaxa.encoders.contents import UnreadableError, opened
+
 _SIDE = 96
 
 
@@ -35,12 +37,11 @@ class Card:
 
 
 def _thumbnail(path: Path) -> str | None:
-    from PIL import Image, ImageOps
+    from PIL import ImageOps
 
     try:
-        with Image.open(path) as file:
-            image = ImageOps.fit(ImageOps.exif_transpose(file).convert("RGBA"), (_SIDE, _SIDE))
-    except (OSError, ValueError):  # The images have moved since they were embedded.
+        image = ImageOps.fit(opened(path), (_SIDE, _SIDE))
+    except UnreadableError:  # The images have moved since they were embedded.
         return None
     image.save(content := io.BytesIO(), "WEBP")
     return "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()

@@ -10,6 +10,7 @@ import jinja2
 from neotaxa.report.cards import Card
 from neotaxa.report.table import Table
 from neotaxa.storage.atomic import write_atomically
+from neotaxa.storage.outputs import refuse_overwriting
 
 PAGE = "report.html"
 _TEMPLATES = jinja2.Environment(
@@ -54,8 +55,8 @@ class Page:
     headline: Mapping[str, str]
     sections: Sequence[Section]
 
-    def write(self, folder: Path) -> Path:
-        """Returns the page's path. The page needs none of the other files."""
+    def write(self, folder: Path, inputs: Sequence[Path] = ()) -> Path:
+        """Returns the page's path. The page needs none of the other files. `inputs` are spared."""
         files: dict[str, str] = {}
         for section in self.sections:
             files |= {f"figures/{figure.name}.svg": figure.svg for figure in section.figures}
@@ -63,6 +64,8 @@ class Page:
                 formats = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
                 files |= {f"tables/{table.name}.{kind}": text for kind, text in formats.items()}
         files[PAGE] = _TEMPLATES.get_template("page.html").render(page=self)
+        for name in files:
+            refuse_overwriting(folder / name, inputs, is_output=lambda path: True)
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / name, text.encode(errors="replace"))

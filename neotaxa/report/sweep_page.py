@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def sweep_page(folder: Path, out: Path) -> Page:
     failed = [entry for entry in sweep.runs if entry not in done]
     title = f"Strategies on {sweep.shared['scenario']}"
     flags = [f"{len(failed)} of {len(sweep.runs)} runs have no result."] * bool(failed)
-    listing = _runs([*done], failed, Path(os.path.relpath(folder, out)))
+    listing = _runs([*done], failed, _address(folder, out))
     if not done:
         return Page(title, "", flags, {}, [listing])
 
@@ -93,12 +94,22 @@ def _forgetting(variants: scores.Variants) -> Figure:
     return Figure("forgetting", caption, maps.heat_maps(panels, names))
 
 
-def _runs(done: Sequence[Entry], failed: Sequence[Entry], folder: Path) -> Section:
+def _address(folder: Path, out: Path) -> str:
+    """Of `folder`, for a link on a page in `out`."""
+    try:
+        return quote(Path(os.path.relpath(folder, out)).as_posix())
+    except ValueError:  # On Windows, no relative path leads to another drive.
+        return folder.resolve().as_uri()
+
+
+def _runs(done: Sequence[Entry], failed: Sequence[Entry], address: str) -> Section:
     table = comparison.failures(
         {(each.variant, each.seed): each.error or "its folder is gone" for each in failed}
     )
     links = {
-        (folder / each.folder / PAGE).as_posix(): f"{each.variant}, seed {each.seed}"
+        f"{address}/{quote(each.folder)}/{PAGE}".removeprefix("./"): (
+            f"{each.variant}, seed {each.seed}"
+        )
         for each in done
     }
     return Section("Runs", tables=[table], links=links)

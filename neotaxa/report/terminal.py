@@ -7,6 +7,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from neotaxa.base.text import inert
 from neotaxa.report import table as plain
 from neotaxa.report.cells import number
 from neotaxa.storage.summary import Overall, Scores, Summary
@@ -24,6 +25,19 @@ _COLUMNS = (
     "Floor",
     "Ceiling",
 )
+_LEGEND = {
+    "All, Old, New": "accuracy on all classes, earlier ones, the stage's new ones",
+    "Frozen ids": "All, if a class keeps the meaning that its id first had",
+    "Stream": "accuracy on the stage's own unlabelled rows",
+    "Floor, Ceiling": "All without any discovery, and with every row labelled",
+    "initial_max_drop": "the most points that the first classes lost in any stage",
+    "mean_class_drop": "points that a class ends below its best, on average",
+    "mean_new": "New, averaged over the stages",
+    "final_discovered": "accuracy on all discovered classes, at the end",
+    "Count error": "how far the number of new classes is off, as a share of it",
+    "ECE": "calibration error: points between confidence and accuracy",
+    "Privileged": "what the strategy was told that a real user would not know",
+}
 
 
 def run_table(summary: Summary) -> Group:
@@ -75,10 +89,46 @@ def run_table(summary: Summary) -> Group:
         notes["Named"] = ", ".join(named[:_MOST_NAMES]) + more
     title = f"{summary.method} on {summary.scenario}, seed {summary.seed}"
     return Group(
-        Text(f"{title}: {summary.rows_scored} accuracy in percent", style="bold"),
+        _text(f"{title}: {summary.rows_scored} accuracy in percent", "bold"),
         table,
-        *(Text(f"{name:<12} {note}") for name, note in notes.items()),
+        *(_text(f"{name:<12} {note}") for name, note in notes.items()),
+        _text(""),
+        _legend(),
+        _text(""),
+        _text(_in_words(summary)),
     )
+
+
+def _in_words(summary: Summary) -> str:
+    first, last = summary.stages[0], summary.stages[-1]
+    if last is first:
+        said = [f"The data has {last.classes_true} classes; the engine made {last.classes_found}."]
+    else:
+        said = [
+            f"The engine had {first.classes_found} classes after stage 0. The later stages brought "
+            f"{last.classes_true - first.classes_true} new ones, and it created "
+            f"{last.classes_found - first.classes_found}."
+        ]
+    if last.all is not None:
+        said.append(f"In the end it gets {last.all:.1f}% of the rows right.")
+    if last.floor.all is not None and last.ceiling.all is not None:
+        said.append(
+            f"Without discovery that would be {last.floor.all:.1f}%, and with every label "
+            f"{last.ceiling.all:.1f}%."
+        )
+    return " ".join(said)
+
+
+def _legend() -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for name, meaning in _LEGEND.items():
+        grid.add_row(name, meaning, style="dim")
+    return grid
+
+
+def _text(content: str, style: str = "") -> Text:
+    """It is read neither as markup nor as escape codes."""
+    return Text(inert(content), style)
 
 
 def _counts(overall: Overall) -> str:
@@ -92,10 +142,10 @@ def _cells(scores: Scores, stream: float | None) -> list[str]:
 
 
 def shown(table: plain.Table) -> Group:
-    """With its caption below. No cell is read as markup."""
+    """With its caption below."""
     grid = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for name, is_numeric in zip(table.header, table.numeric, strict=True):
-        grid.add_column(Text(name), justify="right" if is_numeric else "left", overflow="fold")
+        grid.add_column(_text(name), justify="right" if is_numeric else "left", overflow="fold")
     for row in table.texts:
-        grid.add_row(*map(Text, row))
-    return Group(grid, Text(table.caption, style="dim"))
+        grid.add_row(*map(_text, row))
+    return Group(grid, _text(table.caption, "dim"))

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import descriptions, validated
 from neotaxa.data.dataset import Dataset
 from neotaxa.data.embeddings import Embeddings
+from neotaxa.data.labels import spellings
 from neotaxa.data.loading import Wanted, load_dataset, subset_of
 from neotaxa.data.options import EmbedOptions
+from neotaxa.data.records import is_frame
 from neotaxa.scenarios.plan import Plan
 from neotaxa.scenarios.presets import read_scenario_file
 from neotaxa.scenarios.spec import spec_for
@@ -18,7 +20,10 @@ from neotaxa.scenarios.staging import (
     check_enough_classes,
 )
 
-Data = str | PathLike[str] | Embeddings
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Data: TypeAlias = "str | PathLike[str] | Embeddings | DataFrame"
 
 _ANY_NUMBER_OF_CLASSES = 1000
 """Lets the keys be checked before the data is read, which may take long."""
@@ -38,7 +43,7 @@ class Scenario:
         return self._plan.spec.name
 
     @classmethod
-    def load(cls, source: str | PathLike[str], data: Data | None = None, **keys: Any) -> Self:
+    def load(cls, source: str | PathLike[str], data: "Data | None" = None, **keys: Any) -> Self:
         """A preset by name or a YAML file. `keys` override the file's.
 
         `data` is an `.npz` file, the result of `embed`, or any input of `embed`, whose options are
@@ -57,8 +62,12 @@ class Scenario:
         def check(n_classes: int) -> None:
             check_enough_classes(spec_for(values, n_classes), n_classes)
 
-        if data is not None and not isinstance(data, Embeddings):
+        if isinstance(data, str | PathLike):
             data = Path(data)
+        elif not (data is None or isinstance(data, Embeddings) or is_frame(data)):
+            raise InputError(
+                f"data is a path, a DataFrame or the result of embed, not {type(data)}"
+            )
         domains = [name for weights in spec.domain_weights for name in weights]
         wanted = Wanted(spec.subset, domains, check, spec.needs_dates)
         dataset = load_dataset(named if data is None else data, options, wanted)
@@ -100,6 +109,7 @@ class Scenario:
             date,
         )
         dataset = subset_of(dataset, subset)
+        spellings(dataset.names, join=False, advice="spell them alike to join them")
         return cls(Plan(spec_for(plain, len(dataset.labels)), dataset))
 
 

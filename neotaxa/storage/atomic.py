@@ -1,12 +1,14 @@
 """Writes that leave the old file or the new one, never a part of either."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL = ".partial"
+_PAUSES = (0.01, 0.05, 0.2, 1.0)
 
 
 @contextmanager
@@ -14,14 +16,39 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is wholly on disk."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        with partial.open("wb") as file:
+        with named_in_errors(path), partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _put_in_place(partial, path)
         sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def named_in_errors(path: Path) -> Iterator[None]:
+    """A failed write, unlike a failed open, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+def _put_in_place(partial: Path, path: Path) -> None:
+    """Windows replaces no file that is open, and a reader may have it for a moment."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(pause)
+    try:
+        partial.replace(path)
+    except PermissionError as error:
+        advice = f"{error.strerror}; close the file if another program has it open"
+        raise PermissionError(error.errno, advice, str(path)) from None
 
 
 def sync_folder(folder: Path) -> None:

@@ -19,11 +19,13 @@ def migrated(files: Mapping[str, bytes], version: int) -> dict[str, bytes]:
 
 
 def _from_1(description: dict[str, Any], journal: dict[str, Any]) -> None:
-    """Format 1 had one search, and traced the waiting rows in the journal."""
+    """Format 1 had one search, traced the waiting rows in the journal, and had no versions."""
     description["discoverer"] = {"name": "mixture", "class": "PrunedMixture", "settings": {}}
     description |= {"classifier": None, "emerging": []}
     if description["novelty"]:
         description["novelty"]["from_labels"] = True
+    for user in filter(None, (description["lexicon"], journal.get("setup"))):
+        user["version"] = {"extraction": 1}
     untraced = [(-1, -1)] * len(description["waiting_items"])
     description["waiting_origins"] = journal.pop("waiting", untraced)
 

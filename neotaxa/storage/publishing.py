@@ -155,11 +155,11 @@ def creating(folder: Path, refuse_used: Callable[[Path], object]) -> Iterator[Wr
                 writer._sweep()
                 with suppress(OSError):
                     (folder / BLOBS).rmdir()
-                with suppress(OSError):
-                    (folder / _LOCK).unlink()
                 raise
     finally:
         with suppress(OSError):
+            if is_failed:  # Only now is it closed, which Windows needs.
+                (folder / _LOCK).unlink(missing_ok=True)
             for each in made if is_failed else ():
                 each.rmdir()
 

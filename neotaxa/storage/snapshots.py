@@ -85,10 +85,7 @@ def read_blob(folder: Path, name: str) -> bytes:
     path = folder / BLOBS / name
     content = path.read_bytes() if path.is_file() else b""
     if digest(content) != name:
-        raise DamagedError(
-            f"{path} is damaged or missing; restore it from a copy, or go back to before the "
-            f"command that wrote it with `neotaxa rollback {folder}`"
-        )
+        raise DamagedError(f"{path} is damaged or missing, and only a copy can restore it")
     return content
 
 

@@ -3,7 +3,7 @@
 `Engine` is the public face of this class. The rest of the package uses it directly.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -26,6 +26,7 @@ from neotaxa.drift.measures import measure_drift
 from neotaxa.encoders.text_encoder import TextSource
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.naming.lexicon import Lexicon
+from neotaxa.ops.precision import without_autocast
 from neotaxa.ops.rows import unit_blocks, unit_inputs
 from neotaxa.stream import corrections, events, saving, stages
 from neotaxa.stream.calibration import calibrate
@@ -107,6 +108,8 @@ class Core:
         items: Any = None,
         views: Any = None,
         same_as: Mapping[int | str, int] | None = None,
+        *,
+        check_labels: Callable[[list[str]], object] = lambda names: None,
     ) -> Commit:
         with self._all_or_nothing():
             self._refuse_open_stage("learn")
@@ -115,6 +118,7 @@ class Core:
             names = [str(label) for label in distinct]
             self._start(batch)
             state = self.state.with_labels(names, same_as or {})
+            check_labels(names)
             positions = state.positions_of(names)[torch.from_numpy(codes).to(self.device)]
 
             self._receive(batch, labelled=True)
@@ -186,13 +190,16 @@ class Core:
             self._receive(batch, labelled=False)
             return self._close(prior)
 
+    @without_autocast()
     def predict(self, x: Any, views: Any = None, reject: bool = False) -> Ids:
         return np.concatenate([self._predict(*block, reject) for block in self._blocks(x, views)])
 
+    @without_autocast()
     def predict_proba(self, x: Any, views: Any = None) -> NDArray[np.float32]:
         scores = (self.driver.scores(*block, self.state.memory) for block in self._blocks(x, views))
         return np.concatenate([self.state.probabilities(each).cpu().numpy() for each in scores])
 
+    @without_autocast()
     def answers(
         self, x: Any, views: Any, jointly: bool
     ) -> tuple[Ids, NDArray[np.bool_], NDArray[np.float32]]:
@@ -300,7 +307,7 @@ class Core:
         state, batches, fed, rows = self.state, self._open, len(self._open), self.open_rows
         self._changing = True
         # Strategies train, even when the caller has switched gradients off.
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), without_autocast():
             try:
                 yield
             except BaseException:

@@ -13,6 +13,7 @@ from neotaxa.base import limits
 from neotaxa.base.events import E
 from neotaxa.base.numbers import whole_number
 from neotaxa.classifiers.classifier import Classifier
+from neotaxa.data.labels import spellings
 from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.encoders.text_encoder import TextSource
 from neotaxa.memory.prototypes import PrototypeMemory
@@ -148,7 +149,12 @@ class Engine:
 
         `same_as={label: id}` gives a label to a class that exists, such as a discovered one.
         """
-        return self._core.learn(x, labels, items, views, same_as).result
+
+        def warn_of_case(names: list[str]) -> None:
+            known = [*self._core.state.labels, *map(str, same_as or {})]
+            spellings(names, False, known, "`merge` joins two classes")
+
+        return self._core.learn(x, labels, items, views, same_as, check_labels=warn_of_case).result
 
     def learn_names(self, names: Any) -> StageResult:
         """Create a class for each name, from its embedding alone. Needs a text encoder."""

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from neotaxa.encoders.encoder import TextTower
 from neotaxa.encoders.text_encoder import TextEncoder, TextSource
+from neotaxa.encoders.tower import TextTower
 from neotaxa.plugins.component import Component
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.results import StageResult
@@ -19,13 +19,10 @@ from neotaxa.testing.imitation import AsOnGpu
 
 _HOSTS = {"discoverer": "scout", "classifier": "kmeans"}
 """The strategy that each other kind of component is checked with."""
-_WIDTH = 24
+WIDTH = 24
 _CLASSES = 8
-_NAMES = [f"class {letter}" for letter in ascii_lowercase[:_WIDTH]]
-
-
-def _by_position(names: list[str]) -> NDArray[np.float64]:
-    return np.eye(_WIDTH)[[_NAMES.index(name) for name in names]]
+LEAST_WIDTH = _CLASSES // 2
+_NAMES = [f"class {letter}" for letter in ascii_lowercase[:WIDTH]]
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,14 @@ class Bench:
     make: Callable[[], Component]
     """Gives an untrained instance."""
     device: torch.device
+    width: int = WIDTH
     text_encoder: TextSource | None = None
     centres: NDArray[Any] | None = None
     """Of the classes, in that encoder's space."""
 
     def rows(self, classes: Iterable[int], each: int = 24, seed: int = 0) -> dict[str, Any]:
         """The arguments of `Engine.learn`."""
-        centres = _by_position(_NAMES) if self.centres is None else self.centres
+        centres = self._by_position(self._names) if self.centres is None else self.centres
         random = np.random.default_rng(seed)
         labels = random.permutation(np.repeat([*classes], each))
         noise = random.normal(0, 0.35 / centres.shape[1] ** 0.5, (len(labels), 3, centres.shape[1]))
@@ -54,7 +52,7 @@ class Bench:
     def engine(self, component: Component | None = None) -> Engine:
         """An untrained one, with `component` or a new instance."""
         keys: dict[str, Any] = {"strategy": _HOSTS.get(self.role), **self._keys(component)}
-        return Engine(device=self.device, vocabulary=_NAMES, **keys)
+        return Engine(device=self.device, vocabulary=self._names, **keys)
 
     def started(self, component: Component | None = None) -> Engine:
         """An engine that has learned classes 0 to 3."""
@@ -81,18 +79,32 @@ class Bench:
 
     def _keys(self, component: Component | None) -> dict[str, Any]:
         component = self.make() if component is None else component
-        return {self.role: component, "text_encoder": self.text_encoder or _by_position}
+        return {self.role: component, "text_encoder": self.text_encoder or self._by_position}
+
+    @property
+    def _names(self) -> list[str]:
+        return _NAMES[: 2 * self.width]
+
+    def _by_position(self, names: list[str]) -> NDArray[np.float64]:
+        """Each has an axis; where those run out, the other end of one."""
+        axes = np.eye(min(self.width, len(_NAMES)), self.width)
+        return np.concatenate([axes, -axes])[[_NAMES.index(name) for name in names]]
 
 
 def bench_for(
-    role: str, make: Callable[[], Component], device: torch.device, text_encoder: TextSource | None
+    role: str,
+    make: Callable[[], Component],
+    device: torch.device,
+    text_encoder: TextSource | None,
+    width: int | None,
 ) -> Bench:
     if text_encoder is None:
-        return Bench(role, make, device)
+        return Bench(role, make, device, width or WIDTH)
     encoder = TextEncoder.given(text_encoder, None, device)
+    encoder.width = width
     # All engines share one tower. Its weights must reach the imitated GPU as they would a real one.
     source = encoder.loaded()
     with AsOnGpu() if device.type == "cpu" and isinstance(source, TextTower) else nullcontext():
         names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
     # Similar names lie close together, so each class also gets an axis of its own.
-    return Bench(role, make, device, source, names + np.eye(*names.shape))
+    return Bench(role, make, device, names.shape[1], source, names + np.eye(*names.shape))

@@ -1,6 +1,7 @@
 """Runs the conformance checks on a component, and reports what failed."""
 
 import inspect
+import re
 import traceback
 import warnings
 from collections.abc import Collection, Mapping
@@ -10,14 +11,16 @@ from typing import Any
 
 import torch
 
+from neotaxa.base import limits
 from neotaxa.base.errors import unknown
+from neotaxa.base.numbers import whole_number
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.encoders.text_encoder import TextSource
 from neotaxa.ops.device import resolve_device
 from neotaxa.stream.components import REGISTRIES
 from neotaxa.stream.strategy import Strategy
-from neotaxa.testing.bench import bench_for
+from neotaxa.testing.bench import LEAST_WIDTH, bench_for
 from neotaxa.testing.checks import CHECKS, determinism, stages
 
 
@@ -40,14 +43,15 @@ def check_strategy(
     device: str | torch.device = "auto",
     text_encoder: TextSource | None = None,
     skip: Collection[str] = (),
+    width: int | None = None,
 ) -> None:
     """Raise `ConformanceError` unless a strategy keeps the contract, on small synthetic stages.
 
     It may be a name, a class or an untrained instance, which is left as it is. Pass a real
     `text_encoder` if the strategy needs more of one than the embeddings of names. `skip`
-    names checks to leave out.
+    names checks to leave out. `width` is that of the rows: 24, or the text encoder's.
     """
-    _check("strategy", strategy, settings, device, text_encoder, skip)
+    _check("strategy", strategy, settings, device, text_encoder, skip, width)
 
 
 def check_discoverer(
@@ -56,9 +60,10 @@ def check_discoverer(
     settings: Mapping[str, Any] | None = None,
     device: str | torch.device = "auto",
     skip: Collection[str] = (),
+    width: int | None = None,
 ) -> None:
     """As `check_strategy`, for a discoverer, which runs inside `scout`."""
-    _check("discoverer", discoverer, settings, device, None, skip)
+    _check("discoverer", discoverer, settings, device, None, skip, width)
 
 
 def check_classifier(
@@ -67,9 +72,10 @@ def check_classifier(
     settings: Mapping[str, Any] | None = None,
     device: str | torch.device = "auto",
     skip: Collection[str] = (),
+    width: int | None = None,
 ) -> None:
     """As `check_strategy`, for a classifier, which runs beside `kmeans`."""
-    _check("classifier", classifier, settings, device, None, skip)
+    _check("classifier", classifier, settings, device, None, skip, width)
 
 
 def _check(
@@ -79,6 +85,7 @@ def _check(
     device: str | torch.device,
     text_encoder: TextSource | None,
     skip: Collection[str],
+    width: int | None,
 ) -> None:
     registry = REGISTRIES[role]
 
@@ -90,8 +97,10 @@ def _check(
     names = [check.__name__ for check in CHECKS[role]]
     if stray := [each for each in skip if each not in names]:
         raise unknown("check", stray[0], names)
+    if width is not None:
+        limits.WIDTH.check(whole_number(width, "width", least=LEAST_WIDTH), "width")
     name, failures = registry.display_name(make()), dict[str, str]()
-    bench = bench_for(role, make, resolve_device(device), text_encoder)
+    bench = bench_for(role, make, resolve_device(device), text_encoder, width)
     for check in (check for check in CHECKS[role] if check.__name__ not in skip):
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -100,6 +109,8 @@ def _check(
             if not failures:
                 first = error
             advice = " ".join((inspect.getdoc(check) or "").split())
+            if check is stages and re.search(rf"(?<!\d){bench.width}(?!\d)", str(error)):
+                advice = f"These rows are {bench.width} wide; pass width= if it needs another."
             failures[check.__name__] = f"{_described(error, make(), registry.base)}. {advice}"
             if check in (stages, determinism):  # The later checks take these for granted.
                 break

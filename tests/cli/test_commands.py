@@ -1,8 +1,11 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
+
+from neotaxa import __version__
 
 pytestmark = pytest.mark.usefixtures("without_reports")
 
@@ -66,3 +69,23 @@ def test_help_does_not_import_torch(command):
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert "Usage: neotaxa" in done.stdout
     assert "torch" not in done.stderr
+
+
+def test_the_version_is_the_packages(neotaxa):
+    assert neotaxa("--version") == (0, f"neotaxa {version('neotaxa')}\n", "")
+    assert __version__ == version("neotaxa")
+
+
+def test_a_run_says_what_happened_and_explains_its_terms(neotaxa, without_reports):
+    printed = " ".join(neotaxa("run digits --strategy frozen")[1].split())
+    assert (
+        "had 4 classes after stage 0. The later stages brought 6 new ones, and it created 0"
+        in printed
+    )
+    for term in (
+        "Frozen ids All, if",
+        "Stream accuracy",
+        "ECE calibration",
+        "initial_max_drop the",
+    ):
+        assert term in printed

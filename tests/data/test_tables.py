@@ -89,7 +89,7 @@ def test_train_and_test_files_or_a_column_give_the_split(tmp_path):
         ("t.csv", CLEAN, {"label_column": "kind"}, "no --label-column 'kind'"),
         ("t.csv", "text,Text\na,b\n", {}, "two columns named 'text'"),
         ("t.csv", 'text,label\n"a\nb",x\nc, d,y\n', {}, "line 4 has 3 cells under 2 headers"),
-        ("t.csv", 'text,label\na,x\n"b,y\nc,z\n', {}, "line 3: .*quotes"),
+        ("t.csv", 'text,label\na,x\n"b,y\nc,z\n', {}, "line 3 has a cell that opens with a quote"),
         ("t.csv", "text,split\na,maybe\n", {}, "line 2: split must say"),
         ("t.csv", "text\ncafé\n".encode("cp1252"), {}, "not UTF-8 text; pass --encoding"),
         ("t.csv", CLEAN, {"encoding": "runes"}, "unknown --encoding"),
@@ -97,7 +97,8 @@ def test_train_and_test_files_or_a_column_give_the_split(tmp_path):
         ("t.jsonl", '{"text": "a", "label": ["x"]}\n', {}, "'label' must hold text"),
         ("t.jsonl", '{"body": "a"}\n', {}, "no column 'text', but 'body'"),
         ("t.parquet", "not one", {}, "cannot read"),
-        ("t.xlsx", "", {}, "neither a folder nor a table"),
+        ("t.xlsx", "", {}, "cannot read .* as an Excel workbook"),
+        ("t.doc", "", {}, "neither a folder nor a table"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, options, message):

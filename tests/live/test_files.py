@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from neotaxa.base import limits
 from neotaxa.live.output import as_text
 
 from desks import read_table
@@ -141,3 +142,56 @@ def test_images_that_cannot_be_read_are_named_and_keep_their_line(desk, vision, 
     assert "c.png: Image size (10000 pixels) exceeds limit" in said
     lines = [(row["item"], row["class_name"]) for row in read_table("week.csv")]
     assert lines == [("a.jpg", ""), ("b.PNG", "red"), ("c.png", "")]
+
+
+def test_a_remembered_encoding_leaves_later_utf8_files_alone(desk, sentences):
+    write("labelled.csv", [("text", "label"), ("red cat", "café")], encoding="cp1252")
+    desk(f"init m labelled.csv --encoding cp1252 {START} {sentences}")
+    for n, encoding in enumerate(["utf-8", "cp1252", "utf-16"]):
+        write("week.csv", [("text",), (f"my card is lost, the fee is {n} €",)], encoding=encoding)
+        desk("ingest m week.csv")
+    assert [(row["item"][-3:], row["class_name"]) for row in desk.exported()] == [
+        (f"{n} €", "café") for n in range(3)
+    ]
+
+
+def test_labels_that_differ_in_case_are_named_or_joined(desk, sentences):
+    write(
+        "a.csv",
+        [("text", "label"), ("red", "CAT"), ("cat", "cat"), ("my cat", "cat"), ("fee", "b")],
+    )
+    write("b.csv", [("text", "label"), ("money", "B")])
+    assert "'cat' and 'CAT'; --ignore-label-case" in desk(f"init m a.csv {START} {sentences}")
+    assert "'b' and 'B'" in desk("label m b.csv")
+    assert len(desk.names()) == 4
+    assert "warning" not in desk(f"init joined a.csv --ignore-label-case {START} {sentences}")
+    desk("label joined b.csv")
+    assert {*desk.names("joined").values()} == {"cat", "b"}
+
+
+@pytest.mark.parametrize("line", ["init other long.csv", "label m long.csv --class a"])
+def test_the_row_limit_holds_before_the_rest_is_read(tickets, monkeypatch, line):
+    monkeypatch.setattr(limits, "STAGE_ROWS", limits.STAGE_ROWS._replace(most=50_000))
+    Path("long.csv").write_text("text,label\n" + "a,b\n" * 50_001 + '"unclosed')
+    assert "limit of 50,000 rows" in tickets.refused(line)
+
+
+def test_escape_codes_never_reach_the_terminal(desk, sentences, without_reports):
+    code = "\x1b]0;owned\x07\x9b2J"
+    rows = [(f"{words} {code}", f"{label}{code}") for words, label in ROWS]
+    write(name := f"t{code}.csv", [("text", "label"), *rows, ("", "x")])
+    write("bad.csv", [("text", f"split{code}", "split"), ("a", "", code)])
+    title = r"""'name="\e[2J"'"""
+    printed = [
+        desk.attempt(line)
+        for line in (
+            f"init m '{name}' {START} {sentences}",
+            "status m",
+            f"predict m '{name}' --out 'p{code}.csv'",
+            f"merge m 'absent{code}' 0",
+            "ingest m bad.csv --text-column body",
+            f"run unlabelled --data '{name}' --encoder {sentences} --scenario-key {title}",
+        )
+    ]
+    assert [status for status, _, _ in printed] == [0, 0, 0, 2, 2, 0]
+    assert not {"\x1b", "\x07", "\x9b"} & {*"".join(out + err for _, out, err in printed)}

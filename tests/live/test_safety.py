@@ -175,15 +175,6 @@ def test_damage_is_noticed_and_the_advice_mends_it(model, name):
     assert list(model.names())[4:] == [5]
 
 
-def test_a_damaged_record_of_rows_is_noticed(model):
-    blobs = set(Path("m/blobs").iterdir())
-    model("ingest m week.npz")
-    for blob in set(Path("m/blobs").iterdir()) - blobs:
-        blob.write_bytes(b"x")
-    assert "neotaxa rollback m" in model.refused("export m --out x.csv")
-    assert not list(Path().glob("x.csv*"))
-
-
 @pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_text("{")])
 def test_a_lost_pointer_is_rebuilt_with_its_id_counter(model, lose):
     model("ingest m week.npz")

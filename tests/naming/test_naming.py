@@ -4,7 +4,7 @@ import torch
 
 from neotaxa import ClassDiscovered, Engine, InputError, Proposal, Scenario, StrategyError, run
 
-from worlds import Scripted, blobs, by_axis, by_name, proposing
+from worlds import Scripted, blobs, by_axis, by_name, proposing, trained
 
 X, LABELS = blobs(range(5), seed=1)
 TOPICS = ["card", "loan", "pin", "exchange rate", "parcel"]
@@ -150,3 +150,21 @@ def test_a_name_reads_as_its_typical_texts_do():
 
     typical = ["a debit", "Dispute this direct debit"]
     assert as_phrase(["debit", "fee", "direct", "dispute"], typical) == "dispute direct debit fee"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        (["我的卡丢了", "我想改密码"], ["请问手续费", "手续费太高", "为什么有手续费"], "手续费"),
+        (["口座を閉じたい", "送金はいつ"], ["カードを紛失", "紛失したカード"], "カード 紛失"),
+    ],
+)
+def test_terms_need_no_spaces_between_words(old, new, name):
+    x, axes = blobs(range(3))
+    items = [
+        f"{(new if axis == 2 else old)[n % (len(new) if axis == 2 else 2)]}{n}"
+        for n, axis in enumerate(axes)
+    ]
+    engine = trained("kmeans", range(2))
+    engine.discover(x, 1, items=items)
+    assert all(word in engine.classes[2].name for word in name.split())

@@ -4,7 +4,7 @@ import torch
 
 from neotaxa import Engine, Event, InputError
 
-from worlds import Scripted, blobs, by_axis, contents, trained, views_of
+from worlds import Scripted, blobs, by_axis, contents, few_labels, trained, views_of
 
 X, LABELS = blobs(range(3), 4)
 
@@ -185,3 +185,17 @@ def test_a_plug_ins_scores_get_all_rows_at_once(monkeypatch):
     (engine := Engine(Centring(by_axis), device="cpu")).learn(X, LABELS)
     monkeypatch.setattr("neotaxa.stream.core._PREDICTED_ROWS", {"cpu": 1})
     assert engine.predict(X).tolist() == LABELS.tolist()
+
+
+@few_labels
+@pytest.mark.parametrize("strategy", ["scout", "happy", "pgl"])
+def test_a_callers_autocast_changes_nothing(strategy):
+    def answers():
+        engine, (x, _) = trained(strategy), blobs(range(4), seed=1)
+        fed = engine.feed(x)
+        return fed, engine.close_stage().assignments, engine.predict(x), engine.predict_proba(x)
+
+    with torch.autocast("cpu", torch.bfloat16):
+        within = answers()
+        assert torch.is_autocast_enabled("cpu")
+    np.testing.assert_equal(within, answers())

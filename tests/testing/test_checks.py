@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from neotaxa import Classifier, Discoverer, Groups, Proposal, Strategy
+from neotaxa import Classifier, Discoverer, Groups, Proposal, Strategy, kmeans
 from neotaxa.classifiers.classifier import CLASSIFIERS
 from neotaxa.discovery.discoverer import DISCOVERERS
 from neotaxa.testing import ConformanceError, check_classifier, check_discoverer, check_strategy
@@ -223,3 +223,17 @@ def test_a_broken_part_fails_the_check_for_its_fault(checker, kind, check):
     with pytest.raises(ConformanceError) as failed:
         checker(kind, device="cpu")
     assert check in failed.value.failures
+
+
+@pytest.mark.parametrize("width", [5, 384])
+def test_a_strategy_built_for_another_width_is_checked_at_that_width(width):
+    class Fixed(Strategy):
+        requires = frozenset({"n_new"})
+
+        def discover(self, stage, memory):
+            x = stage.features @ torch.eye(width, device=stage.features.device)
+            return Proposal(kmeans(x, stage.n_new, stage.generator, fixed=memory.prototypes)[1])
+
+    with pytest.raises(ConformanceError, match="These rows are 24 wide; pass width="):
+        check_strategy(Fixed)
+    check_strategy(Fixed, width=width)

@@ -11,7 +11,7 @@ from torch import Tensor
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import setting
 from neotaxa.classifiers.classifier import Classifier
-from neotaxa.encoders.encoder import Prompts
+from neotaxa.encoders.tower import Prompts
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.strategies.soc import losses

@@ -1,0 +1,45 @@
+"""The names of a table's columns, and which of its first rows holds them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from neotaxa.base.errors import InputError
+
+MOST_TITLE_ROWS = 50
+_AGAIN = " (Again)"
+"""No key has a capital, so this cannot clash with a header."""
+
+Record = tuple[str, dict[str, Any]]
+"""Where a row is, and its cells by `column_keys`."""
+
+
+def column_key(name: str) -> str:
+    """A header without its letter case and padding."""
+    return " ".join(name.split()).casefold()
+
+
+def column_keys(names: Iterable[str]) -> list[str]:
+    """With a mark on each that repeats an earlier one, since only a column in use must not."""
+    keys, seen = [], set()
+    for key in map(column_key, names):
+        keys.append(key + _AGAIN if key and key in seen else key)
+        seen.add(key)
+    return keys
+
+
+def has_twin(key: str, keys: Collection[str]) -> bool:
+    return key + _AGAIN in keys
+
+
+def refuse_twin_columns(used: Iterable[str], keys: Collection[str], origin: object) -> None:
+    if twice := next((key for key in used if has_twin(key, keys)), None):
+        raise InputError(f"{origin} has two columns named {twice!r}; rename one")
+
+
+def has_wanted(cells: Iterable[str], wanted: Collection[str]) -> bool:
+    return any(column_key(cell) in wanted for cell in cells)
+
+
+def follows_data(cells: Sequence[str], previous: Sequence[str]) -> bool:
+    """Whether a row only looks like a header. A title has fewer cells, or a gap under it."""
+    return 1 < sum(map(bool, cells)) <= sum(map(bool, previous))

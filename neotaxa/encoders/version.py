@@ -1,0 +1,30 @@
+"""What decides an encoder's rows besides its name, so that a change is noticed."""
+
+import numpy as np
+from pydantic import BaseModel
+
+EXTRACTION = 2
+"""Raise it when a model or an image would be read differently, and keep the older way."""
+_LEAST_COSINE = 0.999
+"""Fingerprints are computed in float32, so machines differ by far less than this allows."""
+
+
+class Version(BaseModel, frozen=True):
+    extraction: int = EXTRACTION
+    revision: str | None = None
+    """The commit of a hub model."""
+    size: int | None = None
+    """The `--size` at which the fingerprint was taken."""
+    fingerprint: tuple[tuple[float, ...], ...] = ()
+    """The embedding of a fixed input by each tower. Empty until the model has been loaded."""
+
+    def named_again(self) -> "Version":
+        """An encoder that the user names may be any revision, if its fingerprint agrees."""
+        return self.model_copy(update={"revision": None})
+
+    def contradicts(self, other: "Version") -> bool:
+        """Whether their fingerprints show two different encoders."""
+        if not (self.fingerprint and other.fingerprint) or self.size != other.size:
+            return False
+        own, others = np.array(self.fingerprint), np.array(other.fingerprint)
+        return own.shape != others.shape or (own * others).sum(1).min() < _LEAST_COSINE
