@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import warnings
@@ -27,6 +28,12 @@ def real_data():
     if "NEOTAXA_TEST_DATA" not in os.environ:
         pytest.skip("NEOTAXA_TEST_DATA is not set")
     return Path(os.environ["NEOTAXA_TEST_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """Each run of a sweep collects garbage, and need not go through all the libraries' objects."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -43,3 +43,9 @@ def test_deep_images_get_the_rows_of_the_8_bit_ones(cases):
     assert found.class_names == ["8-bit", "14-bit", "float"]
     plain, *deep = found.features.reshape(3, 3, -1)
     assert (np.array(deep) * plain).sum(2).min() > 0.95
+
+
+def test_scripts_that_the_default_encoder_only_spells_out_are_warned_of(real_data):
+    foreign = ["アプリにログインできません", "где моя карта", "我的卡丢了", "카드를 잃어버렸어요"]
+    with pytest.warns(UserWarning, match="much of 4 of 6 texts is unknown"):
+        embed([*foreign, "où est ma carte bleue", "my €5 fee"])

@@ -1,6 +1,6 @@
 """Whatever `embed` is given, as a `Source`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
@@ -34,6 +34,8 @@ def read_source(given: str | PathLike[str] | Iterable[Any], options: EmbedOption
         source = read_path(path, options, Columns.of(options))
     elif records.is_frame(given):
         source = read_table(given, Columns.of(options), None)
+    elif isinstance(given, Mapping) and not any(isinstance(v, str | int) for v in given.values()):
+        raise InputError("going through a dict gives its keys; pass pandas.DataFrame(it) instead")
     else:
         return _from_list(_filled(given) if hasattr(given, "notna") else list(given))
     rows = with_one_test_part(source.rows, origin)
@@ -87,8 +89,11 @@ def _split_tables(folders: list[Path], files: list[Path]) -> list[Path]:
     """`train.csv` and its like. Beside images, a `train.txt` or `train.xlsx` only lists them."""
     tables = [file for file in files if is_table(file) and _part_of(file)]
     plain = [file for file in tables if file.suffix.lower() in records.PLAIN]
-    if plain or not tables:
-        return plain
+    if plain or not tables:  # A part may also come in a second format, which is then left alone.
+        parts = {*map(_part_of, plain)}
+        return plain + [
+            f for f in tables if _part_of(f) not in parts and f.suffix.lower() != ".txt"
+        ]
     every = chain(files, *map(files_under, folders))
     return [] if any(map(is_image, every)) else tables
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
-from neotaxa.data.folders import files_under, is_image, read_image_folder
+from neotaxa.data.folders import entries, files_under, is_image, read_image_folder
 from neotaxa.data.source import Row, Source
 from neotaxa.data.text_files import text_file
 
@@ -81,8 +81,11 @@ def _imagenet_home(root: Path) -> Path | None:
         return root
     root = root.absolute()
     above = root.parents[: len(_KAGGLE.parts) + 1]
-    is_flat_val = any(root.glob("ILSVRC2012_val_*")) or root.name.lower() == "val"
-    return next((each for each in above if is_flat_val and (each / _SOLUTION).is_file()), None)
+    home = next((each for each in above if (each / _SOLUTION).is_file()), None)
+    if home is None:
+        return None
+    listed = _pairs(home / _SOLUTION, ",")
+    return home if any(is_image(f) and f.stem in listed for f in entries(root)[1]) else None
 
 
 def _imagenet(root: Path) -> Source:
@@ -93,7 +96,7 @@ def _imagenet(root: Path) -> Source:
     is_one_part = len({row.part for row in source.rows}) == 1  # A scenario then makes its own.
     rows = [
         row._replace(
-            label=boxes.get(row.content.stem, "").strip('" ').partition(" ")[0] or row.label,
+            label=row.label or boxes.get(row.content.stem, "").strip('" ').partition(" ")[0],
             part="" if is_one_part else row.part,
         )
         for row in source.rows

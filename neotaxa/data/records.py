@@ -36,12 +36,17 @@ def refuse_frame(given: object, what: str) -> None:
 
 
 def records(
-    table: Any, wanted: Sequence[str], encoding: str | None, missing: Callable[[str], InputError]
+    table: Any,
+    wanted: Sequence[str],
+    encoding: str | None,
+    missing: Callable[[str], InputError],
+    may_be_lines: bool = False,
 ) -> Iterator[Record]:
     """The rows of a path or a DataFrame that are not empty.
 
     The header is the first line that has a `wanted` column, and `missing(columns)` is the error
-    for a file with none. The lines of a `.txt` file that is no table have the first of `wanted`.
+    for a file with none. With `may_be_lines`, a `.txt` file that is no table has the first
+    of `wanted` on each line.
     """
     if is_frame(table):
         found = _frame(table)
@@ -52,7 +57,7 @@ def records(
     elif suffix in workbooks.SUFFIXES:
         found = workbooks.read(table, wanted, missing)
     else:
-        found = separated.read(table, wanted, encoding, missing, may_be_lines=suffix == ".txt")
+        found = separated.read(table, wanted, encoding, missing, may_be_lines and suffix == ".txt")
     return (
         record for record in found if any(cell not in ("", None) for cell in record[1].values())
     )
@@ -85,8 +90,12 @@ def _parquet(path: Path) -> Iterator[Record]:
     parquet, arrow = need("pyarrow.parquet", "parquet"), need("pyarrow", "parquet")
     try:
         with parquet.ParquetFile(path) as file:
-            rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+            keys = column_keys(file.schema_arrow.names)
+            blocks = (
+                [each.to_pylist() for each in batch.columns] for batch in file.iter_batches(4096)
+            )
+            rows = (row for columns in blocks for row in zip(*columns, strict=True))
             for number, cells in enumerate(rows, 1):
-                yield f"{path}, row {number}", {column_key(k): cell for k, cell in cells.items()}
+                yield f"{path}, row {number}", dict(zip(keys, cells, strict=True))
     except (OSError, arrow.ArrowException) as error:
         raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from None

@@ -17,7 +17,7 @@ _FENCE = "```"
 """Around a table that was copied from Markdown."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"\s*')
 _MOST_CELL = 10_000_000
-_LEAST_TABLE_ROWS = 4
+_LEAST_TABLE_ROWS = 3
 
 
 class _Header(NamedTuple):
@@ -130,15 +130,23 @@ def _header(lines: Sequence[str], wanted: Sequence[str]) -> _Header | None:
 
 
 def _is_table(top: Sequence[str], header: _Header | None) -> bool:
-    """A text may hold a column's name too, so the rows must bear a header out."""
-
-    def widths(lines: Sequence[str], separator: str) -> list[int]:
-        return [len(row) for row in csv.reader(lines, delimiter=separator) if "".join(row).strip()]
-
-    if header is None:  # It may be a table that lacks the column.
-        found = (widths(top, separator) for separator in _SEPARATORS)
-        return any(len(each) >= _LEAST_TABLE_ROWS and 1 < min(each) == max(each) for each in found)
+    """A text may hold a column's name or a separator too, so the rows must bear a table out."""
+    if header is None:
+        return any(_has_columns(top, separator) for separator in _SEPARATORS)
     if header.separator == _NO_SEPARATOR:
         return not "".join(top[: header.above]).strip()
-    below = widths(top[header.above + 1 :], header.separator)
-    return header.separator == "\t" or 2 * below.count(len(header.keys)) > len(below)
+    is_prose = f"{header.separator} " in top[header.above]
+    below = [len(row) for row in _cells(top[header.above + 1 :], header.separator)]
+    return not is_prose or 2 * below.count(len(header.keys)) > len(below)
+
+
+def _has_columns(lines: Sequence[str], separator: str) -> bool:
+    """Whether all lines but a title have as many cells. In a sentence, a space follows a comma."""
+    rows = _cells(lines, separator)[1:]
+    is_prose = any(cell.startswith(" ") for row in rows for cell in row[1:])
+    widths = {len(row) for row in rows}
+    return len(rows) >= _LEAST_TABLE_ROWS and len(widths) == 1 and widths != {1} and not is_prose
+
+
+def _cells(lines: Sequence[str], separator: str) -> list[list[str]]:
+    return [row for row in csv.reader(lines, delimiter=separator) if "".join(row).strip()]

@@ -13,7 +13,7 @@ from neotaxa.data.executor import on_ray
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import Source
 from neotaxa.encoders import contents
-from neotaxa.encoders.cache import Cache, Vector, open_cache
+from neotaxa.encoders.cache import Cache, open_cache
 from neotaxa.encoders.contents import Kind
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.encoding import Encoding, cache_keys, tracked
@@ -50,7 +50,7 @@ def fill_on_ray(
         for _, vectors in executor.map(_encode, recipe, chain([first], shards)):
             if isinstance(vectors, Exception):
                 raise vectors
-            cache.put(vectors)
+            cache.put_bytes(vectors)
 
 
 def _missing(cache: Cache, source: Source, n_views: int) -> Iterator[Any]:
@@ -61,7 +61,7 @@ def _missing(cache: Cache, source: Source, n_views: int) -> Iterator[Any]:
                 yield content.read_bytes() if isinstance(content, Path) else content
 
 
-def _encode(recipe: _Recipe, shard: list[Any]) -> dict[bytes, Vector]:
+def _encode(recipe: _Recipe, shard: list[Any]) -> dict[bytes, bytes]:
     options = recipe.options
     device, version = resolve_device(options.device), Version(revision=recipe.revision)
     encoder = _loaded(recipe.kind, recipe.encoder, device, options.size, version)

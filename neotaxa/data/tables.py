@@ -33,6 +33,8 @@ class Columns:
     labelled: bool = True
     """Whether labels, the split and domains are read at all."""
     date: Sequence[str] = ()
+    is_named: bool = False
+    """Whether the column of the content was given, so that there must be a header."""
 
     @classmethod
     def of(cls, given: EmbedOptions, usual: EmbedOptions | None = None) -> Self:
@@ -45,6 +47,7 @@ class Columns:
             _keys(given.label_column) or [*_keys(usual.label_column), *_LABEL_COLUMNS],
             {flag: name for flag, name in named.items() if name},
             date=_keys(given.date_column) or ["date"],
+            is_named=bool(_content(given)),
         )
 
     def with_id(self, given: str | None, usual: str | None) -> Self:
@@ -106,7 +109,8 @@ class Table:
             yield row._replace(part=part, **texts)
 
     def _records(self) -> Iterator[Record]:
-        return records(self._table, list(self._columns.content), self._encoding, self._missing)
+        wanted, may_be_lines = list(self._columns.content), not self._columns.is_named
+        return records(self._table, wanted, self._encoding, self._missing, may_be_lines)
 
     def _missing(self, found: str) -> InputError:
         return InputError(

@@ -31,7 +31,9 @@ def text_file(path: Path, encoding: str | None = _FIXED) -> TextIO:
     found = UnicodeDammit(_content(path) or b"\n", user_encodings=tried)
     used, marked = found.original_encoding, found.detector.sniffed_encoding
     # The decoder goes on to guess, and a wrong guess would garble the text without a word.
-    if used not in (*tried, marked) or not used or found.contains_replacement_characters:
+    if marked and (used != marked or found.contains_replacement_characters):
+        raise InputError(f"{path} starts as {marked.upper()} text, but is damaged or cut short")
+    if used not in (marked, *tried) or not used or found.contains_replacement_characters:
         advice = "save it as UTF-8" if encoding is _FIXED else "pass --encoding, such as cp1252"
         raise InputError(f"{path} is not {encoding or _FIXED} text; {advice}")
     compact = (found.unicode_markup or "").encode(errors="replace")

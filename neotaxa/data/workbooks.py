@@ -1,5 +1,6 @@
 """The rows of an Excel workbook."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -53,7 +54,8 @@ def _chosen(
     if not tables:
         rows = (_names(row) for sheet in visible for row in islice(_rows(sheet), MOST_TITLE_ROWS))
         raise missing(", ".join(repr(name) for name in next(filter(any, rows), []) if name)[:200])
-    if tables[1:]:
+    best = next(key for key in wanted if any(key in table.keys for table in tables))
+    if (tables := [table for table in tables if best in table.keys])[1:]:
         raise InputError(
             f"{path} has such a table on the sheets {tables[0].name!r} and {tables[1].name!r}; "
             "hide the others, or save the one to read on its own"
@@ -72,10 +74,14 @@ def _with_header(sheet: Any, wanted: Sequence[str]) -> _Sheet | None:
 
 
 def _rows(sheet: Any) -> Iterator[list[Any]]:
-    unescape = need("openpyxl.utils.escape", "excel").unescape
     sheet.reset_dimensions()  # Some programs state a wrong size, which would cut the rows short.
     for cells in sheet.iter_rows(values_only=True):
-        yield [unescape(cell).strip() if isinstance(cell, str) else cell for cell in cells]
+        yield [_unescaped(cell).strip() if isinstance(cell, str) else cell for cell in cells]
+
+
+def _unescaped(text: str) -> str:
+    """The library leaves control characters, such as a cell's line breaks, as Excel wrote them."""
+    return re.sub(r"_x(00[01][0-9A-F])_", lambda found: chr(int(found[1], 16)), text)
 
 
 def _names(cells: list[Any]) -> list[str]:

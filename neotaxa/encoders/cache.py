@@ -29,17 +29,24 @@ class Cache:
         database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
 
     def get(self, key: bytes) -> Vector | None:
-        found = self._database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone()
-        return np.frombuffer(found[0], "<f4") if found else None
-
-    def everything(self) -> dict[bytes, Vector]:
-        found = self._database.execute("SELECT key, vector FROM vectors")
-        return {key: np.frombuffer(vector, "<f4") for key, vector in found}
+        found = self.get_bytes(key)
+        return None if found is None else np.frombuffer(found, "<f4")
 
     def put(self, vectors: Mapping[bytes, Vector]) -> None:
-        pairs = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
+        self.put_bytes({key: vector.astype("<f4").tobytes() for key, vector in vectors.items()})
+
+    def get_bytes(self, key: bytes) -> bytes | None:
+        found = self._database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone()
+        return found[0] if found else None
+
+    def put_bytes(self, values: Mapping[bytes, bytes]) -> None:
         with self._database:
-            self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", pairs)
+            self._database.executemany(
+                "INSERT OR REPLACE INTO vectors VALUES (?, ?)", values.items()
+            )
+
+    def everything(self) -> dict[bytes, bytes]:
+        return dict(self._database.execute("SELECT key, vector FROM vectors"))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
 from neotaxa.encoders.hub import hub_file
 from neotaxa.encoders.images import fixed_image
-from neotaxa.encoders.losses import Tokenized, by_transformers
+from neotaxa.encoders.losses import COMMON_HAN, Tokenized, by_transformers
 from neotaxa.encoders.tower import TextTower
 
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -30,7 +30,8 @@ class Clip(TextTower):
         if (inner := getattr(tokenizer, "tokenizer", None)) is not None:
             return by_transformers(inner, texts, tokenizer.context_length)
         # CLIP's own has a token for every byte, and adds one at each end.
-        return Tokenized([*map(tokenizer.encode, texts)], tokenizer.context_length - 2, None)
+        han, *ids = map(tokenizer.encode, [COMMON_HAN, *texts])
+        return Tokenized(ids, tokenizer.context_length - 2, None, han)
 
     def _load(self) -> Any:
         architecture, weights = self._address

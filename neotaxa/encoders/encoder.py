@@ -87,14 +87,15 @@ class Encoder(ABC):
             rows = [self._embedded([self.prepare(each)], False)[0] for each in self._fixed_inputs()]
         rounded = tuple(tuple(round(value, 5) for value in row.tolist()) for row in rows)
         changes = {"revision": self.revision, "size": self.size, "fingerprint": rounded}
-        found = self.version.model_copy(update=changes)
+        fault = self._old_fault()
+        found = self.version.model_copy(update=changes | {"is_corrected": bool(fault)})
         if self.version.contradicts(found):
             raise InputError(
                 f"{self.name} now gives other embeddings than the model was built on, so its "
                 "weights or its preprocessing have changed; restore those, name a folder that "
                 "has them with --encoder, or start a new model"
             )
-        if self.version.extraction < EXTRACTION and (fault := self._old_fault()):
+        if self.version.extraction < EXTRACTION and fault:
             warnings.warn(
                 f"the model was built when {self.name} was run {fault}, and keeps that so that "
                 "its classes still fit; a new model would get better embeddings",

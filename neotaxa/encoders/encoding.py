@@ -17,7 +17,7 @@ from neotaxa.encoders.version import Version
 
 BATCH_SIZES = {"images": 32, "texts": 1024}
 _LOSS = b"loss"
-_FINGERPRINT = b"fingerprint"
+_VERSION = b"version"
 
 
 class Encoding:
@@ -114,14 +114,9 @@ class Encoding:
 
 def cached_version(encoder: Encoder, cache: Cache) -> Version:
     """The encoder's version in full. Its model is loaded only if the cache has not met it."""
-    if (flat := cache.get(_FINGERPRINT)) is None:
-        rows = np.array(encoder.verify().fingerprint, np.float32)
-        cache.put({_FINGERPRINT: (flat := np.append(np.float32(len(rows)), rows))})
-    return Version(
-        revision=encoder.revision,
-        size=encoder.size,
-        fingerprint=flat[1:].reshape(int(flat[0]), -1).astype(float).round(5).tolist(),
-    )
+    if (saved := cache.get_bytes(_VERSION)) is None:
+        cache.put_bytes({_VERSION: (saved := encoder.verify().model_dump_json().encode())})
+    return Version.model_validate_json(saved)
 
 
 def cache_keys(digest: bytes, n_views: int) -> list[bytes]:

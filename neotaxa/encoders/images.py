@@ -17,6 +17,7 @@ _WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
 _FIRST_WHITES = (1, 255, 4095, 65_535)
 _DARK = 64
 """Under a quarter of the 8-bit scale."""
+_OVERSHOOT = 1.5
 _OTHER_ORDER = {"L": "B", "B": "L", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -37,8 +38,11 @@ def rgb(content: Any, extraction: int = EXTRACTION) -> Any:
     if deep is not None:
         pixels = right = _eight_bits(deep)
         if extraction == 1:
-            pixels = np.asarray(image) if deep.ndim == 3 else _scaled(deep, _FIRST_WHITES)
-        image, is_misread = pillow.fromarray(pixels), not np.array_equal(pixels, right)
+            pixels = np.asarray(image)[..., :3] if deep.ndim == 3 else _scaled(deep, _FIRST_WHITES)
+        is_misread = not np.array_equal(pixels, right)
+        if image.mode == "RGBA":
+            pixels = np.dstack([pixels, image.getchannel("A")])
+        image = pillow.fromarray(pixels)
     if image.has_transparency_data:
         white = pillow.new("RGBA", image.size, "white")
         image = pillow.alpha_composite(white, image.convert("RGBA"))
@@ -59,12 +63,14 @@ def _eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     low, peak = float(pixels.min()), float(pixels.max())
     if -low > max(peak, 0) / 20:  # Signed data, as opposed to noise around black.
         pixels, peak = pixels - np.float64(low), peak - low
-    # Floats just past 1 have overshot their scale; they are not dark on that of 255.
-    overshoots = pixels.dtype.kind == "f" and 1 < peak < _DARK
-    return _scaled(pixels, () if overshoots else _WHITES)
+    whites: tuple[float, ...] = _WHITES
+    if pixels.dtype.kind == "f":  # Floats just past a scale have overshot it, and are not dark.
+        overshoots = 1 < peak < _DARK or any(1 < peak / top < _OVERSHOOT for top in whites)
+        whites = () if overshoots else whites
+    return _scaled(pixels, whites)
 
 
-def _scaled(pixels: NDArray[Any], whites: tuple[int, ...]) -> NDArray[np.uint8]:
+def _scaled(pixels: NDArray[Any], whites: tuple[float, ...]) -> NDArray[np.uint8]:
     """With white at the first of `whites` that no pixel passes, or else at the brightest."""
     pixels = pixels.clip(min=0)
     peak = float(pixels.max())
@@ -74,7 +80,7 @@ def _scaled(pixels: NDArray[Any], whites: tuple[int, ...]) -> NDArray[np.uint8]:
 
 def _deep_colour(path: Path, high: Any) -> NDArray[Any] | None:
     """All 16 bits of a colour image, if the `high` bytes that Pillow keeps of them are dark."""
-    if high.mode != "RGB" or max(top for _, top in high.getextrema()) >= _DARK:
+    if high.mode not in ("RGB", "RGBA") or max(top for _, top in high.getextrema()[:3]) >= _DARK:
         return None
     with need("PIL.Image", "images").open(path) as file:
         swapped = [tile._replace(args=_byte_swapped(tile.args)) for tile in file.tile]
@@ -83,7 +89,7 @@ def _deep_colour(path: Path, high: Any) -> NDArray[Any] | None:
         file.tile = swapped
         low = need("PIL.ImageOps", "images").exif_transpose(file)
     pixels: NDArray[Any] = np.asarray(high, np.uint16) * 256 + np.asarray(low)
-    return pixels
+    return pixels[..., :3]
 
 
 def _byte_swapped(arguments: Any) -> Any:

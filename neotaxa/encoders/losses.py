@@ -13,6 +13,11 @@ from neotaxa.encoders.cache import Vector
 _MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"
 _UNKNOWN_TOKENS = 0.2
 """A text is foreign from this share on."""
+COMMON_HAN = "\u5fd8\u8fd4\u9001"
+"""Any tokenizer that is made for Chinese or Japanese has a token for each."""
+_LAST_LATIN = "\u024f"
+_SPELLED_OUT = 0.7
+"""Tokens for each letter. A tokenizer that knows a language needs under half as many."""
 _FOREIGN_ROWS = 0.05
 """Fewer are stray emoji and the like."""
 
@@ -23,23 +28,40 @@ class Tokenized(NamedTuple):
     most: int
     """How many of them the model reads."""
     unknown: int | None
+    han: Sequence[int]
+    """The ids of `COMMON_HAN`."""
 
 
 def by_transformers(tokenizer: Any, texts: Sequence[str], length: int) -> Tokenized:
     """length: the most tokens that the model takes, its special ones included."""
-    ids = tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
-    return Tokenized(ids, length - tokenizer.num_special_tokens_to_add(), tokenizer.unk_token_id)
+    han, *ids = tokenizer([COMMON_HAN, *texts], add_special_tokens=False, verbose=False).input_ids
+    most = length - tokenizer.num_special_tokens_to_add()
+    return Tokenized(ids, most, tokenizer.unk_token_id, han)
 
 
 def loss_of(text: str, ids: Sequence[int], tokenized: Tokenized) -> Vector | None:
     """For the cache: whether it is cut, whether it is foreign, and a hash of what is read."""
     read, is_cut = [*ids[: tokenized.most]], len(ids) > tokenized.most
-    unknown = sum(token == tokenized.unknown for token in read)
-    is_foreign = not text.isascii() and unknown >= _UNKNOWN_TOKENS * len(read)
+    is_foreign = not text.isascii() and _is_foreign(text, ids, tokenized)
     if not (is_cut or is_foreign):
         return None
     digest = hashlib.blake2b(repr(read).encode(), digest_size=8).digest()
     return np.array([is_cut, is_foreign, *np.frombuffer(digest, "<u2")], np.float32)
+
+
+def _is_foreign(text: str, ids: Sequence[int], tokenized: Tokenized) -> bool:
+    """Whether many tokens are unknown, or a script that is not Latin is only spelled out.
+
+    An English tokenizer has the letters of kana and Cyrillic, but none of their words. One that
+    is made for Chinese may also have a token for each character, so it is not judged by that.
+    """
+    if ids.count(tokenized.unknown) >= _UNKNOWN_TOKENS * len(ids):
+        return True
+    han = tokenized.han
+    is_narrow = tokenized.unknown in han or len(han) > 1.5 * len(COMMON_HAN)
+    letters = [each for each in text if each.isalpha()]
+    others = sum(each > _LAST_LATIN for each in letters)
+    return is_narrow and 2 * others > len(letters) and len(ids) >= _SPELLED_OUT * others
 
 
 class Losses:

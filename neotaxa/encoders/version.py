@@ -17,13 +17,17 @@ class Version(BaseModel, frozen=True):
     """The `--size` at which the fingerprint was taken."""
     fingerprint: tuple[tuple[float, ...], ...] = ()
     """The embedding of a fixed input by each tower. Empty until the model has been loaded."""
+    is_corrected: bool = False
+    """Whether the first extraction misreads this model. Known along with the fingerprint."""
 
     def named_again(self) -> "Version":
         """An encoder that the user names may be any revision, if its fingerprint agrees."""
         return self.model_copy(update={"revision": None})
 
     def contradicts(self, other: "Version") -> bool:
-        """Whether their fingerprints show two different encoders."""
+        """Whether they are known to give different rows, at one size."""
+        if self.extraction != other.extraction and (self.is_corrected or other.is_corrected):
+            return True
         if not (self.fingerprint and other.fingerprint) or self.size != other.size:
             return False
         own, others = np.array(self.fingerprint), np.array(other.fingerprint)

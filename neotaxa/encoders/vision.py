@@ -96,7 +96,7 @@ class Vision(Encoder):
 
     def _old_fault(self) -> str | None:
         config = self.model.config
-        if config.model_type == "vit_mae" and config.mask_ratio:
+        if config.model_type == "vit_mae":
             return "with most patches masked"
         if config.model_type in _POOLED_PATCHES and config.use_mean_pooling:
             return "for its class token, not for the mean of its patches"

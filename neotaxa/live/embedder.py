@@ -53,6 +53,7 @@ class Embedder:
     def check(self, intake: Intake, width: int | None) -> None:
         """Refuse an input that cannot lie in the model's space."""
         setup, path, arrays = self._setup, intake.path, intake.arrays
+        size = setup.size if setup.kind else setup.version.size
         if arrays is None:
             if setup.encoder is None:
                 raise InputError(
@@ -72,6 +73,12 @@ class Embedder:
                 f"{path} comes from other weights or another version of {setup.encoder} than the "
                 "model; pass the texts or images themselves, which the model embeds in its own way"
             )
+        elif not (setup.version.fingerprint or setup.kind):  # Only embeddings can tell it.
+            known = arrays.version.model_copy(update={"extraction": setup.version.extraction})
+            self._setup = setup.model_copy(update={"version": known})
+        elif arrays.version.fingerprint and arrays.version.size != size:
+            message = f"{path} was embedded at another --size than the model's first images"
+            warnings.warn(message, stacklevel=2)
 
     def chunks(self, intake: Intake, wanted: Mask, size: int) -> Iterator[Chunk]:
         """The `wanted` rows, `size` at a time, without the images that turn out to be corrupt."""

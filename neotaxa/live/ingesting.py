@@ -49,6 +49,11 @@ def ingest(
             journal.inputs[stages[0].stage] = intake.fingerprint()
         snapshot = model.publish(f"ingest {batch.name}") if stages else None
         outcome = model.outcome(stages, snapshot, skipped=int((intake.usable & ~fresh).sum()))
+        try:
+            files.close()
+        except OSError as error:
+            advice = "the rows were ingested, and the same command writes their table"
+            raise OSError(f"{error}; {advice}") from error
         return replace(outcome, same_as=same_as)
 
 

@@ -122,7 +122,7 @@ class Ledger:
         try:
             read_blob(self._folder, blob)
         except DamagedError as error:
-            self.is_damaged = True
+            self.is_damaged |= bool(entry.items or entry.resolved)  # Or else no export lacks it.
             lost = f"the {entry.rows:,} rows of stage {entry.stage} ({Path(entry.source).name})"
             if entry.resolved and blob == entry.ledger:
                 lost += f", and the classes that it gave to {entry.resolved:,} earlier rows"

@@ -14,8 +14,8 @@ _MOST_WORDS_KEPT = 2000
 _LEAST_LIFT = 3
 _HAN, _HIRAGANA = "\u3005\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af", "\u3041-\u309f"
 _KATAKANA = "\u30a1-\u30fa\u30fc-\u30ff\uff66-\uff9f"
-_UNSPACED = re.compile(f"([{_HAN}]+|[{_HIRAGANA}]+|[{_KATAKANA}]+)")
-"""Chinese and Japanese put no spaces between words, but a change of script often ends one."""
+_UNSPACED = re.compile(f"([{_HAN}{_HIRAGANA}]+|[{_KATAKANA}]+)")
+"""Chinese and Japanese put no spaces between words, but a run of katakana is mostly one."""
 _PAIRED = re.compile(f"[{_HAN}{_HIRAGANA}]")
 
 

@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, is_dataclass
+from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
@@ -33,7 +34,8 @@ class Registry(Generic[C]):
 
     def installed(self) -> dict[str, EntryPoint]:
         """Those that installed packages offer, by name."""
-        return {entry.name: entry for entry in sorted(entry_points(group=self.group))}
+        folders = tuple((each, _last_change(each)) for each in map(str, sys.path))
+        return {entry.name: entry for entry in _entry_points(self.group, folders)}
 
     def installed_name(self, component: C) -> str | None:
         """The entry-point name of this component's class, if it has one."""
@@ -133,3 +135,16 @@ def _import_file(path: Path, role: str) -> ModuleType:
     except (ImportError, SyntaxError) as error:
         raise InputError(f"cannot import {path}: {error}") from error
     return module
+
+
+@lru_cache(maxsize=16)
+def _entry_points(group: str, folders: object) -> list[EntryPoint]:
+    """Reading every package's metadata is slow, so it is repeated only when `folders` change."""
+    return sorted(entry_points(group=group))
+
+
+def _last_change(folder: str) -> int | None:
+    try:
+        return Path(folder).stat().st_mtime_ns
+    except OSError:
+        return None

@@ -57,15 +57,15 @@ class Page:
 
     def write(self, folder: Path, inputs: Sequence[Path] = ()) -> Path:
         """Returns the page's path. The page needs none of the other files. `inputs` are spared."""
-        files: dict[str, str] = {}
+        files = {PAGE: _TEMPLATES.get_template("page.html").render(page=self)}
         for section in self.sections:
             files |= {f"figures/{figure.name}.svg": figure.svg for figure in section.figures}
             for table in section.tables:
                 formats = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
                 files |= {f"tables/{table.name}.{kind}": text for kind, text in formats.items()}
-        files[PAGE] = _TEMPLATES.get_template("page.html").render(page=self)
+        had_report = (folder / PAGE).is_file()
         for name in files:
-            refuse_overwriting(folder / name, inputs, is_output=lambda path: True)
+            refuse_overwriting(folder / name, inputs, is_output=lambda path: had_report)
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / name, text.encode(errors="replace"))

@@ -25,12 +25,16 @@ def refuse_overwriting(
     refuse_reserved(out)
     if not out.is_file():
         return
-    present = [path for each in inputs if each and (path := each.expanduser()).exists()]
+    given = [each.expanduser() for each in inputs if each]
+    present = [*filter(Path.exists, given)]
     if same := next(filter(out.samefile, present), None):
         raise InputError(f"--out would replace the input {same}; choose another name")
     if is_output(out):
         return
-    above = {*out.resolve().parents, *out.parent.resolve().parents, out.parent.resolve()}
+    real = out.resolve()
+    if {real.name, real.parent.name} & {each.name for each in given if each not in present}:
+        raise InputError(f"--out would replace {out}, which seems to be an input that has moved")
+    above = {*real.parents, *out.parent.resolve().parents, out.parent.resolve()}
     for folder in filter(Path.is_dir, present):
         # A table in the folder may be a link to a file elsewhere.
         linked = (each for each in folder.glob(f"*{out.suffix}") if each.is_file())

@@ -67,12 +67,19 @@ def test_an_encoding_is_never_guessed(read, saved, named):
         read("t.csv", ("text\n" + "где моя карта\n" * 50).encode(saved), encoding=named)
 
 
+def test_a_byte_order_mark_is_not_overruled(read):
+    with pytest.raises(InputError, match="starts as UTF-8 text, but is damaged"):
+        read("t.csv", "text\ncafé\né".encode("utf-8-sig")[:-1], encoding="cp1252")
+
+
 def test_text_files_may_be_gzipped(read, tmp_path):
     assert read("T.TSV.GZ", gzip.compress(TABBED.encode("utf-16"))) == ROWS
     assert read("t.jsonl.gz", gzip.compress(b'{"text": "a"}')) == [("a", "")]
     (tmp_path / "split").mkdir()
     (tmp_path / "split/train.tsv.gz").write_bytes(gzip.compress(TABBED.encode()))
     assert read("split") == ROWS
+    (tmp_path / "split/test.csv").write_text("text,label\na,NA\n")
+    assert read("split") == [*ROWS, ("a", "NA")]
     for damaged in (gzip.compress(TABBED.encode())[:-12], b"text\na\n"):
         with pytest.raises(InputError, match=r"cannot read .*t\.csv\.gz"):
             read("t.csv.gz", damaged)
@@ -97,6 +104,7 @@ def test_the_cap_on_bytes_holds_for_what_a_file_unpacks_to(read, tmp_path, monke
         ['"never closed', "a, b; c", "plain"],
         ["please call, text, or write", "one", "two", "three"],
         ["one", "file", "text"],
+        [f"lost my card, {n}" for n in range(9)],
     ],
 )
 def test_a_txt_file_that_is_no_table_has_a_text_on_each_line(read, lines):
@@ -106,7 +114,11 @@ def test_a_txt_file_that_is_no_table_has_a_text_on_each_line(read, lines):
 def test_a_txt_file_that_is_a_table_is_read_as_one(read):
     assert read("t.txt", "Tickets\n\ntext,label\na,x\nb,y\n") == [("a", "x"), ("b", "y")]
     assert read("t.txt", "Text\na, b\n") == [("a, b", "")]
-    other = "id\tbody\n1\ta\n2\tb\n3\tc\n"
+    with pytest.raises(InputError, match="put quotes around"):
+        read("t.txt", "text,label\nHi, lost,a\nHello, fee,b\n")
+    with pytest.raises(InputError, match="no column 'mesage'"):
+        read("t.txt", "message\na\n", text_column="mesage")
+    other = "Export\n\nid\tbody\n1\ta\n2\tb\n3\tc\n"
     assert read("t.txt", other, text_column="body")[0] == ("a", "")
     with pytest.raises(InputError, match="no column 'text'"):
         read("t.txt", other)
@@ -129,6 +141,8 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_table(read, tmp_path):
     table += [[], [datetime.date(2024, 1, 2), "café", 2.0, "a remark"]]
     workbook(tmp_path / "t.xlsx", notes=[["by", "me"]], hidden=[["text"], ["old"]], data=table)
     assert read("t.xlsx") == ROWS
+    workbook(tmp_path / "t.xlsx", about=[["File", "may"]], one=[["text"], ["a_x1024_b_x000D_\nc"]])
+    assert read("t.xlsx") == [("a_x1024_b\nc", "")]
     workbook(tmp_path / "t.xlsx", may=table, june=table)
     with pytest.raises(InputError, match="sheets 'may' and 'june'"):
         read("t.xlsx")
@@ -148,6 +162,9 @@ def test_imagenets_flat_val_folder_is_labelled_by_its_solution(tmp_path, given, 
     source = read_source(tmp_path / given, EmbedOptions())
     assert [(row.label, row.part) for row in source.rows] == [("n01", ""), ("n02", "")]
     assert source.words == words
+    write_pictures(tmp_path / "sorted/val", ["mine/ILSVRC2012_val_00000001.JPEG", "other/a.png"])
+    source = read_source(tmp_path / "sorted/val", EmbedOptions())
+    assert (source.labels, source.words) == (["mine", "other"], {})
 
 
 def test_a_dataframe_is_a_table_and_a_series_a_list(sentences, vision):
@@ -158,6 +175,8 @@ def test_a_dataframe_is_a_table_and_a_series_a_list(sentences, vision):
     assert (table.labels.tolist(), table.class_names[0]) == ([0, -1], "1")
     with pytest.raises(InputError, match="the DataFrame has no column 'text'"):
         embed(frame, sentences)
+    with pytest.raises(InputError, match="dict gives its keys"):
+        embed({"text": ["red cat"]}, sentences)
     pictures = [picture(0), picture(1)]
     found = embed(pd.DataFrame({"image": pd.Series(pictures, dtype=object)}), vision)
     np.testing.assert_array_equal(found.features, embed(pictures, vision).features)

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +13,10 @@ from neotaxa import InputError, embed
 from neotaxa.encoders.lookup import encoder_for
 from neotaxa.encoders.version import Version
 from neotaxa.encoders.vision import Vision
+from neotaxa.live.saved import SavedModel
 
-from models import picture
+from desks import Desk
+from models import picture, write_pictures
 
 PICTURES = [picture(0, size=(32, 32)), picture(1, size=(48, 32))]
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "patch_size": 8}
@@ -145,3 +148,23 @@ def test_float32_switches_tf32_off_while_it_encodes(vision, monkeypatch):
     monkeypatch.setattr(Vision, "_forward", lambda *given: seen.add(is_on()) or forward(*given))
     embed(PICTURES, vision)
     assert (seen, is_on()) == ({False}, True)
+
+
+@pytest.mark.parametrize("family", ["Beit", "ViT"])
+def test_embeddings_of_the_two_extractions_are_mixed_only_if_they_agree(library, neotaxa, family):
+    desk, config = Desk(neotaxa), getattr(library, f"{family}Config")(**SMALL)
+    saved(
+        "encoder", getattr(library, f"{family}Model")(config), library.ViTImageProcessor(**SQUARE)
+    )
+    write_pictures(Path("photos"), ["a/1.png", "b/1.png"])
+    desk("embed photos --encoder encoder --out new.npz")
+    with np.load("new.npz") as new:
+        np.savez("old.npz", **{key: new[key] for key in new if key != "encoder_version"})
+    desk("init m old.npz --strategy frozen")
+    if family == "Beit":
+        assert "another version of" in desk.refused("label m new.npz --class c")
+    else:
+        desk("label m new.npz --class c")
+        assert SavedModel(Path("m")).journal.setup.version.fingerprint
+        desk("embed photos --encoder encoder --size 48 --out large.npz")
+        assert "another --size" in desk("predict m large.npz --out p.csv")

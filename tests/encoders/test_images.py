@@ -26,7 +26,11 @@ def colour_png(pixels):
         )
 
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
-    parts = {b"IHDR": struct.pack(">IIBBBBB", 12, 12, 16, 2, 0, 0, 0), b"IDAT": zlib.compress(rows)}
+    kind = 6 if pixels.shape[2] == 4 else 2
+    parts = {
+        b"IHDR": struct.pack(">IIBBBBB", 12, 12, 16, kind, 0, 0, 0),
+        b"IDAT": zlib.compress(rows),
+    }
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [*parts, b"IEND"], [*parts.values(), b""]))
 
 
@@ -52,7 +56,7 @@ def colour_tiff(pixels, pack=bytes):
     "pixels",
     [
         *((GREY / 255 * (2**bits - 1)).astype(np.uint16) for bits in (8, 10, 12, 14, 16)),
-        *((GREY / 255 * white).astype(np.float32) for white in (1, 1.4, 9, 255, 16_383)),
+        *((GREY / 255 * white).astype(np.float32) for white in (1, 1.4, 9, 255, 260, 16_383)),
         (GREY / 255 * 4095 - 1024).astype(np.int32),
     ],
     ids=lambda pixels: f"{pixels.dtype}-{pixels.max():.1f}",
@@ -66,7 +70,15 @@ def test_a_deep_image_and_its_thumbnail_look_like_the_8_bit_one(tmp_path, pixels
 
 
 @pytest.mark.parametrize("bits", [10, 14, 16])
-@pytest.mark.parametrize("save", [colour_png, colour_tiff, lambda x: colour_tiff(x, zlib.compress)])
+@pytest.mark.parametrize(
+    "save",
+    [
+        colour_png,
+        colour_tiff,
+        lambda x: colour_tiff(x, zlib.compress),
+        lambda x: colour_png(np.dstack([x, np.full((12, 12), 65_535)])),
+    ],
+)
 def test_so_does_a_deep_colour_image(tmp_path, bits, save):
     (tmp_path / "a").write_bytes(save((COLOUR / 255 * (2**bits - 1)).round()))
     assert_looks_like(opened(tmp_path / "a"), COLOUR)

@@ -51,6 +51,14 @@ def test_out_replaces_no_input_of_today_or_of_earlier(tickets):
     assert files_in(".") == before
 
 
+def test_inputs_are_spared_after_they_have_moved_with_the_model(tickets):
+    Path("moved").mkdir()
+    for name in ("m", "first", "old.csv"):
+        shutil.move(name, "moved")
+    for out in ("moved/old.csv", "moved/first/train.csv"):
+        assert "an input that has moved" in tickets.refused(f"export moved/m --out {out}")
+
+
 def test_out_replaces_an_earlier_output_anywhere(tickets):
     for out in ("all.csv", "m/all.csv", "first/all.csv"):
         for writer in WRITERS:
