@@ -73,7 +73,7 @@ KINDS: dict[str, list[Kind]] = {
     "news": _in_order(1500, 1000),
 }
 _DRAWN = {"cifar100": 36, "banking77": 30, "clinc": 14}
-_SYNTHETIC = 100
+_SYNTHETIC = 140
 
 
 def streams(data: Path, seed: int) -> Iterator[tuple[str, Callable[[], Scenario], int]]:
@@ -85,9 +85,12 @@ def streams(data: Path, seed: int) -> Iterator[tuple[str, Callable[[], Scenario]
         for n in range(seed, seed + count):
             yield f"drawn_{dataset}", partial(_drawn, data, dataset, n), n
         for n in range(seed, seed + count // 3):
-            yield f"unlabelled_{dataset}", partial(_drawn_unlabelled, data, dataset, n), n
+            yield f"unlabelled_{dataset}", partial(_one_stage, data, dataset, n, False), n
     for n in range(_SYNTHETIC):
         yield "synthetic", lambda n=n: _synthetic(seed + n), seed + n
+    for dataset, count in _DRAWN.items():
+        for n in range(seed, seed + count // 3):
+            yield f"partial_{dataset}", partial(_one_stage, data, dataset, n, True), n
 
 
 def _loader(preset: str, data: Path, dataset: str, keys: Any) -> Callable[[], Scenario]:
@@ -141,31 +144,43 @@ def _drawn(data: Path, dataset: str, seed: int) -> Scenario:
     )
 
 
-def _drawn_unlabelled(data: Path, dataset: str, seed: int) -> Scenario:
-    """One stage without labels, of some of the classes and some of their rows."""
+def _one_stage(data: Path, dataset: str, seed: int, has_labels: bool) -> Scenario:
+    """Some of the classes and some of their rows, with no labels or as a partly labelled table."""
     random, source = np.random.default_rng([seed, len(dataset)]), _dataset(data, dataset)
     assert source.is_test is not None
     classes = random.permutation(len(source.names))[: random.integers(20, 78)]
     (rows,) = (np.isin(source.classes, classes) & ~source.is_test).nonzero()
     rows = random.permutation(rows)[: len(classes) * random.choice([60, 100, 140])]
-    return Scenario.from_arrays(source.features[rows], source.classes[rows], protocol="unlabelled")
+    known = round(len(classes) * random.uniform(0.4, 0.9))
+    keys = {
+        "initial_classes": known,
+        "new_classes": [len(classes) - known],
+        "labelled_rows": float(random.choice([0.1, 0.1, 0.2, 0.5])),
+        "new_rows": 1.0,
+        "old_rows": 1.0,
+        "class_order": "shuffled",
+    }
+    keys = keys if has_labels else {"protocol": "unlabelled"}
+    return Scenario.from_arrays(source.features[rows], source.classes[rows], **keys)
 
 
 def _synthetic(seed: int) -> Scenario:
-    """Gaussian classes of random width, noise, number and size."""
+    """Gaussian classes of random width, noise, number and size, at times very uneven."""
     random = np.random.default_rng(seed)
     width = random.choice([8, 12, 16, 24, 32, 64, 128, 384])
     k, rows = (
         random.choice([6, 8, 12, 20, 40] if width > 16 else [5, 6]),
         random.choice([40, 70, 200]),
     )
+    if is_uneven := k <= 12 and random.random() < 0.6:
+        rows = random.choice([30, 30, 50, 100, 300, 1000], k)
     centres, labels = random.normal(size=(k, width)), np.repeat(np.arange(k), rows)
     centres /= np.linalg.norm(centres, axis=1, keepdims=True)
     noise = random.uniform(0.05, min(0.16 * width**0.5, 1.3)) / width**0.5
-    noise *= random.uniform(0.7, 1.3, k)[labels, None] if random.random() < 0.4 else 1
+    noise *= random.uniform(0.6, 1.3, k)[labels, None] if is_uneven or random.random() < 0.4 else 1
     x = centres[labels] + noise * random.normal(size=(len(labels), width))
     x += random.normal(size=width) / width**0.5 * random.choice([0, 0, 0.5, 1.5])
-    if random.random() < 0.4:
+    if random.random() < (0.1 if is_uneven else 0.4):
         return Scenario.from_arrays(x, labels, protocol="unlabelled")
     initial = int(random.integers(1, k // 2 + 1))
     new = (k - initial) // 2
@@ -177,4 +192,5 @@ def _synthetic(seed: int) -> Scenario:
         labelled_rows=random.choice([5, 10, 20]),
         new_rows=random.choice([0.3, 0.6]),
         old_rows=random.choice([0.05, 0.2, 0.4]),
+        short_classes="take_all",
     )
