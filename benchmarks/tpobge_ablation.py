@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from cifar_images import CLIP, IMAGES_HELP, some_images
 from harness import Harness, mean, spread
 from intents import vocabulary
 from sklearn.preprocessing import normalize
@@ -10,6 +11,7 @@ from sklearn.preprocessing import normalize
 from neotaxa import Scenario
 
 COLUMNS = ["final All", "mean All", "mean New", "stream", "seconds"]
+IMAGES_PER_CLASS = 60
 NAMED = {"true_names": True}
 PAPER = {
     "rounds": 1,
@@ -70,10 +72,37 @@ def anchors(harness: Harness, table: str, scenario: Scenario, words: list[str]) 
 
 
 def with_clip(harness: Harness) -> None:
-    keys = {"encoder": "ViT-B-16-quickgelu/openai", "initial_classes": 4, "new_classes": [2, 2, 2]}
-    data = harness.options.data / "cifar100-sample"
-    scenario = Scenario.load("folder", data, name="sample-clip", test_share=0.3, **keys)
-    anchors(harness, "clip", scenario, np.load(harness.file("cifar100"))["class_names"].tolist())
+    """The paper's protocol on all of CIFAR-100's classes. SimGCD has the labelled rows too."""
+    if not harness.options.images:
+        return
+    images = some_images(harness.options.images, train=IMAGES_PER_CLASS, test=1)
+    scenario = Scenario.load("one-stage", images, name="one-stage-clip", encoder=CLIP)
+    changes = {
+        "TPOBGE": {},
+        "`transport=false`": {"transport": False},
+        "`propagation=false`": {"propagation": False},
+        "`two_searches=false`": {"two_searches": False},
+        "The paper's settings": PAPER,
+        "Those with `transport=false`": PAPER | {"transport": False},
+        "Those with `propagation=false`": PAPER | {"propagation": False},
+        "Zero-shot": {"prompt_learning": False, "propagation": False},
+    }
+    runs = {
+        label: harness.summaries(scenario, "tpobge", True, NAMED, labelled_rows=True, **settings)
+        for label, settings in changes.items()
+    }
+    runs["TPOBGE without names"] = harness.summaries(scenario, "tpobge", True, labelled_rows=True)
+    runs["SimGCD"] = harness.summaries(scenario, "simgcd", True, labelled_rows=True)
+    rows = [
+        [
+            label,
+            *(spread(getattr(run.final, key) for run in each) for key in ("all", "old", "new")),
+            spread(run.stages[-1].bias.new_as_old for run in each),
+        ]
+        for label, each in runs.items()
+    ]
+    header = ["One stage", "All", "Known", "Unknown", "Unknown taken for known"]
+    harness.publish("tpobge.md", "clip", header, rows)
 
 
 def on_banking77(harness: Harness) -> None:
@@ -92,7 +121,7 @@ def on_banking77(harness: Harness) -> None:
 
 
 if __name__ == "__main__":
-    harness = Harness(__doc__)
+    harness = Harness(__doc__, images=IMAGES_HELP)
     for tables in (on_banking77, with_clip):
         if harness.options.only in tables.__name__:
             tables(harness)

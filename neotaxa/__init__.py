@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from neotaxa.drift.events import ClassMoved as ClassMoved
     from neotaxa.drift.events import DriftAlarm as DriftAlarm
     from neotaxa.drift.events import DriftMeasured as DriftMeasured
+    from neotaxa.drift.events import EncoderMoved as EncoderMoved
     from neotaxa.drift.events import NoveltyArrived as NoveltyArrived
     from neotaxa.drift.events import SharesChanged as SharesChanged
     from neotaxa.experiment.comparison import Comparison as Comparison
@@ -59,6 +60,7 @@ _EXPORTS = {
         "ClassMoved",
         "DriftAlarm",
         "DriftMeasured",
+        "EncoderMoved",
         "NoveltyArrived",
         "SharesChanged",
     ],

@@ -20,6 +20,17 @@ def setting(default: T, description: str) -> T:
     return dataclasses.field(default=default, metadata={"description": description})
 
 
+def later_setting(default: T, description: str) -> T:
+    """One added after a release. At its default, it leaves the names of saved runs as they were."""
+    return dataclasses.field(default=default, metadata={"description": description, "later": True})
+
+
+def unused_later(settings: Any) -> list[str]:
+    """The names of the `later_setting`s that have their default."""
+    later = (field for field in dataclasses.fields(settings) if field.metadata.get("later"))
+    return [field.name for field in later if getattr(settings, field.name) == field.default]
+
+
 def descriptions(schema: type) -> dict[str, str]:
     """Help per field. A subclass that only changes a default keeps its parent's help."""
     found: dict[str, str] = {}

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from torch import Tensor
 
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.affine import Affine
 from neotaxa.plugins.component import Component
 from neotaxa.plugins.registry import Registry
 
@@ -28,6 +29,10 @@ class Classifier(Component):
         Those are the rows that move a class's statistics, and there may be none. `memory` has every
         class born so far; after a shift, its old classes are still as they were before the stage.
         """
+
+    def _follow(self, move: Affine) -> bool:
+        """Carry its state along with a trained encoder. False if it has to learn anew instead."""
+        return not self.state_dict()
 
 
 CLASSIFIERS = Registry[Classifier](

@@ -11,6 +11,7 @@ from neotaxa.base.settings import setting
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.densities import Gaussians, Shrinkage, fit_gaussians
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.affine import Affine
 from neotaxa.ops.groups import principal_axes
 
 # On held-out training rows of four datasets, under one answer in a thousand changes for this.
@@ -60,6 +61,11 @@ class Gaussian(Classifier):
             gaussians.biases.masked_fill_(support == 0, -torch.inf)
             self._fitted = memory, gaussians
         return self._fitted[1].scores(x, self._margin)
+
+    def _follow(self, move: Affine) -> bool:
+        if self._axes is not None:
+            self._axes, self._fitted = self._axes @ move.matrix, None
+        return True
 
     def state_dict(self) -> dict[str, Tensor]:
         if self._axes is None:

@@ -64,6 +64,7 @@ def compare_command(
     vocabulary: options.Vocabulary = None,
     false_class_rate: options.FalseClassRate = Options.false_class_rate,
     granularity: options.Granularity = Options.granularity,
+    train_blocks: options.TrainBlocks = 0,
     true_count: options.TrueCount = False,
     true_names: options.TrueNames = False,
     true_unknown_share: options.TrueUnknownShare = False,

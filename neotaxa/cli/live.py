@@ -79,6 +79,7 @@ def init_command(
     alarm_rate: Annotated[float, Option(help="Each alarm's false-alarm rate.")] = 0.01,
     false_class_rate: options.FalseClassRate = Options.false_class_rate,
     granularity: options.Granularity = Options.granularity,
+    train_blocks: options.TrainBlocks = 0,
     seed: Annotated[int, Option(help="Seeds the strategy.")] = 0,
     size: options.Size = None,
     views: options.Views = 0,
@@ -91,7 +92,9 @@ def init_command(
     arguments = dict(locals())
     limits.STAGE_ROWS.check(stage_rows, "--stage-rows")
     keys = ("seed", "min_class_rows", "reject_rate", "pool_rows", "alarm_rate")
-    engine = {key: arguments[key] for key in (*keys, "false_class_rate", "granularity")}
+    engine = {
+        key: arguments[key] for key in (*keys, "false_class_rate", "granularity", "train_blocks")
+    }
     engine["settings"] = parse_pairs(pairs or [])
 
     from neotaxa.cli.live_text import show_outcome, show_progress

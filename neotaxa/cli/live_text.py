@@ -98,12 +98,15 @@ def _show_emerging(groups: Sequence[Emerging], most: int | None = None) -> None:
 
 def show_status(status: Mapping[str, Any]) -> None:
     classes, stages = status["classes"], status["stages"]
+    blocks = status["train_blocks"]
+    trained = f" with {_count(blocks, 'block')} trained" if blocks else ""
     parts = "".join(
         f"{role} {status[role]}, " for role in ("discoverer", "classifier") if status[role]
     )
     say(
         f"{_count(len(classes), 'class')}, {_count(status['waiting'], 'row')} waiting. "
-        f"Strategy {status['strategy']}, {parts}encoder {status['encoder'] or 'not named'}."
+        f"Strategy {status['strategy']}, {parts}"
+        f"encoder {status['encoder'] or 'not named'}{trained}."
     )
     _show_table(
         ["Id", "Name", "Rows", "Born", "Last stages", "Probe/best"],

@@ -32,6 +32,10 @@ Granularity = Annotated[
     float,
     Option(help="1 means classes about as fine as the labelled ones; higher gives finer classes."),
 ]
+TrainBlocks = Annotated[
+    int,
+    Option(metavar="N", min=0, help="Train the encoder's last N blocks. Needs texts or images."),
+]
 Vocabulary = Annotated[
     Path | None, Option(metavar="FILE", help="Candidate names for new classes, one per line.")
 ]

@@ -20,6 +20,7 @@ from neotaxa.base.arrays import (
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_file import ArrayFile
 from neotaxa.data.labels import encode_labels, kept_apart, one_per_row, spellings
+from neotaxa.data.source import Contents
 
 _REQUIRED = ("features", "labels")
 _OPTIONAL = (
@@ -58,6 +59,7 @@ class Dataset:
     domain_names: tuple[str, ...] = ()
     dates: NDArray[np.str_] | None = None
     """(N,) as written. They are read only if stages are cut by them."""
+    contents: Contents | None = None
 
     @classmethod
     def from_arrays(
@@ -74,6 +76,7 @@ class Dataset:
         domain: Any = None,
         image_folder: Any = None,
         date: Any = None,
+        contents: Contents | None = None,
     ) -> Self:
         """The arrays of a dataset file. Beside `class_names`, the label -1 leaves a row out."""
         features = _numbers(features, "features")
@@ -111,6 +114,7 @@ class Dataset:
             domains=domains,
             domain_names=tuple(map(str, places)),
             dates=None if date is None else _dates(date, len(features)),
+            contents=contents,
         )
         return whole._rows(rows)
 
@@ -119,7 +123,7 @@ class Dataset:
         """The dataset in an `.npz` file."""
         file = ArrayFile(path)
         keys = [*_REQUIRED, *(key for key in _OPTIONAL if key in file)]
-        arrays = {key: file.whole(key) for key in keys}
+        arrays: dict[str, Any] = {key: file.whole(key) for key in keys}
         try:
             return cls.from_arrays(**arrays)
         except InputError as error:
@@ -157,7 +161,10 @@ class Dataset:
 
     def _rows(self, rows: Any) -> Self:
         keys = ("features", "views", "classes", "is_test", "items", "domains", "dates")
-        return replace(self, **{key: _some(getattr(self, key), rows) for key in keys})
+        contents = self.contents and self.contents.of(rows)
+        return replace(
+            self, contents=contents, **{key: _some(getattr(self, key), rows) for key in keys}
+        )
 
     def names_of(self, rows: NDArray[np.int64]) -> list[str]:
         """The class name of each of `rows`."""

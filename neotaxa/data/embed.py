@@ -14,7 +14,7 @@ from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.sharding import fill_on_ray
-from neotaxa.data.source import Row, Source, image_folder, some_of
+from neotaxa.data.source import Contents, Row, Source, image_folder, some_of
 from neotaxa.data.word_lists import read_class_names
 from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import storable
@@ -100,6 +100,7 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         name_features=name_features,
         skipped=skipped,
         encoder_version=version.model_dump_json(),
+        _contents=Contents(source.kind, [row.content for row in rows], options.size, options.cache),
     )
 
 

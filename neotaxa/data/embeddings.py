@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_file import ArrayFile
+from neotaxa.data.source import Contents
 from neotaxa.storage.atomic import replacing
 
 
@@ -40,6 +41,7 @@ class Embeddings:
     """The images, and the lines of a table, that could not be read."""
     encoder_version: str | None = None
     """JSON by which a live model notices other weights under the same name."""
+    _contents: Contents | None = None
 
     def __repr__(self) -> str:
         rows, width = self.features.shape
@@ -55,7 +57,11 @@ class Embeddings:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
 
     def _arrays(self) -> dict[str, Any]:
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "skipped"}
+        values = {
+            f.name: getattr(self, f.name)
+            for f in fields(self)
+            if f.name not in ("skipped", "_contents")
+        }
         return {key: value for key, value in values.items() if value is not None}
 
 

@@ -37,7 +37,7 @@ def read_source(given: str | PathLike[str] | Iterable[Any], options: EmbedOption
     elif isinstance(given, Mapping) and not any(isinstance(v, str | int) for v in given.values()):
         raise InputError("going through a dict gives its keys; pass pandas.DataFrame(it) instead")
     else:
-        return _from_list(_filled(given) if hasattr(given, "notna") else list(given))
+        return read_list(given)
     rows = with_one_test_part(source.rows, origin)
     spelled = spellings([row.label for row in rows], options.ignore_label_case)
     return replace(source, rows=[row._replace(label=spelled[row.label]) for row in rows])
@@ -116,7 +116,8 @@ def _filled(series: Any) -> list[Any]:
     return [cell if known else "" for cell, known in zip(series, series.notna(), strict=True)]
 
 
-def _from_list(contents: list[Any]) -> Source:
+def read_list(given: Iterable[Any]) -> Source:
+    contents = _filled(given) if hasattr(given, "notna") else list(given)
     if not contents:
         raise InputError("there is nothing to embed: the list is empty")
     are_texts = isinstance(contents[0], str)

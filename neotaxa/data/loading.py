@@ -110,7 +110,7 @@ def _embedded(
 def _dataset_of(embeddings: Embeddings) -> Dataset:
     arrays = embeddings._arrays()
     arrays.pop("encoder_version", None)
-    return Dataset.from_arrays(**arrays)
+    return Dataset.from_arrays(**arrays, contents=embeddings._contents)
 
 
 def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.contents import Kind, storable
 
@@ -50,6 +52,22 @@ class Source:
     def labels(self) -> list[str]:
         """The distinct labels, in the order that numbers them."""
         return in_natural_order({row.label for row in self.rows} - {""})
+
+
+class Contents(NamedTuple):
+    """What a dataset's rows were embedded from, for a run that trains the encoder."""
+
+    kind: Kind
+    values: list[Any]
+    size: int | None
+    is_cached: bool
+
+    def of(self, rows: Any) -> "Contents":
+        """rows: numbers, a mask or a slice."""
+        return self._replace(values=[self.values[n] for n in np.arange(len(self.values))[rows]])
+
+    def source(self) -> Source:
+        return Source(self.kind, [Row("", content) for content in self.values])
 
 
 def image_folder(rows: Iterable[Row]) -> str | None:

@@ -92,6 +92,30 @@ class Novelty:
         kept[len(memory) :] = True
         return Known(centres[kept], directions[kept], support[kept], owners[kept], len(memory))
 
+    def centred_on(self, centre: Tensor) -> Self:
+        return replace(self, space=replace(self.space, centre=centre))
+
+    def rescaled(self, before: Tensor, after: Tensor, memory: PrototypeMemory) -> Self:
+        """For an encoder that took some rows' familiarity (N,) from `before` to `after`.
+
+        Each threshold keeps its rank among those rows.
+        """
+        order, criteria = before.argsort(), self.criteria_for(memory)
+        before, gains = before[order], after.sort().values - before[order]
+        ranks = torch.searchsorted(
+            before, before.new_tensor([criteria.unfamiliar, criteria.foreign])
+        )
+        unfamiliar, foreign = gains[ranks.clamp(max=len(gains) - 1)].tolist()
+        criteria = replace(
+            self.criteria,
+            unfamiliar=self.criteria.unfamiliar + unfamiliar,
+            foreign=self.criteria.foreign + foreign,
+        )
+        usual = slice(min(int(ranks[0]), len(gains) - 1), None)
+        ratio = (1 - (before + gains)[usual].mean()) / (1 - before[usual].mean()).clamp(min=1e-6)
+        space = replace(self.space, looseness=self.space.looseness * float(ratio))
+        return replace(self, criteria=criteria, space=space)
+
     def plain(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The values for JSON, and the tensors."""
         values = {key: getattr(self, key) for key in (*_NUMBERS, "defaults")}
@@ -137,16 +161,18 @@ def fit_novelty(
     discoverer: Discoverer | None,
     trial: Callable[[Tensor, Tensor], Tensor | None] | float,
     generator: Generator,
+    unseen: Tensor | None = None,
 ) -> Novelty:
     """Fit on a labelled stage. There is no `discoverer` if the strategy never asks for a count.
 
     `trial(taught, held)` gives the strategy's scores on one mask of rows after learning the other.
     A number in its place is the temperature of a strategy that has its own.
+    unseen: (N,) the only rows that may be held out, if the encoder was trained on the others.
     """
     present, classes = positions.unique(return_inverse=True)
     k, rise, defaults = len(present), 0.0, []
     criteria = default_criteria(least_rows)
-    folds = assign_folds(classes, k, generator)
+    folds = assign_folds(classes, k, generator) if unseen is None else unseen.long() - 1
 
     if int((folds >= 0).sum()) >= _LEAST_HELD_OUT:
         seen = _held_out_familiarity(rows, classes, k, folds)
@@ -195,7 +221,7 @@ def _held_out_familiarity(rows: Tensor, classes: Tensor, k: int, folds: Tensor) 
     Returns (2, rows): among all classes, and among the row's own and half of the others.
     """
     found, even = [], torch.arange(k, device=rows.device) % 2 == 0
-    for fold in range(FOLDS):
+    for fold in range(FOLDS if (folds > 0).any() else 1):
         held = folds == fold
         space, centres = fit_space(rows[~held], classes[~held], k, TRIAL_ROWS)
         cosines = space(rows[held]) @ centres.T

@@ -31,6 +31,19 @@ class DriftMeasured(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EncoderMoved(Event):
+    """A stage trained the blocks, and the old classes were moved along. All in 1 - cosine."""
+
+    class_ids: tuple[int, ...]
+    shift: tuple[float, ...]
+    """How far each old class's mean was moved."""
+    row_shift: float
+    """How far the stage's rows moved, on average."""
+    uncorrected: float
+    """How far from its new place the correction leaves such a row, if it was not fitted on it."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class DriftAlarm(Event):
     """An unlabelled stage differs by more than chance. The base of the three alarms."""
 

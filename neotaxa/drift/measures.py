@@ -37,6 +37,11 @@ def adapter_shift(before: Tensor, after: Tensor) -> Tensor:
     return (unit(before) - unit(after)).square().sum(1) / 2
 
 
+def encoder_shift(before: Tensor, after: Tensor) -> tuple[float, ...]:
+    """The same between the class means (K, d), and 0 for a class that has none."""
+    return tuple((adapter_shift(before, after) * before.any(1)).tolist())
+
+
 def measure_drift(
     stage: int,
     memory: PrototypeMemory,

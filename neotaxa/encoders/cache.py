@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -48,20 +48,36 @@ class Cache:
     def everything(self) -> dict[bytes, bytes]:
         return dict(self._database.execute("SELECT key, vector FROM vectors"))
 
+    def clear(self) -> None:
+        self._database.execute("DELETE FROM vectors")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """No other process writes until the block ends, or puts something."""
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            yield
+
+
+def cache_path(identity: str, folder: Path) -> Path:
+    return folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.sqlite"
+
+
+def open_cache(identity: str | None) -> AbstractContextManager[Cache]:
+    """The cache for an encoder's `identity`. None gives one that is gone after the block."""
+    return open_database(None if identity is None else cache_path(identity, cache_folder()))
+
 
 @contextmanager
-def open_cache(identity: str | None) -> Iterator[Cache]:
-    """The cache for an encoder's `identity`. None gives one that is gone after the block."""
-    path: Path | str = ""
+def open_database(path: Path | None) -> Iterator[Cache]:
     advice = "delete it, point NEOTAXA_CACHE elsewhere, or pass --no-cache"
-    if identity is not None:
-        path = cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.sqlite"
+    if path is not None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot use the cache {path}: {error.strerror}; {advice}") from None
     try:
-        with closing(sqlite3.connect(path, timeout=60)) as database:
+        with closing(sqlite3.connect(path or "", timeout=60)) as database:
             yield Cache(database)
     except sqlite3.Error as error:
-        raise InputError(f"cannot use the cache {path}: {error}; {advice}") from None
+        raise InputError(f"cannot use the cache {path or ''}: {error}; {advice}") from None

@@ -1,6 +1,6 @@
 """The image and text towers of an open_clip model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,10 @@ from neotaxa.encoders.hub import hub_file
 from neotaxa.encoders.images import fixed_image
 from neotaxa.encoders.losses import COMMON_HAN, Tokenized, by_transformers
 from neotaxa.encoders.tower import TextTower
+from neotaxa.ops.groups import unit
 
+_SHARING = 64
+"""Prompts in one sequence. Its attention grows with their square."""
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 
@@ -104,7 +107,7 @@ class Clip(TextTower):
 
     def _forward_tokens(self, inputs: Any) -> Tensor:
         model = self.model
-        if getattr(model, "text_pool_type", None) == "argmax" and model.attn_mask is not None:
+        if self._is_causal:
             # A causal tower is read at the end token. The padding after it is most of the work.
             n = int(inputs.argmax(1).max()) + 1
             cut = {
@@ -116,6 +119,17 @@ class Clip(TextTower):
             features = model.encode_text(inputs)
         return features
 
+    @property
+    def _is_causal(self) -> bool:
+        model = self.model
+        return getattr(model, "text_pool_type", None) == "argmax" and model.attn_mask is not None
+
+    def _with_context(self, inputs: Any, first: int, last: int) -> Callable[[Tensor], Tensor]:
+        if not self._is_causal:
+            return super()._with_context(inputs, first, last)
+        parts = [_sharing_start(self.model, ids, first, last) for ids in inputs.split(_SHARING)]
+        return lambda context: unit(torch.cat([part(context) for part in parts]))
+
     def _token_table(self) -> nn.Module:
         tower = getattr(self.model, "text", self.model)
         own = getattr(tower, "token_embedding", None)
@@ -124,3 +138,27 @@ class Clip(TextTower):
 
     def _logit_scale(self) -> float:
         return float(self.model.logit_scale.exp())
+
+
+def _sharing_start(model: Any, ids: Tensor, first: int, last: int) -> Callable[[Tensor], Tensor]:
+    """A causal tower gives all texts' shared start the same states, so it is run only once.
+
+    The texts' own tokens follow it in one sequence, and see the start and their own text alone.
+    """
+    places, ends = torch.arange(ids.shape[1], device=ids.device), ids.argmax(1)
+    is_run = (places >= last) & (places <= ends[:, None])
+    is_run[0, :last] = True
+    texts, places = is_run.nonzero(as_tuple=True)
+    is_seen = ((texts[:, None] == texts) | (places < last)) & (places[:, None] >= places)
+    tokens = model.token_embedding(ids[is_run])
+    mask = tokens.new_zeros(is_seen.shape).masked_fill(~is_seen, -torch.inf)
+    (read,) = (places == ends[texts]).nonzero(as_tuple=True)
+
+    def encode(context: Tensor) -> Tensor:
+        x = torch.cat([tokens[:first], context, tokens[last:]]) + model.positional_embedding[places]
+        pooled: Tensor = model.ln_final(model.transformer(x[None], attn_mask=mask)[0, read])
+        if (projection := model.text_projection) is not None:
+            pooled = projection(pooled) if callable(projection) else pooled @ projection
+        return pooled
+
+    return encode

@@ -1,6 +1,8 @@
 """A row's content: its hash, the image or text itself, and its augmented views."""
 
+import base64
 import hashlib
+import io
 import math
 from pathlib import Path
 from typing import Any, Literal
@@ -57,6 +59,24 @@ def opened(content: Any, extraction: int = EXTRACTION) -> Any:
         raise UnreadableError("it is not an image") from None
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise UnreadableError(str(error)) from None
+
+
+def plain(content: Any) -> Any:
+    """For JSON: a text as it is, a file by its path, and any other image as PNG."""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, Path):
+        return {"path": str(content.absolute())}
+    opened(content).save(png := io.BytesIO(), "PNG")
+    return {"png": base64.b64encode(png.getvalue()).decode()}
+
+
+def from_plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
+    if "path" in value:
+        return Path(value["path"])
+    return need("PIL.Image", "images").open(io.BytesIO(base64.b64decode(value["png"])))
 
 
 def view_of(content: Any, key: bytes, view: int) -> Any:

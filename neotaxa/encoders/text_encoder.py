@@ -14,6 +14,7 @@ from neotaxa.encoders.lookup import text_tower
 from neotaxa.encoders.templates import TEMPLATES, check_template, prompt
 from neotaxa.encoders.tower import Prompts, TextTower
 from neotaxa.encoders.version import Version
+from neotaxa.ops.affine import Affine
 from neotaxa.ops.rows import unit_inputs
 
 TextSource = str | PathLike[str] | Callable[[list[str]], Any] | TextTower
@@ -42,6 +43,8 @@ class TextEncoder:
         """The vector of each name so far."""
         self.width: int | None = None
         """Of the rows that the names must fit, once that is known."""
+        self.drift: Affine | None = None
+        """From the space of the encoder as it came to that of its trained blocks."""
 
     @property
     def version(self) -> Version | None:
@@ -75,7 +78,7 @@ class TextEncoder:
         if not names:
             return torch.zeros(0, self.width or 0, dtype=torch.float32, device=self._device)
         rows = unit_inputs(np.stack([self.known[name] for name in names]), None, None, self._device)
-        return self._fitting(rows[0])
+        return self.drift.rows(self._fitting(rows[0])) if self.drift else self._fitting(rows[0])
 
     def prompts(self, names: Sequence[str], context: str | None, default: str) -> Prompts:
         """The names' prompts as a function of the words before them, for tuning those.

@@ -34,6 +34,11 @@ class TextTower(Encoder):
         first, last = _shared(alone, self._tokens([""])[1]), _shared(alone, ids)
         if first >= last:
             raise InputError(f"the prompts need some words before the name, not {start!r}")
+        encode = self._with_context(inputs, first, last)
+        return Prompts(self._token_table()(ids[0, first:last]), encode, self._logit_scale())
+
+    def _with_context(self, inputs: Any, first: int, last: int) -> Callable[[Tensor], Tensor]:
+        """The texts' unit rows, as a function of the vectors of their tokens `first` to `last`."""
         table = self._token_table()
 
         def encode(context: Tensor) -> Tensor:
@@ -44,7 +49,7 @@ class TextTower(Encoder):
             with table.register_forward_hook(swap):
                 return unit(self._forward_tokens(inputs))
 
-        return Prompts(table(ids[0, first:last]), encode, self._logit_scale())
+        return encode
 
     @abstractmethod
     def tokenized(self, texts: Sequence[str]) -> Tokenized | None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from neotaxa.base.events import Event
 from neotaxa.data.dataset import Dataset
 from neotaxa.discovery.waiting import NOWHERE
+from neotaxa.experiment.raw_data import raw_inputs
 from neotaxa.experiment.references import References
 from neotaxa.metrics.accuracy import Ints
 from neotaxa.metrics.findings import WATCHED_GROUPS, dominant
@@ -60,6 +61,8 @@ class Evaluator:
         is_original = stage.originals[given]
         assigned = event.assignments[is_original]
         held_out = dataset.features[stage.test_rows], dataset.views_of(stage.test_rows)
+        if raw := raw_inputs(engine, dataset, stage.test_rows):
+            held_out = core_of(engine).embedded(raw["x"], keep=True), None
         predicted, rejected, probabilities = core_of(engine).answers(*held_out, self._transductive)
         if self._on_assignments and not event.labelled:
             predicted = assigned

@@ -42,7 +42,12 @@ class RunFolder:
             refuse_used(self.path)
             return
         before = self._saved_run()
-        refuse_other(self.path, "run", {"classifier": None} | _with_discoverer(before, run), run)
+        refuse_other(
+            self.path,
+            "run",
+            {"classifier": None, "train_blocks": 0} | _with_discoverer(before, run),
+            run,
+        )
         if not resume:
             raise InputError(f"{self.path} holds this run already; pass --resume or another --out")
 

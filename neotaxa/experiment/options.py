@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import NonNegativeInt
+
 from neotaxa.experiment.privileges import Privileges
 from neotaxa.scenarios.plan import Plan
 from neotaxa.stream.options import FalseClassRate, Granularity, Options
@@ -11,7 +13,9 @@ from neotaxa.stream.options import FalseClassRate, Granularity, Options
 
 def engine_options(options: "RunOptions | Options") -> dict[str, Any]:
     """Those options of the engine that a run may set."""
-    return {"false_class_rate": options.false_class_rate, "granularity": options.granularity}
+    return {
+        key: getattr(options, key) for key in ("false_class_rate", "granularity", "train_blocks")
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +26,7 @@ class RunOptions(Privileges):
     spectral: bool = False
     false_class_rate: FalseClassRate = Options.false_class_rate
     granularity: Granularity = Options.granularity
+    train_blocks: NonNegativeInt = 0
 
     def inputs(self, plan: Plan) -> dict[str, Any]:
         """What a saved folder knows its stages and words by."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neotaxa.data.dataset import Dataset
+from neotaxa.experiment.raw_data import raw_inputs
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.stream.driver import Driver
@@ -26,17 +27,20 @@ class Privileges:
             engine.learn_names([dataset.names[class_] for class_ in stage.introduced])
             return
         if stage.given or "labels" in engine.strategy.requires:
-            core_of(engine).learn(**stage.labelled(dataset))
+            taught = stage.labelled(dataset)
+            core_of(engine).learn(
+                **taught | raw_inputs(engine, dataset, stage.rows[stage.rows >= 0])
+            )
             return
         x, views = stage.inputs(dataset)
+        given = {"x": x, "views": views} | raw_inputs(engine, dataset, stage.rows)
         share = np.isin(stage.truth(dataset), stage.introduced).mean()
         engine.discover(
-            x,
-            len(stage.introduced) if self.true_count else None,
+            n_new=len(stage.introduced) if self.true_count else None,
             names=[dataset.names[c] for c in stage.introduced] if self.true_names else None,
             unknown_share=share if self.true_unknown_share else None,
             items=dataset.items_of(stage.rows),
-            views=views,
+            **given,
         )
 
     def reveal_names(self, engine: Engine, dataset: Dataset, stage: StageRows) -> None:

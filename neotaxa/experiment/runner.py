@@ -22,6 +22,7 @@ from neotaxa.experiment.folder import RunFolder, refuse_other
 from neotaxa.experiment.meter import Meter
 from neotaxa.experiment.names import lexicon_for
 from neotaxa.experiment.options import RunOptions, engine_options
+from neotaxa.experiment.raw_data import use_encoder_of
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scoring import Scorer
 from neotaxa.naming.lexicon import Vocabulary
@@ -87,6 +88,7 @@ def run(
     device: str | torch.device = "auto",
     false_class_rate: float = Options.false_class_rate,
     granularity: float = Options.granularity,
+    train_blocks: int = 0,
 ) -> Outcome:
     """Run every stage and score it. The options are those of `neotaxa run`.
 
@@ -104,6 +106,7 @@ def run(
         spectral=spectral,
         false_class_rate=false_class_rate,
         granularity=granularity,
+        train_blocks=train_blocks,
     )
     plan = plan_of(scenario)
     if discoverer is None and out is not None:
@@ -145,6 +148,7 @@ def run_stages(
     seed = driver.seed
     dataset, stages = plan.dataset, plan.stages(seed, options.class_order, options.eval)
     driver.refuse_if_used()
+    use_encoder_of(plan, engine)
     start, scoring = stages[0].given, plan.spec.scoring
     is_whole = scoring == "whole_stream"
     if options.spectral and start != "labels":
@@ -166,6 +170,7 @@ def run_stages(
         "privileged": options.listed(driver),
         "anchors": options.anchors(engine.strategy, lexicon),
         "scored_on": scoring,
+        "train_blocks": core_of(engine).options.train_blocks,
     }
     events = Dispatcher()
     scorer = Scorer(dataset.names, dataset.domain_names, scoring, labelled_start=bool(start))
@@ -183,6 +188,8 @@ def run_stages(
             saved = engine_options(core_of(engine).options)
             refuse_other(folder.path, "run", config["run"] | saved, config["run"])
             core_of(engine).driver.use(lexicon)
+            if (backbone := core_of(engine).driver.backbone) and driver.backbone:
+                backbone.is_cached = driver.backbone.is_cached
         for index in range(engine.stage):
             scorer.add(*folder.read_stage(index))
         folder.begin(config, engine.stage)

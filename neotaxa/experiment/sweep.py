@@ -20,6 +20,7 @@ from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.experiment.comparison import Comparison
 from neotaxa.experiment.jobs import Job, Shared, cause, run_away, run_here, unpack
 from neotaxa.experiment.options import RunOptions
+from neotaxa.experiment.raw_data import refuse_untrainable
 from neotaxa.experiment.sweep_folder import SweepFolder
 from neotaxa.experiment.variants import variants
 from neotaxa.naming.lexicon import Vocabulary
@@ -67,6 +68,8 @@ def compare(
     if not seeds:
         raise InputError("name at least one seed")
     plan.stages(seeds[0], chosen.class_order, chosen.eval)
+    if chosen.train_blocks:
+        refuse_untrainable(plan)
     if not ray:
         resolve_device(device)
     crossed = variants(strategies, settings or {}, discoverers, classifiers)

@@ -15,7 +15,7 @@ from typing import Any
 from uuid import uuid4
 
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.base.settings import as_json, descriptions
+from neotaxa.base.settings import as_json, descriptions, unused_later
 from neotaxa.classifiers.classifier import CLASSIFIERS
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
 from neotaxa.plugins.component import Component, is_resumable
@@ -145,7 +145,12 @@ def _named(parts: Components, choice: Choice, shown: list[str]) -> tuple[str, st
     name = " ".join([names["strategy"], *chosen, *(f"{k}={_written(final[k])}" for k in shown)])
     stem = re.sub(r"[^\w.=-]+", "_", name)[:80]
     if identity or shown or len(name) > len(stem):
-        hashed = [final, identity, *chosen]
+        unused = unused_later(parts.strategy.settings)
+        hashed = [
+            {key: value for key, value in final.items() if key not in unused},
+            identity,
+            *chosen,
+        ]
         stem += "-" + hashlib.sha256(json.dumps(hashed).encode()).hexdigest()[:6]
     return name, stem, not identity
 

@@ -65,7 +65,7 @@ def label(folder: Path, labelled: Path, which: str | None, options: CommandOptio
         labels = [names.get(labels[n], labels[n]) for n in chunk.positions]
         same_as: dict[int | str, int] = {each: owners[each] for each in {*labels} & {*owners}}
         commit = engine.learn(
-            chunk.features, labels, items=chunk.shown, views=chunk.views, same_as=same_as
+            chunk.x(engine), labels, items=chunk.shown, views=chunk.views, same_as=same_as
         )
         entry = record_stage(model, "label", intake, chunk, commit)
         counted = np.unique(commit.result.assignments, return_counts=True)

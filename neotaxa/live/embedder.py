@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Row
+from neotaxa.data.source import Row, Source
 from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import Kind, storable
 from neotaxa.encoders.encoder import Encoder
@@ -23,6 +23,7 @@ from neotaxa.encoders.version import Version
 from neotaxa.live.intake import Intake, Mask, item_of
 from neotaxa.live.journal import Setup
 from neotaxa.ops.device import resolve_device
+from neotaxa.stream.core import Core
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,12 @@ class Chunk:
     """Each row as the engine names and shows it: its text or path."""
     items: list[str]
     """Each row as an output file names it."""
+    source: Source | None
+    """The texts or images themselves."""
+
+    def x(self, engine: Core) -> Any:
+        """The rows as that engine takes them."""
+        return self.source if engine.driver.trains else self.features
 
 
 class Embedder:
@@ -128,4 +135,5 @@ class Embedder:
             views,
             [storable(row.item) or str(position) for position, row in part],
             [item_of(row) for _, row in part],
+            intake.kind and Source(intake.kind, [row for _, row in part]),
         )

@@ -68,7 +68,7 @@ def in_stages(
     stages, positions = [], []
     size = stage_rows or model.journal.setup.stage_rows
     for chunk in model.embedder.chunks(intake, wanted, size):
-        commit = model.engine.discover(chunk.features, items=chunk.shown, views=chunk.views)
+        commit = model.engine.discover(chunk.x(model.engine), items=chunk.shown, views=chunk.views)
         stages.append(record_stage(model, "ingest", intake, chunk, commit))
         positions.append(chunk.positions)
         on_stage(stages[-1])

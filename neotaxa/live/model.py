@@ -65,6 +65,10 @@ class LiveModel:
             journal.setup = journal.setup.model_copy(update=changes)
         device = resolve_device(options.reading.device)
         saved = saving.read(model.snapshot, device, options.components)
+        if saved.backbone:
+            saved.backbone.is_cached = options.reading.cache
+            if encoder:
+                saved.backbone.name_again(encoder)
         return cls(
             folder, Core.restored(saved, saved.lexicon.encoder and encoder), journal, options
         )
@@ -97,15 +101,25 @@ class LiveModel:
         intake, width = self.intake(path, purpose), self.engine.state.memory.width
         if not width and self.journal.probe:
             width = probe.width(self.folder, self.journal.probe)
+        self._refuse_embeddings(intake.arrays)
         if not (width or self.engine.driver.lexicon.encoder):
             self.settle_encoder(intake.kind, intake.arrays, Naming())
         self.embedder.check(intake, width or None)
         return intake
 
     def settle_encoder(self, kind: Kind | None, arrays: ArrayRows | None, naming: Naming) -> None:
+        self._refuse_embeddings(arrays)
         self.journal.setup = setup = with_encoder(self.journal.setup, kind, arrays)
+        if self.engine.driver.trains:
+            self.engine.use_encoder(setup.encoder, setup.size, self._options.reading.cache)
         self.embedder = Embedder(setup, self._options.reading)
         self.engine.driver.use(lexicon_for(self.engine, setup, arrays, naming))
+
+    def _refuse_embeddings(self, arrays: ArrayRows | None) -> None:
+        if arrays and self.engine.driver.trains:
+            raise InputError(
+                "a model that trains its encoder takes texts or images, and no embeddings"
+            )
 
     def verdicts(
         self, features: Any, views: Any, ids: NDArray[np.int64] | None = None

@@ -24,7 +24,7 @@ def predict(
         intake = model.read(source)
         verdicts = ledger.undecided(len(intake))
         for chunk in model.embedder.chunks(intake, intake.usable, _CHUNK_ROWS):
-            x, views = chunk.features, chunk.views
+            x, views = model.engine.embedded(chunk.x(model.engine)), chunk.views
             ids = model.engine.predict(x, views=views, reject=True) if reject else None
             verdicts[chunk.positions] = model.verdicts(x, views, ids)
         output.write(file, intake.items(), [verdicts], model.catalogue())

@@ -5,9 +5,13 @@ import json
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from neotaxa.base.errors import InputError
+from neotaxa.encoders import contents
 from neotaxa.live.embedder import Chunk
 from neotaxa.live.journal import Details, Probe, ProbeScore
 from neotaxa.metrics.accuracy import percent
@@ -18,9 +22,13 @@ from neotaxa.storage.snapshots import read_blob
 from neotaxa.stream.core import Core
 
 
-def pack(chunk: Chunk, labels: list[str]) -> bytes:
+def pack(chunk: Chunk, labels: list[str], with_contents: bool) -> bytes:
+    """with_contents: for an encoder that is trained, and so must embed them again."""
     views = {} if chunk.views is None else {"views": chunk.views}
     arrays = {"features": chunk.features, "labels": np.array(json.dumps(labels)), **views}
+    if with_contents and chunk.source:
+        kept = json.dumps([contents.plain(row.content) for row in chunk.source.rows])
+        arrays["contents"] = np.frombuffer(kept.encode(), np.uint8)
     np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
     return content.getvalue()
 
@@ -37,13 +45,17 @@ def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeSc
     if not len(engine.state.memory):
         return ProbeScore(known=None, other=0, all=0, forgetting=None)
     try:
-        content = read_blob(folder, probe.blob)
-    except DamagedError as error:
+        arrays = dict(np.load(io.BytesIO(read_blob(folder, probe.blob))))
+        x = (
+            _embedded_again(engine, arrays["contents"])
+            if "contents" in arrays
+            else arrays["features"]
+        )
+    except InputError as error:
         warnings.warn(f"the probe is not scored: {error}", stacklevel=2)
         return None
-    with np.load(io.BytesIO(content)) as arrays:
-        odds = engine.predict_proba(arrays["features"], views=arrays.get("views"))
-        labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)
+    odds = engine.predict_proba(x, views=arrays.get("views"))
+    labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)
     predicted = np.array([record.id for record in engine.classes])[odds.argmax(1)]
     owners = engine.state.owners()
     meant = np.array([owners.get(label, -1) for label in labels.tolist()])
@@ -69,3 +81,7 @@ def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeSc
         all=right.mean(),
         forgetting=sum(drops) / len(drops) if drops else None,
     )
+
+
+def _embedded_again(engine: Core, kept: NDArray[np.uint8]) -> Any:
+    return engine.embedded([*map(contents.from_plain, json.loads(kept.tobytes()))], keep=True)

@@ -28,7 +28,7 @@ def record_stage(
         ids, sizes = np.unique(result.assignments, return_counts=True)
         counts = dict(zip(ids.tolist(), sizes.tolist(), strict=True))
         journal.recent = [*journal.recent, counts][-_RECENT_STAGES:]
-        verdicts = model.verdicts(chunk.features, chunk.views, result.assignments)
+        verdicts = model.verdicts(commit.features, chunk.views, result.assignments)
         rows, items = side_by_side(ROW, keys, verdicts), model.store(ledger.pack_items(chunk.items))
     else:  # Labels overrule earlier verdicts on the same rows.
         rows = side_by_side(ROW, keys, class_id=result.assignments, confidence=1, labelled=True)

@@ -100,6 +100,8 @@ def _blank_model(
     engine = core_of(Engine(device=reading.device, **arguments))
     kept = {key: value for key, value in vars(reading).items() if key in Setup.model_fields}
     encoder = full_name(reading.encoder) if reading.encoder else None
+    if engine.driver.trains and reading.views:
+        raise InputError("--train-blocks makes views of its own, so it takes no --views")
     setup = Setup.model_validate(kept | {"id_column": options.id_column, "encoder": encoder} | more)
     return LiveModel(folder, engine, Journal(setup=setup), options)
 
@@ -143,7 +145,7 @@ def _learn_names(model: LiveModel, source: Path, names: Iterable[str]) -> Callab
 def _learn_rows(model: LiveModel, intake: Intake, taught: Mask) -> Callable[[], StageEntry]:
     chunk = model.embedder.whole(intake, taught)
     labels = [intake.labels[position] for position in chunk.positions]
-    commit = model.engine.learn(chunk.features, labels, items=chunk.shown, views=chunk.views)
+    commit = model.engine.learn(chunk.x(model.engine), labels, items=chunk.shown, views=chunk.views)
     return partial(record_stage, model, "init", intake, chunk, commit)
 
 
@@ -165,7 +167,8 @@ def _held_out(model: LiveModel, intake: Intake, first: Intake | None, learned: M
         message = f"left {leaked.sum()} rows out of the probe, since they are labelled rows too"
         warnings.warn(message, stacklevel=2)
     chunk = model.embedder.whole(intake, wanted & ~leaked)
-    return probe.pack(chunk, [intake.labels[position] for position in chunk.positions])
+    labels = [intake.labels[position] for position in chunk.positions]
+    return probe.pack(chunk, labels, model.engine.driver.trains)
 
 
 def _ingest_rest(

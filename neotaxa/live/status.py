@@ -26,6 +26,7 @@ def status(folder: Path) -> dict[str, Any]:
         ],
         "discoverer": model.component("discoverer"),
         "classifier": model.component("classifier"),
+        "train_blocks": description["options"].get("train_blocks", 0),
         "emerging": [vars(group) for group in model.emerging()],
     }
 

@@ -10,7 +10,7 @@ from neotaxa.ops.groups import hardness, unit
 
 @dataclass(frozen=True, eq=False)
 class PrototypeMemory:
-    """Statistics of K classes over unit rows in the frozen encoder's d dimensions.
+    """Statistics of K classes over unit rows in the encoder's d dimensions.
 
     Everything is indexed by position, which is order of birth. A memory never changes: each
     tensor property returns a copy, so read it once outside a loop.

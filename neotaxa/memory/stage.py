@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
+from neotaxa.base.errors import StrategyError
 from neotaxa.encoders.text_encoder import TextEncoder
 
 
@@ -15,6 +16,10 @@ class Labelled(NamedTuple):
     features: Tensor
     labels: Tensor
     """(N,) positions in the memory."""
+
+
+def _without_blocks(*arguments: Any) -> Tensor:
+    raise StrategyError('only a strategy that requires "blocks" has them, and their input')
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,6 +58,21 @@ class Stage:
     """(N,) for a discoverer's `propose`: the rows too far from every class, by `reject_rate`."""
     min_class_rows: int | None = None
     """The engine's option: the fewest rows that create a class when the count is not told."""
+    blocks: nn.Module | None = None
+    """For a strategy that requires "blocks": the encoder's last ones, which give (n, d) unit rows.
+
+    What it trains there is the encoder from then on.
+    """
+    activations: Callable[[Any, int | None], Tensor] = _without_blocks
+    """`activations(rows, view)` is the blocks' input. View 0 is the rows as they are.
+
+    Other views are augmented, and are computed once; None draws one afresh. Waiting rows have no
+    activations, and the rows of `labelled` are numbered after the stage's.
+    """
+    encoded: Callable[[], Tensor] = _without_blocks
+    """`encoded()` gives `features` as the blocks see them now."""
+    held_out: Tensor | None = None
+    """(N,) in a labelled stage with blocks: the rows that the engine will calibrate on."""
     generator: Generator
     """Seeded from the engine's seed and the stage's index."""
     log: Callable[..., None]

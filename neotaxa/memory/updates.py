@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.affine import Affine
 from neotaxa.ops.groups import group_sizes, group_sums, unit
 
 _PER_CLASS = ("means", "directions", "counts", "support", "deviation")
@@ -63,6 +64,21 @@ def with_rows(
         "scatter": old["scatter"] + within.T @ within + between.T @ between,
     }
     return replace(memory, _tensors=tensors)
+
+
+def moved(memory: PrototypeMemory, by: Affine, errors: Tensor) -> PrototypeMemory:
+    """As if all rows so far had gone through the map, which misses by `errors` (n, d)."""
+    old = memory._tensors
+    total = old["support"].sum()
+    scatter = by.matrix.T @ old["scatter"] @ by.matrix + total * errors.T @ errors / len(errors)
+    has_rows, growth = old["support"][:, None] > 0, scatter.trace() / old["scatter"].trace()
+    tensors = {
+        "means": by(old["means"]) * has_rows,
+        "directions": by(old["directions"]) * old["directions"].any(1, keepdim=True),
+        "deviation": old["deviation"] * growth.nan_to_num(1, 1),
+        "scatter": scatter,
+    }
+    return replace(memory, _tensors={**old, **tensors})
 
 
 def uncounted(memory: PrototypeMemory, positions: Tensor) -> PrototypeMemory:

@@ -178,11 +178,16 @@ class Summary(_Record):
     """None in a run that was saved before it was measured."""
     second_half: Overall | None = None
     """Of a whole stream in its own order: the stages that a validation run leaves out."""
+    train_blocks: int = 0
+    """Of the encoder's last blocks, how many the strategy trained."""
 
     @property
     def method(self) -> str:
         """The strategy with its parts, as a title."""
-        parts = ", ".join(filter(None, (self.discoverer, self.classifier)))
+        trained = self.train_blocks and f"{self.train_blocks} trained block" + "s" * (
+            self.train_blocks > 1
+        )
+        parts = ", ".join(filter(None, (self.discoverer, self.classifier, trained or None)))
         return f"{self.strategy} ({parts})" if parts else self.strategy
 
     @property

@@ -4,8 +4,8 @@ from torch import Tensor
 
 from neotaxa.classifiers.linear import fit_linear, linear_scores
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.replay import completed
 from neotaxa.memory.stage import Stage
-from neotaxa.strategies.replay import completed
 from neotaxa.stream.strategy import Strategy
 
 

@@ -12,13 +12,16 @@ from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.gaussian import Gaussian, GaussianSettings
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.ops.groups import group_means, or_else
+from neotaxa.ops.groups import group_means, group_sizes, or_else, unit
+from neotaxa.strategies.contrastive import TrainingSettings, learn_labels, learn_neighbours
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.strategy import Assembled
 
+_REGROUPINGS = 5
+
 
 @dataclass(frozen=True)
-class ScoutSettings(GaussianSettings):
+class ScoutSettings(TrainingSettings, GaussianSettings):
     follow_shift: bool = setting(True, "Let the old classes follow a domain shift.")
 
 
@@ -30,6 +33,7 @@ class Scout(Assembled):
     classifier: Classifier
     requires = frozenset({"clusters"})
     resumable = scores_rows_alone = True
+    _takes_blocks = _trains_without_classes = True
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -37,6 +41,11 @@ class Scout(Assembled):
         self.classifier = Gaussian(**{key: getattr(self.settings, key) for key in keys})
         if self.settings.follow_shift and "clusters" in self.requires:
             self.requires |= {"shift"}
+
+    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
+        n_old = len(memory) - (stage.n_new or 0)
+        if stage.blocks is not None and _vouches_for(labels, n_old):
+            learn_labels(stage, labels, self.settings)
 
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
         assert stage.clusters is not None
@@ -51,11 +60,17 @@ class Scout(Assembled):
         if (old := old & ~shifted & ~(is_named & (stage.weights is not None))).any():
             assignments[old] = self.scores(rows[old], memory).argmax(1)
 
-        means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
-        # A count that was told may be more than the rows can fill.
         weights = (new | shifted).float()
         if stage.weights is not None:
             weights = stage.weights * (assignments == stage.clusters)
+        if stage.blocks is not None and not shifted.any() and _vouches_for(assignments, n_old):
+            learn_neighbours(stage, assignments, n_old, self.settings)
+            if not torch.equal(rows, rows := stage.encoded()):
+                groups = assignments[new] - n_old
+                assignments[new] = n_old + _regrouped(rows[new], groups, stage)
+
+        means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
+        # A count that was told may be more than the rows can fill.
         return Proposal(assignments, or_else(means, rows[0]), weights)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
@@ -66,3 +81,18 @@ class Scout(Assembled):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.classifier.load_state_dict(state)
+
+
+def _vouches_for(positions: Tensor, n_old: int) -> bool:
+    """Whether a stage has rows of half the old classes, by which to follow them as blocks train."""
+    return 2 * len(positions[(positions >= 0) & (positions < n_old)].unique()) >= n_old
+
+
+def _regrouped(rows: Tensor, groups: Tensor, stage: Stage) -> Tensor:
+    """K-means from the discoverer's groups, in which none may become too small for a class."""
+    assert stage.n_new is not None
+    for _ in range(_REGROUPINGS):
+        nearest = (rows @ unit(group_means(rows, groups, stage.n_new)).T).argmax(1)
+        is_small = group_sizes(nearest, stage.n_new) < (stage.min_class_rows or 1)
+        groups = groups.where(is_small[groups], nearest)
+    return groups

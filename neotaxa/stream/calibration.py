@@ -20,7 +20,12 @@ _TOO_FEW = (
 
 
 def calibrate(
-    driver: Driver, state: State, batch: Batch, positions: Tensor, from_labels: bool = True
+    driver: Driver,
+    state: State,
+    batch: Batch,
+    positions: Tensor,
+    from_labels: bool = True,
+    unseen: Tensor | None = None,
 ) -> Novelty:
     """Novelty fitted on these rows and their classes, unless an earlier stage had more to teach."""
     if state.novelty and basis(positions) < state.novelty.basis:
@@ -36,13 +41,14 @@ def calibrate(
             options.reject_rate,
             options.min_class_rows,
             parts.discoverer if parts.searches else None,
-            own_temperature or partial(driver.trial, state, batch, positions),
+            own_temperature or partial(driver.trial, state, batch, positions, unseen is not None),
             random,
+            unseen,
         )
     if "penalty" in fit.defaults and from_labels:
         if state.novelty and "penalty" not in state.novelty.defaults:
             return state.novelty
-        warnings.warn(_TOO_FEW, stacklevel=4)
+        warnings.warn(_TOO_FEW, stacklevel=5)
     driver.emit(
         events.Calibrated(
             stage=state.stage,

@@ -66,6 +66,10 @@ class Components:
         """Whether the strategy asks the discoverer for anything."""
         return bool({"n_new", "clusters", "unknown_share", "shift"} & self.strategy.requires)
 
+    @property
+    def takes_blocks(self) -> bool:
+        return "blocks" in self.strategy.requires or self.strategy._takes_blocks
+
     def by_role(self) -> dict[str, Component]:
         parts = self.strategy, self.discoverer, self.chosen_classifier
         return {

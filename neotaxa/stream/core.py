@@ -3,9 +3,11 @@
 `Engine` is the public face of this class. The rest of the package uses it directly.
 """
 
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,12 +25,15 @@ from neotaxa.discovery.waiting import NOWHERE, Origin, Waiting
 from neotaxa.drift import alarms
 from neotaxa.drift.events import DriftAlarm, DriftMeasured
 from neotaxa.drift.measures import measure_drift
+from neotaxa.encoders.lookup import DEFAULTS
 from neotaxa.encoders.text_encoder import TextSource
+from neotaxa.encoders.tower import TextTower
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.ops.precision import without_autocast
 from neotaxa.ops.rows import unit_blocks, unit_inputs
 from neotaxa.stream import corrections, events, saving, stages
+from neotaxa.stream.backbone import Backbone, holds_contents
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.components import Components
 from neotaxa.stream.driver import Driver
@@ -36,6 +41,7 @@ from neotaxa.stream.options import Options
 from neotaxa.stream.prior import PriorKnowledge
 from neotaxa.stream.results import Classes, ClassRecord, StageResult
 from neotaxa.stream.state import State
+from neotaxa.stream.strategy import STRATEGIES
 
 # Rows scored at a time. It bounds the memory, and on a CPU they stay in the cache.
 _PREDICTED_ROWS = {"cpu": 2**12, "cuda": 2**17}
@@ -52,6 +58,8 @@ class Commit(NamedTuple):
     resolved_ids: Ids
     drift: DriftMeasured | None
     alarms: list[DriftAlarm]
+    features: Tensor
+    """Its rows, by the encoder as the stage left it."""
 
 
 class Core:
@@ -67,6 +75,10 @@ class Core:
         calibrates: bool = True,
     ) -> None:
         self.options, self.device = validated(Options, vars(options), "argument"), device
+        if self.options.train_blocks and not parts.takes_blocks:
+            name = STRATEGIES.display_name(parts.strategy)
+            warnings.warn(f"{name} trains no blocks, so its encoder stays frozen", stacklevel=3)
+            self.options = replace(self.options, train_blocks=0)
         self.events = Dispatcher()
         seed = whole_number(seed, "seed")
         self.driver = Driver(parts, seed, self.options, self.events.emit, lexicon)
@@ -82,7 +94,7 @@ class Core:
     def restored(cls, saved: saving.Saved, text_encoder: TextSource | None) -> Self:
         device, lexicon = saved.state.shares.device, saved.lexicon
         core = cls(saved.parts, saved.seed, device, saved.options, lexicon)
-        core.state = saved.state
+        core.state, core.driver.backbone = saved.state, saved.backbone
         core.driver.use(
             lexicon if text_encoder is None else lexicon.with_source(text_encoder, device)
         )
@@ -94,7 +106,13 @@ class Core:
         self._refuse_unsettled()
         driver, open_stage = self.driver, joined(self._open) if self._open else None
         return saving.Saved(
-            driver.parts, driver.seed, self.options, self.state, open_stage, driver.lexicon
+            driver.parts,
+            driver.seed,
+            self.options,
+            self.state,
+            open_stage,
+            driver.lexicon,
+            driver.backbone,
         )
 
     @property
@@ -123,16 +141,15 @@ class Core:
 
             self._receive(batch, labelled=True)
             before, adapted = self.state, self.driver.adapted(self.state.memory)
-            counted, novelty = self.driver.counted(batch, positions), None
-            if self._calibrates:
-                novelty = calibrate(self.driver, state, batch.select(counted), positions[counted])
-            state = replace(state, novelty=novelty, rows_seen=before.rows_seen)
-            closed = stages.labelled(self.driver, before, state, batch, positions, counted)
-            return self._commit(closed, batch, adapted, labelled=True)
+            state = replace(state, rows_seen=before.rows_seen)
+            closed = stages.labelled(self.driver, before, state, batch, positions, self._calibrates)
+            return self._commit(closed, adapted, labelled=True)
 
     def learn_names(self, names: Any) -> Commit:
         with self._all_or_nothing():
             self._refuse_open_stage("learn_names")
+            if backbone := self.driver.backbone:
+                self._read_names_with(backbone.name or DEFAULTS["texts"])
             lexicon = self.driver.lexicon
             if not (listed := lexicon.checked_names(names, self.state.owners())):
                 raise InputError("names is empty")
@@ -149,7 +166,7 @@ class Core:
                     state, novelty=calibrate(self.driver, state, rows, positions, False)
                 )
             closed = stages.named(self.driver, before, state, rows, positions)
-            return self._commit(closed, rows.sliced(0, 0), adapted, labelled=True)
+            return self._commit(closed, adapted, labelled=True)
 
     def feed(self, x: Any, items: Any, views: Any) -> Ids:
         with self._all_or_nothing():
@@ -231,10 +248,13 @@ class Core:
 
     def batch(self, x: Any, items: Any = None, views: Any = None) -> Batch:
         """A caller's rows, checked."""
-        features, views = unit_inputs(x, views, self.state.memory.width or None, self.device)
+        read = self._read(x, views, keep=True)
+        width = self.state.memory.width or None
+        features, views = unit_inputs(read.features if read else x, views, width, self.device)
         first, rows = self.state.rows_seen, len(features)
-        ids = range(first, first + rows) if items is None else one_per_row(items, rows, "items")
-        batch = Batch(features, views, tuple(ids))
+        usual = read.items if read else range(first, first + rows)
+        ids = usual if items is None else one_per_row(items, rows, "items")
+        batch = Batch(features, views, tuple(ids), read.contents if read else None)
         self.driver.refuse_missing(batch)
         if self._open and batch.n_views != self._open[0].n_views:
             raise InputError(
@@ -243,6 +263,19 @@ class Core:
             )
         return batch
 
+    def embedded(self, x: Any, views: Any = None, keep: bool = False) -> Any:
+        """A caller's `x` as `predict` takes it. keep: whether these rows will come again."""
+        read = self._read(x, views, keep)
+        return read.features if read else x
+
+    def use_encoder(
+        self, name: str | PathLike[str] | None, size: int | None = None, is_cached: bool = True
+    ) -> Backbone:
+        """Take texts or images from now on, and train the blocks if the options say so."""
+        n_blocks = self.options.train_blocks
+        self.driver.backbone = Backbone(name, n_blocks, self.device, size, is_cached)
+        return self.driver.backbone
+
     def refuse_without_start(self) -> None:
         """Only a discoverer can make the first classes from unlabelled rows."""
         if not len(self.state.memory) and not self.driver.parts.searches:
@@ -250,6 +283,28 @@ class Core:
                 f"the engine has no classes yet, and {self.driver.name} cannot start without: "
                 "call learn with labelled rows first"
             )
+
+    @without_autocast()
+    def _read(self, x: Any, views: Any, keep: bool) -> Batch | None:
+        """None if `x` holds embeddings."""
+        if (backbone := self.driver.backbone) is None:
+            if holds_contents(x):
+                raise InputError(
+                    "x must be numbers; for texts or images, give the engine an encoder="
+                )
+            return None
+        if not (backbone.n_blocks or holds_contents(x)):
+            return None
+        if views is not None:
+            raise InputError("views= go with embeddings, and x holds texts or images")
+        read = backbone.batch(x, self.state.block_weights, not self.state.memory.width, keep)
+        if isinstance(backbone.encoder, TextTower):
+            self._read_names_with(backbone.encoder)
+        return read
+
+    def _read_names_with(self, tower: TextSource) -> None:
+        if self.driver.lexicon.encoder is None:
+            self.driver.use(Lexicon.given(None, tower, None, self.device))
 
     def _start(self, batch: Batch) -> None:
         """The first rows settle the width."""
@@ -266,14 +321,12 @@ class Core:
     def _close(self, prior: PriorKnowledge) -> Commit:
         batch, adapted = joined(self._open), self.driver.adapted(self.state.memory)
         closed = stages.unlabelled(self.driver, self.state, batch, prior)
-        return self._commit(closed, batch, adapted, labelled=False)
+        return self._commit(closed, adapted, labelled=False)
 
-    def _commit(
-        self, closed: stages.Closed, batch: Batch, adapted: Tensor, labelled: bool
-    ) -> Commit:
+    def _commit(self, closed: stages.Closed, adapted: Tensor, labelled: bool) -> Commit:
         """adapted: the old prototypes as the strategy's adapter saw them before the stage."""
-        before, index, emit = self.state, self.state.stage, self.events.emit
-        state, positions, placed = closed
+        state, positions, placed, before, batch = closed
+        index, emit, unmoved = before.stage, self.events.emit, self.state.memory
         self.state, self._open, self.open_rows = state, [], 0
         classes, rows = self.classes, batch.features
         born = [record for record in classes if record.born == index]
@@ -290,14 +343,14 @@ class Core:
         drift, raised = None, []
         if len(before.memory) and len(batch):
             shares = (before.shares, state.shares)
-            moved = (adapted, self.driver.adapted(before.memory))
+            moved = (adapted, self.driver.adapted(unmoved))
             emit(drift := measure_drift(index, before.memory, rows, positions, shares, moved))
             rates = self.options.alarm_rate, self.options.reject_rate
             raised = [] if labelled else [*alarms.raised(before, rows, positions, *rates)]
         for alarm in raised:
             emit(alarm)
         emit(events.finished(result, labelled, classes=len(classes)))
-        return Commit(result, resolved, ids, drift, raised)
+        return Commit(result, resolved, ids, drift, raised, rows)
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -306,6 +359,7 @@ class Core:
             raise InputError("a listener cannot change the engine that it listens to")
         state, batches, fed, rows = self.state, self._open, len(self._open), self.open_rows
         self._changing = True
+        self.driver.name_rows_of(state)
         # Strategies train, even when the caller has switched gradients off.
         with torch.inference_mode(False), torch.enable_grad(), without_autocast():
             try:

@@ -11,14 +11,17 @@ from torch import Tensor
 
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.base.events import Event
+from neotaxa.classifiers.calibration import assign_folds
 from neotaxa.discovery.discoverer import FinalGroups
 from neotaxa.memory.batch import Batch
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.replay import replay
 from neotaxa.memory.stage import Labelled, Stage
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.ops.groups import means_and_sizes, or_else
 from neotaxa.plugins.component import Component, is_in_use, scores_rows_alone, set_in_use
 from neotaxa.stream import events, search
+from neotaxa.stream.backbone import Backbone
 from neotaxa.stream.components import Components
 from neotaxa.stream.options import Options
 from neotaxa.stream.prior import PriorKnowledge
@@ -26,6 +29,10 @@ from neotaxa.stream.proposal import CheckedProposal, Proposal, checked
 from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import STRATEGIES, Assembled, Strategy
+from neotaxa.stream.tuning import Move, Tuning
+
+_DRAWN_ROWS = 64
+"""For each old class."""
 
 
 class Driver:
@@ -42,6 +49,7 @@ class Driver:
         self.parts, self.strategy, self.seed = parts, parts.strategy, seed
         self.options, self.emit, self.lexicon = options, emit, lexicon
         self.at_work = False
+        self.backbone: Backbone | None = None
         self._undo: list[tuple[Component, dict[str, Tensor], bool]] = []
 
     @property
@@ -52,6 +60,10 @@ class Driver:
     def scores_rows_alone(self) -> bool:
         chosen = self.parts.chosen_classifier
         return scores_rows_alone(self.strategy if chosen is None else chosen)
+
+    @property
+    def trains(self) -> bool:
+        return self.backbone is not None and self.backbone.n_blocks > 0
 
     def refuse_if_used(self) -> None:
         for role, component in self.parts.by_role().items():
@@ -64,6 +76,10 @@ class Driver:
         """Refuse rows that come without what the strategy requires."""
         if batch.views is None and "views" in self.strategy.requires:
             raise InputError(f"{self.name} needs views= with its rows")
+        if not self.trains and "blocks" in self.strategy.requires:
+            raise InputError(
+                f"{self.name} trains the encoder, so it needs --train-blocks or train_blocks="
+            )
         if self.lexicon.encoder is None and "text_encoder" in self.strategy.requires:
             raise InputError(f"{self.name} needs an engine with a text_encoder")
 
@@ -76,16 +92,57 @@ class Driver:
     def learn(
         self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory, counted: Tensor
     ) -> None:
-        """Hand a labelled stage to every component. The classifier gets the `counted` rows."""
-        self._teach_strategy(index, batch, positions, memory)
+        """Hand a labelled stage to every component. The classifier gets the `counted` rows.
+
+        A strategy that trains the blocks has had it already, from `learn_with_blocks`.
+        """
+        if not self.trains:
+            self._teach_strategy(index, batch, positions, memory)
         self.update(index, batch.select(counted), positions[counted], memory)
         if self.parts.searches:
             with self._stage(index, batch, memory, Purpose.SEARCH) as stage:
                 search.teach(self.parts.discoverer, stage, positions, memory)
         self.mark_used()
 
+    def learn_with_blocks(
+        self, state: State, batch: Batch, positions: Tensor, counted: Tensor
+    ) -> tuple[Move | None, Tensor]:
+        """Hand a labelled stage to the strategy. Also returns the rows that it should leave out."""
+        assert self.backbone is not None
+        tuning, held_out = Tuning(self.backbone, state, batch), torch.zeros_like(counted)
+        with stage_randomness(
+            self.seed, state.stage, positions.device, Purpose.CALIBRATION
+        ) as random:
+            held_out[counted] = assign_folds(positions[counted], len(state.memory), random) == 0
+        memory = state.after_learning(batch, positions, counted).memory
+        fields = tuning.fields() | {"held_out": held_out.clone()}
+        self._teach_strategy(state.stage, batch, positions, memory, **fields)
+        return tuning.move(), held_out
+
+    def follow(self, move: Move, state: State) -> State:
+        """`state` after the move. A component that cannot follow it learns from drawn rows."""
+        moved, classifier = move.applied(state), self.parts.classifier
+        self.emit(move.event(state))
+        self.name_rows_of(moved)
+        memory, n_old = moved.memory, len(moved.memory)
+        with self._working(state.stage, move.after.device, Purpose.SEARCH) as generator:
+            is_behind = classifier is not None and not classifier._follow(move.map)
+            rows, positions = replay(memory, n_old, _DRAWN_ROWS, generator)
+        drawn = Batch(rows, None, ())
+        if n_old and is_behind:
+            self.update(state.stage, drawn, positions, memory)
+        if n_old and self.parts.searches and self.parts.discoverer.state_dict():
+            with self._stage(state.stage, drawn, memory, Purpose.SEARCH) as stage:
+                search.teach(self.parts.discoverer, stage, positions, memory)
+        return moved
+
+    def name_rows_of(self, state: State) -> None:
+        """Have names land in the space of that state's classes."""
+        if self.lexicon.encoder:
+            self.lexicon.encoder.drift = state.drift
+
     def discover(
-        self, state: State, batch: Batch, prior: PriorKnowledge
+        self, state: State, batch: Batch, prior: PriorKnowledge, tuning: Tuning | None = None
     ) -> tuple[CheckedProposal, FinalGroups | None]:
         """The strategy's answer, and the discoverer's if it ran. `batch` ends with the pool."""
         requires, memory, waiting = self.strategy.requires, state.memory, len(state.waiting)
@@ -95,12 +152,14 @@ class Driver:
         untold = {key for key in ("n_new", "unknown_share") if fields[key] is None}
         found = None
         if not len(memory) or requires & {"clusters", "shift", *untold}:
-            with self._stage(state.stage, batch, memory, Purpose.SEARCH) as stage:
-                stage, follow = replace(stage, **fields), "shift" in requires
-                found = search.search(self.parts.discoverer, stage, state, self.options, follow)
+            if tuning and state.block_weights and prior.n_new is None:
+                found = self._search_twice(state, batch, fields, tuning)
+            else:
+                found = self._search(state, batch, fields)
             own = found.assignments[: len(batch) - waiting]
             share = search.unknown_share(own, len(memory), self.options.reject_rate)
-            if not len(memory):  # A strategy needs classes, so the discoverer makes the first.
+            # A strategy needs classes, so the discoverer makes the first.
+            if not len(memory) and not (tuning and self.strategy._trains_without_classes):
                 return _as_proposal(found, batch.features), found
             fields |= {
                 "n_new": found.n_new,
@@ -109,6 +168,8 @@ class Driver:
             }
             fields |= {"unknown_share": share} if prior.unknown_share is None else {}
             fields |= {"shifted": None if found.shifted is None else found.shifted.clone()}
+        if tuning:
+            fields |= tuning.fields(waiting)
         if state.labelled:
             fields["labelled"] = Labelled(*(part.clone() for part in state.labelled))
         with self._stage(state.stage, batch, memory) as stage:
@@ -122,11 +183,18 @@ class Driver:
                 classifier.update(batch.features.clone(), positions.clone(), memory)
 
     def trial(
-        self, state: State, batch: Batch, positions: Tensor, taught: Tensor, held: Tensor
+        self,
+        state: State,
+        batch: Batch,
+        positions: Tensor,
+        is_taught: bool,
+        taught: Tensor,
+        held: Tensor,
     ) -> Tensor | None:
         """Scores for the `held` rows of a labelled stage, by a copy that learns the `taught`.
 
         `state` has the stage's classes but not its rows. None if no copy can be made.
+        is_taught: whether the strategy has had the stage, so that only the classifier learns.
         """
         rest, tested, parts = batch.select(taught), batch.select(held), self.parts
         memory, chosen = (
@@ -140,7 +208,7 @@ class Driver:
         except (TypeError, RuntimeError):
             return None
         copy = Driver(parts, self.seed, self.options, lambda event: None, self.lexicon)
-        learn = copy.learn_to_score if chosen is None else copy.update
+        learn = copy.learn_to_score if chosen is None and not is_taught else copy.update
         learn(state.stage, rest, positions[taught], memory)
         return copy.scores(tested.features, tested.views, memory)
 
@@ -198,11 +266,31 @@ class Driver:
         self._teach_strategy(index, batch, positions, memory)
         self.update(index, batch, positions, memory)
 
+    def _search(self, state: State, batch: Batch, fields: dict[str, Any]) -> FinalGroups:
+        with self._stage(state.stage, batch, state.memory, Purpose.SEARCH) as stage:
+            stage, follow = replace(stage, **fields), "shift" in self.strategy.requires
+            return search.search(self.parts.discoverer, stage, state, self.options, follow)
+
+    def _search_twice(
+        self, state: State, batch: Batch, fields: dict[str, Any], tuning: Tuning
+    ) -> FinalGroups:
+        """Count the new classes by the encoder as it came, and find them by the trained one.
+
+        Training pulls a new class apart, toward the old ones that it was taught.
+        """
+        back = tuning.undoing()
+        counted = self._search(back.applied(state), back.rows(batch), fields)
+        if "clusters" not in self.strategy.requires:
+            return counted
+        found = self._search(state, batch, fields | {"n_new": counted.n_new})
+        found = search.without_small(found, len(state.memory), self.options.min_class_rows)
+        return replace(found, emerging=counted.emerging)
+
     def _teach_strategy(
-        self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory
+        self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory, **fields: Any
     ) -> None:
         with self._stage(index, batch, memory) as stage:
-            stage = replace(stage, n_new=memory.born.count(index))
+            stage = replace(stage, n_new=memory.born.count(index), **fields)
             self.strategy.learn(stage, positions.clone(), memory)
 
     @contextmanager

@@ -10,11 +10,13 @@ import torch
 from numpy.typing import NDArray
 
 from neotaxa.base import limits
+from neotaxa.base.errors import InputError
 from neotaxa.base.events import E
 from neotaxa.base.numbers import whole_number
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.data.labels import spellings
 from neotaxa.discovery.discoverer import Discoverer
+from neotaxa.encoders.lookup import DEFAULTS
 from neotaxa.encoders.text_encoder import TextSource
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.naming.lexicon import Lexicon, Vocabulary
@@ -50,6 +52,10 @@ class Engine:
     false_class_rate: the share of born classes that may be false, over a whole stream.
     granularity: 1 means classes about as fine as the labelled ones; higher gives finer classes.
         These two steer the default discoverer; `mixture`, `linkage` and `hdbscan` ignore them.
+    encoder: a hub name or a folder. Rows may then be a list of texts, or of images as paths or
+        PIL objects, whose side in pixels is `size`.
+    train_blocks: how many of the encoder's last blocks the strategy trains. Rows must then be
+        texts or images.
     """
 
     def __init__(
@@ -71,6 +77,9 @@ class Engine:
         alarm_rate: float = 0.01,
         false_class_rate: float = Options.false_class_rate,
         granularity: float = Options.granularity,
+        encoder: str | PathLike[str] | None = None,
+        size: int | None = None,
+        train_blocks: int = 0,
     ) -> None:
         options = Options(
             reject_rate,
@@ -80,11 +89,19 @@ class Engine:
             alarm_rate,
             false_class_rate=false_class_rate,
             granularity=granularity,
+            train_blocks=train_blocks,
         )
         device = resolve_device(device)
+        has_encoder = encoder is not None or bool(train_blocks)
+        if size is not None and not has_encoder:
+            raise InputError("size is for an engine that has an encoder=")
+        if has_encoder and text_encoder is None and not (vocabulary is None and template is None):
+            text_encoder = DEFAULTS["texts"] if encoder is None else encoder
         lexicon = Lexicon.given(vocabulary, text_encoder, template, device)
         parts = Components.build(strategy, discoverer, classifier, settings)
         self._core = Core(parts, seed, device, options, lexicon)
+        if has_encoder:
+            self._core.use_encoder(encoder, size and whole_number(size, "size", least=1))
 
     def __repr__(self) -> str:
         name = self._core.driver.name
@@ -207,11 +224,11 @@ class Engine:
 
     def predict(self, x: Any, *, reject: bool = False, views: Any = None) -> NDArray[np.int64]:
         """The id of the best class for each row; with `reject`, -1 where no class fits."""
-        return self._core.predict(x, views, reject)
+        return self._core.predict(self._core.embedded(x, views), views, reject)
 
     def predict_proba(self, x: Any, *, views: Any = None) -> NDArray[np.float32]:
         """N x K calibrated probabilities, with columns in the order of `classes`."""
-        return self._core.predict_proba(x, views)
+        return self._core.predict_proba(self._core.embedded(x, views), views)
 
     def rename(self, id: int, name: str) -> None:
         """Give a class a name that no other has. `learn` then takes it as a label of that class."""
@@ -239,15 +256,22 @@ class Engine:
         discoverer: str | Discoverer | None = None,
         classifier: str | Classifier | None = None,
         text_encoder: TextSource | None = None,
+        encoder: str | PathLike[str] | None = None,
     ) -> Self:
         """Open a saved engine, without listeners.
 
         Pass a component if it is not installed, and `text_encoder` if it is a function or has
-        moved.
+        moved. Pass `encoder` if its folder has moved.
         """
         given = {"strategy": strategy, "discoverer": discoverer, "classifier": classifier}
         saved = saving.read(read_current(Path(folder)), resolve_device(device), given)
         engine = cls(saved.parts.strategy, saved.seed, device, **vars(saved.options))
+        if encoder is not None:
+            if saved.backbone is None:
+                raise InputError(f"{folder} was saved without an encoder")
+            if saved.lexicon.encoder and saved.lexicon.encoder.name == saved.backbone.name:
+                text_encoder = encoder if text_encoder is None else text_encoder
+            saved.backbone.name_again(encoder)
         engine._core = Core.restored(saved, text_encoder)
         return engine
 

@@ -21,3 +21,4 @@ class Options:
     _: KW_ONLY
     false_class_rate: FalseClassRate = 0.25
     granularity: Granularity = 1.0
+    train_blocks: NonNegativeInt = 0

@@ -15,6 +15,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.settings import as_json
 from neotaxa.discovery.novelty import Novelty
 from neotaxa.discovery.waiting import Waiting
+from neotaxa.encoders import contents
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch
 from neotaxa.memory.modes import Modes
@@ -22,11 +23,13 @@ from neotaxa.memory.stage import Labelled
 from neotaxa.naming.classes import ClassDescription
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.naming.terms import WordCounts
+from neotaxa.ops.affine import Affine
 from neotaxa.plugins.component import set_in_use
 from neotaxa.storage import snapshots
 from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
 from neotaxa.storage.pointer import Pointer
 from neotaxa.storage.publishing import writing
+from neotaxa.stream.backbone import Backbone
 from neotaxa.stream.components import REGISTRIES, Components
 from neotaxa.stream.emerging import EmergingGroup
 from neotaxa.stream.options import Options
@@ -43,6 +46,7 @@ class Saved:
     state: State
     open_stage: Batch | None
     lexicon: Lexicon
+    backbone: Backbone | None
 
 
 def write(folder: Path, saved: Saved, keep: int) -> None:
@@ -89,6 +93,11 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "words": vars(state.words),
         "emerging": [vars(group) for group in state.emerging],
         "open_items": open_stage.items if open_stage else None,
+        "encoder": saved.backbone and saved.backbone.plain(),
+        "contents": {
+            "open": [*map(contents.plain, open_stage.contents or ())] if open_stage else [],
+            "labelled": [*map(contents.plain, state.labelled_contents)],
+        },
     }
     learned = {}
     for role, component in saved.parts.with_own_state().items():
@@ -104,6 +113,8 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "looks": state.modes._asdict(),
         "pool": {"features": state.waiting.rows.features},
         "labelled": state.labelled._asdict() if state.labelled else {},
+        "blocks": state.block_weights,
+        "moved": state.drift._asdict() if state.drift else {},
         **learned,
         "open": {"features": open_stage.features, "views": open_stage.views} if open_stage else {},
     }
@@ -138,6 +149,10 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
         set_in_use(component, bool(description["stage"]))
     waiting = Batch(groups["pool"]["features"], None, tuple(description["waiting_items"]))
     novelty = description["novelty"]
+    kept = {
+        key: tuple(map(contents.from_plain, each))
+        for key, each in description.get("contents", {}).items()
+    }
     state = State(
         novelty=novelty and Novelty.from_plain(novelty, groups["novelty"]),
         waiting=Waiting(waiting, tuple(map(tuple, description["waiting_origins"]))),
@@ -150,6 +165,9 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
         modes=Modes(**groups["looks"]),
         words=WordCounts(**description["words"]),
         labelled=Labelled(**groups["labelled"]) if "labelled" in groups else None,
+        labelled_contents=kept.get("labelled", ()),
+        block_weights=groups.get("blocks", {}),
+        drift=Affine(**groups["moved"]) if "moved" in groups else None,
         aliases={old: c["id"] for c in description["classes"] for old in c["merged"]},
         emerging=tuple(map(_emerging_group, description["emerging"])),
         taught=tuple(description["taught"]),
@@ -158,12 +176,19 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
     )
     open_stage = None
     if rows := groups.get("open"):
-        open_stage = Batch(rows["features"], rows.get("views"), tuple(description["open_items"]))
+        open_stage = Batch(
+            rows["features"],
+            rows.get("views"),
+            tuple(description["open_items"]),
+            kept.get("open") or None,
+        )
     options, lexicon = (
         Options(**description["options"]),
         Lexicon.from_plain(description["lexicon"], device),
     )
-    return Saved(parts, description["seed"], options, state, open_stage, lexicon)
+    encoder = description.get("encoder")
+    backbone = encoder and Backbone.from_plain(encoder, options.train_blocks, device)
+    return Saved(parts, description["seed"], options, state, open_stage, lexicon, backbone)
 
 
 def _emerging_group(values: dict[str, Any]) -> EmergingGroup:

@@ -63,6 +63,16 @@ def search(
     )
 
 
+def without_small(groups: FinalGroups, n_old: int, least_rows: int) -> FinalGroups:
+    """With the rows of new classes that are too small left to wait."""
+    is_new = groups.assignments >= n_old
+    new = groups.assignments[is_new] - n_old
+    is_kept = group_sizes(new, groups.n_new) >= least_rows
+    numbers = (n_old + is_kept.cumsum(0) - 1).where(is_kept, -1)
+    assignments = groups.assignments.masked_scatter(is_new, numbers[new])
+    return replace(groups, assignments=assignments, n_new=int(is_kept.sum()))
+
+
 def unknown_share(assignments: Tensor, n_old: int, reject_rate: float) -> float:
     """The rows in new classes; and the rejected ones, if they are far more than is usual."""
     new, left = (float(mask.float().mean()) for mask in (assignments >= n_old, assignments < 0))

@@ -15,6 +15,7 @@ from neotaxa.stream.emerging import describe_emerging
 from neotaxa.stream.prior import PriorKnowledge
 from neotaxa.stream.proposal import CheckedProposal
 from neotaxa.stream.state import State
+from neotaxa.stream.tuning import Tuning
 
 
 class Closed(NamedTuple):
@@ -23,13 +24,27 @@ class Closed(NamedTuple):
     """Of the stage's rows in the memory, or -1."""
     placed: Tensor
     """The same for the rows that were waiting."""
+    before: State
+    """With the old classes where the encoder now has them."""
+    batch: Batch
+    """The stage's rows, likewise."""
 
 
 def labelled(
-    driver: Driver, before: State, state: State, batch: Batch, positions: Tensor, counted: Tensor
+    driver: Driver, before: State, state: State, batch: Batch, positions: Tensor, calibrates: bool
 ) -> Closed:
-    """`state` is `before` with the stage's classes and calibration, but not yet its rows."""
+    """`state` is `before` with the stage's classes, but not yet its rows."""
     n_old, requires = len(before.memory), driver.strategy.requires
+    counted, unseen, novelty = driver.counted(batch, positions), None, None
+    if driver.trains:
+        move, held_out = driver.learn_with_blocks(state, batch, positions, counted)
+        unseen = held_out[counted]
+        if move:
+            before, batch = driver.follow(move, before), move.rows(batch)
+            state = before.with_classes_of(state)
+    if calibrates:
+        novelty = calibrate(driver, state, batch.select(counted), positions[counted], True, unseen)
+    state = replace(state, novelty=novelty)
     state = state.after_learning(batch, positions, counted)
     state = state.with_descriptions(n_old, batch, positions)
     has_modes = torch.isin(positions, state.modes.owners)
@@ -41,7 +56,7 @@ def labelled(
     state, placed = state.after_waiting(_fitting(driver, state, n_old), batch, positions)
     settled = {*batch.items, *before.waiting.select(placed >= 0).rows.items}
     left = (g for g in state.emerging if 2 * sum(item in settled for item in g.items) < g.size)
-    return Closed(replace(state, emerging=tuple(left)), positions, placed)
+    return Closed(replace(state, emerging=tuple(left)), positions, placed, before, batch)
 
 
 def named(driver: Driver, before: State, state: State, names: Batch, positions: Tensor) -> Closed:
@@ -50,13 +65,22 @@ def named(driver: Driver, before: State, state: State, names: Batch, positions: 
     driver.learn_to_score(before.stage, names, positions, memory)
     driver.mark_used()
     state = state.after_naming(updates.uncounted(memory, positions))
-    return Closed(state, positions[:0], positions.new_full((len(state.waiting),), -1))
+    return Closed(
+        state,
+        positions[:0],
+        positions.new_full((len(state.waiting),), -1),
+        before,
+        names.sliced(0, 0),
+    )
 
 
 def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledge) -> Closed:
     n_old = len(before.memory)
     rows = joined([batch, before.waiting.rows.with_plain_views(batch.n_views)])
-    proposal, found = driver.discover(before, rows, prior)
+    tuning = Tuning(driver.backbone, before, batch) if driver.backbone and driver.trains else None
+    proposal, found = driver.discover(before, rows, prior, tuning)
+    if tuning and (move := tuning.move()):
+        before, rows, batch = driver.follow(move, before), move.rows(rows), move.rows(batch)
     state, positions, placed = before.after_discovery(rows, proposal, driver.options.pool_rows)
     everywhere = torch.cat([positions, placed])
     if (everywhere >= 0).any() and not (before.novelty and before.novelty.from_labels):
@@ -83,7 +107,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     state = replace(state, emerging=emerging)
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
-    return Closed(state, positions, placed)
+    return Closed(state, positions, placed, before, batch)
 
 
 def _update_classifier(

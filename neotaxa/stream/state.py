@@ -23,6 +23,7 @@ from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Labelled
 from neotaxa.naming.classes import ClassDescription, describe
 from neotaxa.naming.terms import WordCounts
+from neotaxa.ops.affine import Affine
 from neotaxa.ops.groups import group_sums
 from neotaxa.ops.neighbours import nearest
 from neotaxa.stream.emerging import EmergingGroup
@@ -58,6 +59,12 @@ class State:
     emerging: tuple[EmergingGroup, ...] = ()
     labelled: Labelled | None = None
     """Kept only for a strategy that requires it."""
+    labelled_contents: tuple[Any, ...] = ()
+    """Their texts or images, if that strategy trains the blocks."""
+    block_weights: Mapping[str, Tensor] = field(default_factory=dict)
+    """Empty until the blocks are trained."""
+    drift: Affine | None = None
+    """From the space of the encoder as it came to that of the blocks, as near as a map gets."""
 
     @classmethod
     def initial(cls, width: int, device: torch.device) -> Self:
@@ -98,6 +105,12 @@ class State:
         known.update((label, self.next_id + offset) for offset, label in enumerate(fresh))
         state = replace(self, memory=updates.with_names(self.memory, renamed), labels=known)
         return state._with_classes(fresh)
+
+    def with_classes_of(self, other: Self) -> Self:
+        """With the labels and names of `other`, and its further classes, which have no rows."""
+        memory, n_old = other.memory, len(self.memory)
+        state = self._with_classes(memory.names[n_old:])
+        return replace(state, memory=replace(state.memory, names=memory.names), labels=other.labels)
 
     def with_new_classes(self, n: int) -> Self:
         """With `n` discovered classes, which have neither rows nor names of their own yet."""
@@ -217,7 +230,8 @@ class State:
     def keeping_labelled(self, batch: Batch, positions: Tensor) -> Self:
         earlier = self.labelled or Labelled(batch.features[:0], positions[:0])
         rows = Labelled(torch.cat([earlier[0], batch.features]), torch.cat([earlier[1], positions]))
-        return replace(self, labelled=rows)
+        contents = (*self.labelled_contents, *(batch.contents or ()))
+        return replace(self, labelled=rows, labelled_contents=contents)
 
     def after_waiting(
         self, fitting: Tensor, batch: Batch, positions: Tensor

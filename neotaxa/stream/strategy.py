@@ -15,6 +15,7 @@ from neotaxa.stream.proposal import Proposal
 
 DEFAULT_STRATEGY = "scout"
 REQUIREMENTS = (
+    "blocks",
     "clusters",
     "labelled_rows",
     "labels",
@@ -47,6 +48,11 @@ class Strategy(Component):
 
     `predict` then works in blocks. A class that overrides `scores` must declare it again.
     """
+
+    _takes_blocks = False
+    """Whether it trains the blocks of an engine that has any, and does without otherwise."""
+    _trains_without_classes = False
+    """Whether, with blocks, `discover` can take a first stage, in which all is new."""
 
     @abstractmethod
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:

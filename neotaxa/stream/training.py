@@ -24,7 +24,8 @@ def train(
 ) -> None:
     """Minimise the sum of the named terms that `losses(rows, epoch)` returns for each batch.
 
-    `rows` indexes the stage, shuffled anew each epoch. The incomplete last batch is dropped,
+    `rows` indexes the stage, shuffled anew each epoch; with blocks, it leaves out the waiting rows.
+    The incomplete last batch is dropped,
     unless it is the only one. The optimiser is a fresh SGD whose rate falls along a cosine to
     lr / 1000; vectors such as biases have no weight decay. Each epoch logs every term's mean.
     """
@@ -36,6 +37,7 @@ def train(
     optimiser = torch.optim.SGD(groups, lr=lr, momentum=momentum)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs, eta_min=lr / 1000)
     n_rows, device = len(stage.features), stage.features.device
+    n_rows -= stage.waiting if stage.blocks is not None else 0
     size = min(batch_size, n_rows)
 
     for epoch in range(epochs):

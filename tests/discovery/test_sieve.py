@@ -196,7 +196,7 @@ def close_pairs(**options):
 
 
 def test_higher_granularity_gives_finer_classes():
-    assert close_pairs(granularity=0.25) == 3
+    assert close_pairs(granularity=0.5) == 3
     assert close_pairs(granularity=8) >= 6
 
 

@@ -24,12 +24,15 @@ class Happy(Strategy):
     Settings = HappySettings
     settings: HappySettings
     resumable = scores_rows_alone = True
+    _takes_blocks = True
     _model: Model | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         if self.settings.count == "engine":
             self.requires = self.requires | {"n_new"}
+        if self.settings.labelled_rows:
+            self.requires = self.requires | {"labelled_rows"}
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         nothing = stage.features.new_zeros(0, memory.width)
@@ -41,7 +44,7 @@ class Happy(Strategy):
         model = Student(previous, new_heads, stage, self.settings).study_labelled(labels)
 
         with torch.no_grad():
-            means = group_means(model.embed(stage.features), labels, len(memory))[n_old:]
+            means = group_means(model.embed(_rows(stage)), labels, len(memory))[n_old:]
         # Unit rows about a mean m have a total variance of 1 - |m|^2.
         variance = (1 - means.square().sum(1)).clamp(min=0).mean() / memory.width
         self._model = replace(
@@ -58,11 +61,11 @@ class Happy(Strategy):
         model = Student(previous, new_heads, stage, self.settings).study_unlabelled()
 
         with torch.no_grad():
-            embedded = model.embed(stage.features)
+            embedded = model.embed(rows := _rows(stage))
             assignments = model.cosines(embedded).argmax(1)
         adapted = _prototypes(embedded, assignments, model.heads)[n_old:]
         self._model = replace(model, prototypes=torch.cat([model.prototypes, adapted]))
-        return Proposal(assignments, _prototypes(stage.features, assignments, model.heads)[n_old:])
+        return Proposal(assignments, _prototypes(rows, assignments, model.heads)[n_old:])
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         assert self._model is not None
@@ -101,6 +104,10 @@ class SimGCDLwF(Happy):
 
     Settings = SimGCDLwFSettings
     resumable = True
+
+
+def _rows(stage: Stage) -> Tensor:
+    return stage.features if stage.blocks is None else stage.encoded()
 
 
 def _prototypes(rows: Tensor, assignments: Tensor, heads: Tensor) -> Tensor:

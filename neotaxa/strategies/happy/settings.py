@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import later_setting, setting
 
 Weight = NonNegativeFloat
 
@@ -19,9 +19,15 @@ class HappySettings:
     contrastive: Weight = setting(1.0, "Pulls two views of a row together. Needs views.")
     replay: Weight = setting(1.0, "Replays old classes as noisy copies of their prototypes.")
     hardness: bool = setting(True, "Replay classes that resemble the others more often.")
-    feature_distillation: Weight = setting(1.0, "Holds the adapter to its old output. Needs views.")
+    feature_distillation: Weight = setting(1.0, "Holds what is trained to its old output.")
     logit_distillation: Weight = setting(0.0, "Holds the old heads to their old output, as in LwF.")
     adapter: bool = setting(True, "Train a residual adapter when a stage has views.")
+    views: NonNegativeInt = later_setting(
+        2, "With --train-blocks: views of a row. 0 draws them afresh."
+    )
+    labelled_rows: bool = later_setting(
+        False, "Privileged: keep the labelled rows, and train on them too."
+    )
 
     epochs: NonNegativeInt = setting(30, "Passes over an unlabelled stage.")
     lr: PositiveFloat = setting(0.01, "Starting learning rate in an unlabelled stage.")

@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from neotaxa.memory.stage import Stage
-from neotaxa.ops.groups import unit
+from neotaxa.ops.groups import sample, unit
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.happy import losses
 from neotaxa.strategies.happy.model import Model, projector
 from neotaxa.strategies.happy.settings import HappySettings
+from neotaxa.strategies.views import two_views
 from neotaxa.stream.training import train
 
 Terms = dict[str, Tensor]
@@ -39,12 +40,16 @@ class Student:
         self.parameters = [heads]
 
         # Perturbed features say nothing about what to ignore, so only real views move the adapter.
-        self.adapts = settings.adapter and stage.views is not None
-        adapter = previous.adapter
+        self.adapts = stage.blocks is not None or (settings.adapter and stage.views is not None)
+        adapter, trained = previous.adapter, stage.blocks
+        self.previous_blocks = deepcopy(stage.blocks)
         if self.adapts:
-            adapter = deepcopy(adapter) or Adapter(width, settings.hidden_width, device)
+            if trained is None:
+                trained = adapter = deepcopy(adapter) or Adapter(
+                    width, settings.hidden_width, device
+                )
             self.projector = projector(width, settings.hidden_width, device)
-            self.parameters += [*adapter.parameters(), *self.projector.parameters()]
+            self.parameters += [*trained.parameters(), *self.projector.parameters()]
         self.model = replace(previous, heads=heads, adapter=adapter)
 
         self.views = stage.views
@@ -105,9 +110,32 @@ class Student:
             if self.adapts and s.contrastive:
                 projected = unit(self.projector(embedded))
                 found["contrastive"] = s.contrastive * losses.contrastive(projected, rows, 1)
-            return found
+            if self.stage.labelled is None:
+                return found
+            found = {name: (1 - _SUPERVISED_SHARE) * term for name, term in found.items()}
+            return found | {
+                name: _SUPERVISED_SHARE * term for name, term in self._of_kept_rows(heads).items()
+            }
 
         return self._trained(terms, s.epochs, s.lr)
+
+    def _of_kept_rows(self, heads: Tensor) -> Terms:
+        """SimGCD's supervised terms, on a batch of the labelled rows."""
+        s, stage = self.settings, self.stage
+        assert stage.labelled is not None
+        features, labels = stage.labelled
+        rows = sample(len(labels), s.batch_size // 2 + 1, stage.generator)
+        if stage.blocks is None:
+            embedded = self.model.embed(features[rows]).repeat(2, 1)
+        else:
+            embedded = stage.blocks(self._two_views(len(stage.features) + rows))
+        found = {
+            "cross_entropy": cross_entropy(embedded @ heads / s.temperature, labels[rows].repeat(2))
+        }
+        if self.adapts and s.contrastive:
+            by_label = losses.contrastive(unit(self.projector(embedded)), labels[rows], 0.07)
+            found["supervised_contrastive"] = s.contrastive * by_label
+        return found
 
     def _against_forgetting(
         self, views: Tensor, embedded: Tensor, heads: Tensor, cosines: Tensor
@@ -125,7 +153,8 @@ class Student:
             logits = replayed @ heads / s.temperature
             found["replay"] = s.replay * cross_entropy(logits, classes)
         with torch.no_grad():
-            before = previous.embed(views) if self.adapts else embedded
+            is_needed = self.adapts and (s.feature_distillation or s.logit_distillation)
+            before = (self.previous_blocks or previous.embed)(views) if is_needed else embedded
         if self.adapts and s.feature_distillation:
             moved = losses.feature_distillation(embedded, before)
             found["feature_distillation"] = s.feature_distillation * moved
@@ -135,14 +164,16 @@ class Student:
         return found
 
     def _forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The views (2B, d), the same embedded, and the unit heads (d, K)."""
+        """The views (2B, d) or their activations, the same embedded, and the unit heads (d, K)."""
         views = self._two_views(rows)
         with torch.set_grad_enabled(self.adapts):
-            embedded = self.model.embed(views)
+            embedded = (self.stage.blocks or self.model.embed)(views)
         return views, embedded, unit(self.model.heads).T
 
     def _two_views(self, rows: Tensor) -> Tensor:
         generator = self.stage.generator
+        if self.stage.blocks is not None:
+            return two_views(self.stage, rows, self.settings.views)
         if self.views is None:
             masks = self._picked(self.masks, 2 * len(rows)).view(2, len(rows), -1)
             return unit(masks.mul_(self.stage.features.index_select(0, rows))).flatten(0, 1)

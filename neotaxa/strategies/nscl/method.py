@@ -5,22 +5,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import later_setting, setting
 from neotaxa.classifiers.linear import fit_linear
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.replay import completed
 from neotaxa.memory.stage import Stage
+from neotaxa.ops.affine import fit_affine
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import group_means, or_else, unit
 from neotaxa.ops.neighbours import nearest_among
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.linear_head import LinearHead
 from neotaxa.strategies.nscl.losses import clipped, spectral_terms
-from neotaxa.strategies.replay import completed
+from neotaxa.strategies.views import two_views
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.training import train
+
+_ROWS_AT_A_TIME = 256
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class NSCLSettings:
     epochs: PositiveInt = setting(10, "Passes over a stage.")
     batch_size: PositiveInt = setting(256, "Unlabelled rows in a batch; as many known ones join.")
     lr: PositiveFloat = setting(0.06, "First rate of SGD.")
+    views: NonNegativeInt = later_setting(
+        2, "With --train-blocks: views of a row. 0 draws them afresh."
+    )
+    blocks_lr: PositiveFloat = later_setting(0.01, "First rate of SGD there, in place of lr.")
     restarts: PositiveInt = setting(10, "Seedings of k-means.")
 
 
@@ -45,6 +53,7 @@ class NSCL(LinearHead):
     resumable = True
     requires = frozenset({"n_new"})
 
+    _takes_blocks = True
     _adapter: Adapter | None = None
 
     def __init__(self, **settings: Any) -> None:
@@ -56,9 +65,14 @@ class NSCL(LinearHead):
         assert stage.n_new is not None
         settings, n_old, k = self.settings, len(memory), len(memory) + stage.n_new
         known, classes = completed(stage.labelled, memory, settings.replay, stage.generator)
-        self._adapter = self._trained(stage, known, classes, n_old)
+        adapter, features = self._trained(stage, known, classes, n_old), stage.features
+        if stage.blocks is None:
+            self._adapter = adapter
+        else:  # The adapter was the paper's projector, which is thrown away.
+            features = stage.encoded()
+            known = _encoded(stage, known, features)
 
-        known, rows = self.embed(known), self.embed(stage.features)
+        known, rows = self.embed(known), self.embed(features)
         old = unit(group_means(known, classes, n_old))
         if stage.unknown_share == 1 and stage.n_new:  # The paper's protocol: no row is old.
             old = old[:0]
@@ -70,7 +84,7 @@ class NSCL(LinearHead):
         new, born = assignments >= n_old, torch.arange(n_old, k, device=rows.device)
         classes = torch.cat([classes, assignments[new], born])
         self._head = fit_linear(torch.cat([known, rows[new], centres]), classes, k)
-        means = group_means(stage.features, assignments, k)[n_old:]
+        means = group_means(features, assignments, k)[n_old:]
         return Proposal(assignments, or_else(means, centres))
 
     @torch.no_grad()
@@ -86,8 +100,13 @@ class NSCL(LinearHead):
 
     def _trained(self, stage: Stage, known: Tensor, classes: Tensor, k: int) -> Adapter:
         settings, rows, views = self.settings, stage.features, stage.views
+        blocks, n_kept = stage.blocks, len(stage.labelled.labels) if stage.labelled else 0
         adapter = Adapter(rows.shape[1], settings.hidden_width, rows.device)
-        near = nearest_among(rows, settings.neighbours + 1)[1] if views is None else None
+        near = (
+            nearest_among(rows, settings.neighbours + 1)[1]
+            if views is None and not blocks
+            else None
+        )
 
         def pick(among: int, n: int) -> Tensor:
             return torch.randint(among, (n,), generator=stage.generator, device=rows.device)
@@ -101,7 +120,12 @@ class NSCL(LinearHead):
         def losses(batch: Tensor, epoch: int) -> dict[str, Tensor]:
             # Every pair within a class is a positive, so a known row can be both of its views.
             chosen = pick(len(known), settings.batch_size)
-            inputs = torch.cat([known[chosen], view(batch), view(batch)])
+            if blocks is None:
+                inputs = torch.cat([known[chosen], view(batch), view(batch)])
+            else:
+                inputs = torch.cat([known[chosen], blocks(two_views(stage, batch, settings.views))])
+                if len(kept := (chosen < n_kept).nonzero()[:, 0]):
+                    inputs[kept] = blocks(stage.activations(len(rows) + chosen[kept], 0))
             both, one, other = clipped(adapter.residual(inputs)).split(
                 [len(chosen), len(batch), len(batch)]
             )
@@ -109,5 +133,19 @@ class NSCL(LinearHead):
             return spectral_terms((both, both), classes[chosen], (one, other), *weights)
 
         schedule = {"epochs": settings.epochs, "batch_size": settings.batch_size}
-        train(stage, adapter.parameters(), losses, lr=settings.lr, weight_decay=5e-4, **schedule)
+        trained = [*adapter.parameters(), *(blocks.parameters() if blocks else ())]
+        lr = settings.blocks_lr if blocks else settings.lr
+        train(stage, trained, losses, lr=lr, weight_decay=5e-4, **schedule)
         return adapter
+
+
+@torch.no_grad()
+def _encoded(stage: Stage, known: Tensor, features: Tensor) -> Tensor:
+    """The `known` rows after training. Kept ones go through the blocks, and drawn ones follow."""
+    assert stage.blocks is not None
+    moved = fit_affine(stage.features, features)[0].rows(known)
+    n_kept = len(stage.labelled.labels) if stage.labelled else 0
+    for start in range(0, n_kept, _ROWS_AT_A_TIME):
+        rows = torch.arange(start, min(start + _ROWS_AT_A_TIME, n_kept), device=known.device)
+        moved[rows] = stage.blocks(stage.activations(len(features) + rows, 0))
+    return moved

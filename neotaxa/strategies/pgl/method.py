@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from neotaxa.classifiers.linear import fit_linear, linear_scores
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.replay import completed
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import canonical_order, group_means, or_else, principal_axes, unit
@@ -18,7 +19,6 @@ from neotaxa.strategies.pgl.episodes import Rows, Trainer
 from neotaxa.strategies.pgl.losses import UNDECIDED, UNKNOWN, advance
 from neotaxa.strategies.pgl.network import GraphLayer, Network
 from neotaxa.strategies.pgl.settings import PGLSettings
-from neotaxa.strategies.replay import completed
 from neotaxa.stream.proposal import Proposal
 
 _DAMPED_AXES = 96

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.replay import replay
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import group_means, one_hot, or_else
 from neotaxa.ops.transport import column_error, hardened, sinkhorn
-from neotaxa.strategies.replay import replay
 from neotaxa.strategies.tpobge.anchors import new_anchors
 from neotaxa.strategies.tpobge.prompts import learn_prompts
 from neotaxa.strategies.tpobge.propagation import bimodal_graph, propagate

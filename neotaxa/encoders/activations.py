@@ -1,0 +1,155 @@
+"""The frozen blocks' output for each content and view, computed once and memory-mapped."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from neotaxa.base.errors import InputError
+from neotaxa.encoders import contents
+from neotaxa.encoders.blocks import Blocks
+from neotaxa.encoders.cache import cache_folder, cache_path, open_database
+from neotaxa.encoders.cutting import Cut
+from neotaxa.encoders.encoder import Encoder
+from neotaxa.encoders.encoding import cache_keys, tracked
+
+_AT_A_TIME = 64
+_PLACE = np.dtype([("start", "<i8"), ("tokens", "<i8"), ("width", "<i8")])
+_HALF = np.dtype("<f2")
+_LARGEST = float(np.finfo(_HALF).max)
+
+
+class Activations:
+    """One file of float16 tokens that only grows, and a database of where each view's start.
+
+    Without `is_cached`, both are temporary.
+    """
+
+    def __init__(self, encoder: Encoder, n_blocks: int, is_cached: bool = True) -> None:
+        self.cut, self._encoder = Cut(encoder, n_blocks), encoder
+        self._scratch = None if is_cached else TemporaryDirectory(prefix="neotaxa-")
+        folder = cache_folder() if self._scratch is None else Path(self._scratch.name)
+        self._index = cache_path(f"{encoder.identity} without {n_blocks} blocks", folder)
+        self._file = self._index.with_suffix(".activations")
+
+    def of(self, every: Sequence[Any], view: int) -> "Mapped":
+        """A view of each content. Those that are not on disk yet are computed."""
+        digests = _digests(every)
+        keys = [cache_keys(digest, view)[view] for digest in digests]
+        places = self._stored(keys)
+        due = {key: n for n, key in enumerate(keys) if key not in places}
+        for part in self._parts(every, list(due.values())):
+            found = self._computed([(every[n], digests[n]) for n in part], view)
+            places |= self._store({keys[n]: each for n, each in zip(part, found, strict=True)})
+        listed = np.frombuffer(b"".join(places[key] for key in keys), _PLACE)
+        return Mapped(
+            np.memmap(self._file, _HALF, "r", shape=self._held()), listed, self._encoder.device
+        )
+
+    def fresh(self, every: Sequence[Any], view: int) -> Tensor:
+        """(N, T, w) as `of` gives them, but straight from the encoder."""
+        found = self._computed(list(zip(every, _digests(every), strict=True)), view)
+        return torch.nn.utils.rnn.pad_sequence(found, batch_first=True).float()
+
+    @torch.no_grad()
+    def through(self, blocks: Blocks, every: Sequence[Any], keep: bool) -> Tensor:
+        """(N, d) the contents' rows by these `blocks`, the same for the same content.
+
+        keep: whether to use and fill the cache, which is many times the size of the rows.
+        """
+        first: dict[bytes, int] = {}
+        which = [first.setdefault(digest, n) for n, digest in enumerate(_digests(every))]
+        mapped, distinct = self.of(every, 0) if keep else None, list(first.values())
+        order, parts = [], []
+        for part in self._parts(every, distinct, shows_progress=not keep):
+            tokens = mapped[part] if mapped else self.fresh([every[n] for n in part], 0)
+            order += part
+            parts.append(blocks(tokens))
+        place = dict(zip(order, range(len(order)), strict=True))
+        return torch.cat(parts)[[place[n] for n in which]]
+
+    def _parts(
+        self, every: Sequence[Any], due: list[int], shows_progress: bool = True
+    ) -> Iterator[list[int]]:
+        """Texts of like length go together, so that little work goes on padding."""
+        due.sort(key=lambda n: len(every[n]) if isinstance(every[n], str) else 0)
+        for done, _ in enumerate(tracked(due) if shows_progress and due[_AT_A_TIME:] else due):
+            if not done % _AT_A_TIME:
+                yield due[done : done + _AT_A_TIME]
+
+    def _computed(self, pairs: Sequence[tuple[Any, bytes]], view: int) -> list[Tensor]:
+        encoder = self._encoder
+        prepared = []
+        for content, key in pairs:
+            with _readable(content):
+                opened = contents.opened(content, encoder.version.extraction)
+            prepared.append(encoder.prepare(contents.view_of(opened, key, view)))
+        return [each.clamp(-_LARGEST, _LARGEST).half() for each in self.cut.activations(prepared)]
+
+    def _held(self) -> int:
+        """The number of values in the file."""
+        return self._file.stat().st_size // _HALF.itemsize if self._file.exists() else 0
+
+    def _stored(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        with open_database(self._index) as index, index.locked():
+            if not self._file.exists():  # It is the large one, which a user may have deleted.
+                index.clear()
+            return {key: place for key in keys if (place := index.get_bytes(key))}
+
+    def _store(self, found: Mapping[bytes, Tensor]) -> dict[bytes, bytes]:
+        """The tokens reach the disk before their places do, and one process writes at a time."""
+        places = {}
+        try:
+            with open_database(self._index) as index, index.locked(), self._file.open("ab") as file:
+                file.write(bytes(file.tell() % _HALF.itemsize))  # After a write that was cut off.
+                for key, tokens in found.items():
+                    place = file.tell() // _HALF.itemsize, *tokens.shape
+                    places[key] = np.array(place, _PLACE).tobytes()
+                    file.write(tokens.cpu().numpy().astype(_HALF).tobytes())
+                file.flush()
+                os.fsync(file.fileno())
+                index.put_bytes(places)
+        except OSError as error:
+            raise InputError(
+                f"cannot write {self._file}: {error.strerror}; point NEOTAXA_CACHE elsewhere"
+            ) from None
+        return places
+
+
+class Mapped:
+    """One view of N contents."""
+
+    def __init__(self, values: NDArray[Any], places: NDArray[Any], device: torch.device) -> None:
+        self._values, self._places, self._device = np.asarray(values), places, device
+
+    def __getitem__(self, rows: Any) -> Tensor:
+        """(len(rows), T, w), with zeros after each row's last token."""
+        places, width = self._places[rows], int(self._places["width"][0])
+        tokens = np.zeros((len(places), places["tokens"].max(initial=1) * width), np.float16)
+        for row, (start, length, _) in zip(tokens, places.tolist(), strict=True):
+            row[: length * width] = self._values[start : start + length * width]
+        return torch.from_numpy(tokens).to(self._device).view(len(tokens), -1, width).float()
+
+
+def _digests(every: Sequence[Any]) -> list[bytes]:
+    found: list[bytes] = []
+    for content in every:
+        with _readable(content, f"row {len(found)}"):
+            found.append(contents.digest(content))
+    return found
+
+
+@contextmanager
+def _readable(content: Any, name: str = "an image") -> Iterator[None]:
+    try:
+        yield
+    except contents.UnreadableError as error:
+        name = str(content) if isinstance(content, Path) else name
+        raise InputError(f"{name} cannot be read: {error}") from None
