@@ -101,7 +101,7 @@ class Harness:
 
 def _named(key: str, value: object) -> str:
     """A flag, in the name of a run's folder."""
-    if isinstance(value, float):
+    if isinstance(value, float | int) and not isinstance(value, bool):
         return f"{key}={value}"
     return value if isinstance(value, str) else key
 

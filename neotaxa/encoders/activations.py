@@ -132,10 +132,11 @@ class Mapped:
     def __getitem__(self, rows: Any) -> Tensor:
         """(len(rows), T, w), with zeros after each row's last token."""
         places, width = self._places[rows], int(self._places["width"][0])
-        tokens = np.zeros((len(places), places["tokens"].max(initial=1) * width), np.float16)
+        tokens = np.empty((len(places), places["tokens"].max(initial=1), width), np.float16)
         for row, (start, length, _) in zip(tokens, places.tolist(), strict=True):
-            row[: length * width] = self._values[start : start + length * width]
-        return torch.from_numpy(tokens).to(self._device).view(len(tokens), -1, width).float()
+            row[:length] = self._values[start : start + length * width].reshape(length, width)
+            row[length:] = 0
+        return torch.from_numpy(tokens).to(self._device).float()
 
 
 def _digests(every: Sequence[Any]) -> list[bytes]:

@@ -5,7 +5,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, pad, scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from neotaxa.ops.groups import unit
 
@@ -14,6 +14,8 @@ Shapes = Sequence[tuple[int, int]]
 PositionBias = Callable[[int], Tensor | None]
 """For T tokens, the (1, H, T, T) logits that a model such as MPNet adds to its attention."""
 
+_TELLING = 16
+"""No real token starts with this many zeros, so padding is known without reading it all."""
 _TOKENS_STEP = 256
 """Tokens are padded to a multiple, since a CPU compiles and keeps a kernel for each shape."""
 
@@ -64,17 +66,25 @@ class Block(nn.Module):
         )
         keys, values = (each.weight.view(self.heads, -1, width) for each in (self.key, self.value))
         sought = torch.einsum("bhe,hew->bhw", query * query.shape[2] ** -0.5, keys)
-        if self.norms_first:
-            tokens, sought = layer_norm(tokens, (width,), eps=norm.eps), sought * norm.weight
         with torch.autocast(tokens.device.type, enabled=False):
-            logits = sought.float() @ tokens.mT
-            mixed = (logits if bias is None else logits + bias[:, :, 0]).softmax(2) @ tokens
-        if self.norms_first:
-            mixed = mixed * norm.weight + norm.bias
+            mixed = self._mixed(tokens, sought.float(), None if bias is None else bias[:, :, 0])
         mixed = torch.einsum("bhw,hew->bhe", mixed, values).flatten(1)
         return self._after_attention(
             first, mixed if self.value.bias is None else mixed + self.value.bias
         )
+
+    def _mixed(self, tokens: Tensor, sought: Tensor, bias: Tensor | None) -> Tensor:
+        """(B, H, w) each head's mean of the normed tokens, weighted by their fit to `sought`."""
+        if not self.norms_first:
+            logits = sought @ tokens.mT
+            return (logits if bias is None else logits + bias).softmax(2) @ tokens
+        # A normed token is (x - mean) * scale, which need not be written out.
+        norm, mean = self.attention_norm, tokens.mean(2)[:, None]
+        variance = tokens.norm(dim=2)[:, None].square() / tokens.shape[2] - mean.square()
+        scale, sought = (variance + norm.eps).rsqrt(), sought * norm.weight
+        weights = ((sought - sought.mean(2, keepdim=True)) @ tokens.mT * scale).softmax(2) * scale
+        mixed: Tensor = weights @ tokens - (weights * mean).sum(2, keepdim=True)
+        return torch.addcmul(norm.bias, mixed, norm.weight)
 
     def _after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
         def added(x: Tensor, change: Tensor, gate: int) -> Tensor:
@@ -112,7 +122,7 @@ class Blocks(nn.Module):
         """Whether it computes in bfloat16. Its weights are float32 either way."""
 
     def forward(self, activations: Tensor) -> Tensor:
-        present = activations.abs().amax(2) > 0
+        present = activations[:, :, :_TELLING].any(2)
         lengths, order = present.sum(1).sort(stable=True)
         sizes, counts = (each.tolist() for each in lengths.unique_consecutive(return_counts=True))
         shapes = list(zip(counts, sizes, strict=True))

@@ -1,25 +1,44 @@
 """Pairs of views for the strategies that train the blocks on them."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from neotaxa.memory.stage import Stage
 
 
-def two_views(stage: Stage, rows: Tensor, n_views: int) -> Tensor:
-    """(2B, T, w) activations: a view of each row, and then another.
+class Views:
+    """Two of a row's views at a time: among itself and `n_views` cached ones, or with 0, afresh."""
 
-    They are among the row itself and `n_views` cached ones. With 0, both are drawn afresh.
-    """
-    order = torch.randperm(n_views + 1, generator=stage.generator, device=stage.generator.device)
-    parts = [
-        stage.activations(rows, view) for view in (order[:2].tolist() if n_views else [None] * 2)
-    ]
-    longest = max(part.shape[1] for part in parts)
-    return torch.cat(
-        [
-            part if part.shape[1] == longest else pad(part, (0, 0, 0, longest - part.shape[1]))
-            for part in parts
-        ]
-    )
+    def __init__(self, stage: Stage, n_views: int) -> None:
+        assert stage.blocks is not None
+        self._stage, self._blocks, self._n_views = stage, stage.blocks, n_views
+        self._first_blocks = deepcopy(stage.blocks).requires_grad_(False)
+        # What those give for a cached view never changes, and is zero until it is known.
+        self._known = stage.features.new_zeros(n_views and n_views + 1, *stage.features.shape)
+
+    def encoded(self, rows: Tensor) -> Tensor:
+        """(2B, d) a view of each row and then another, through the blocks."""
+        return torch.cat([self._blocks(self._stage.activations(rows, v)) for v in self._two()])
+
+    def encoded_now_and_before(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """As `encoded`, and the same views through the blocks as the stage found them."""
+        now, before = [], []
+        for view in self._two():
+            activations = self._stage.activations(rows, view)
+            now.append(self._blocks(activations))
+            if view is None:
+                before.append(self._first_blocks(activations))
+                continue
+            if not self._known[view, rows].any(1).all():
+                self._known[view, rows] = self._first_blocks(activations)
+            before.append(self._known[view, rows])
+        return torch.cat(now), torch.cat(before)
+
+    def _two(self) -> list[int | None]:
+        if not self._n_views:
+            return [None, None]
+        generator = self._stage.generator
+        order = torch.randperm(self._n_views + 1, generator=generator, device=generator.device)
+        return [*order[:2].tolist()]

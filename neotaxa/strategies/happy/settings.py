@@ -25,6 +25,7 @@ class HappySettings:
     views: NonNegativeInt = later_setting(
         2, "With --train-blocks: views of a row. 0 draws them afresh."
     )
+    blocks_distillation: Weight = later_setting(10.0, "Multiplies feature_distillation there.")
     labelled_rows: bool = later_setting(
         False, "Privileged: keep the labelled rows, and train on them too."
     )

@@ -15,7 +15,7 @@ from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.happy import losses
 from neotaxa.strategies.happy.model import Model, projector
 from neotaxa.strategies.happy.settings import HappySettings
-from neotaxa.strategies.views import two_views
+from neotaxa.strategies.views import Views
 from neotaxa.stream.training import train
 
 Terms = dict[str, Tensor]
@@ -42,7 +42,7 @@ class Student:
         # Perturbed features say nothing about what to ignore, so only real views move the adapter.
         self.adapts = stage.blocks is not None or (settings.adapter and stage.views is not None)
         adapter, trained = previous.adapter, stage.blocks
-        self.previous_blocks = deepcopy(stage.blocks)
+        self.through = stage.blocks and Views(stage, settings.views)
         if self.adapts:
             if trained is None:
                 trained = adapter = deepcopy(adapter) or Adapter(
@@ -67,7 +67,7 @@ class Student:
         epochs = min(s.labelled_epochs, math.ceil(s.labelled_steps * s.batch_size / len(labels)))
 
         def terms(rows: Tensor, epoch: int) -> Terms:
-            views, embedded, heads = self._forward(rows)
+            before, embedded, heads = self._forward(rows)
             cosines = embedded @ heads
             logits = cosines / s.temperature
             teacher = 0.07 - 0.03 * min(epoch / max(min(epochs, 30) - 1, 1), 1)
@@ -84,7 +84,7 @@ class Student:
             return (
                 {name: _SUPERVISED_SHARE * term for name, term in supervised.items()}
                 | {name: (1 - _SUPERVISED_SHARE) * term for name, term in unsupervised.items()}
-                | self._against_forgetting(views, embedded, heads, cosines)
+                | self._against_forgetting(before, embedded, heads, cosines)
             )
 
         return self._trained(terms, epochs, s.labelled_lr)
@@ -94,10 +94,10 @@ class Student:
         s = self.settings
 
         def terms(rows: Tensor, epoch: int) -> Terms:
-            views, embedded, heads = self._forward(rows)
+            before, embedded, heads = self._forward(rows)
             cosines = embedded @ heads
             marginal = (cosines / s.temperature).softmax(1).mean(0)
-            found = self._against_forgetting(views, embedded, heads, cosines)
+            found = self._against_forgetting(before, embedded, heads, cosines)
             if s.self_distillation:
                 distilled = losses.self_distillation(cosines, s.temperature, s.teacher_temperature)
                 found["self_distillation"] = s.self_distillation * distilled
@@ -125,10 +125,10 @@ class Student:
         assert stage.labelled is not None
         features, labels = stage.labelled
         rows = sample(len(labels), s.batch_size // 2 + 1, stage.generator)
-        if stage.blocks is None:
+        if self.through is None:
             embedded = self.model.embed(features[rows]).repeat(2, 1)
         else:
-            embedded = stage.blocks(self._two_views(len(stage.features) + rows))
+            embedded = self.through.encoded(len(stage.features) + rows)
         found = {
             "cross_entropy": cross_entropy(embedded @ heads / s.temperature, labels[rows].repeat(2))
         }
@@ -138,7 +138,7 @@ class Student:
         return found
 
     def _against_forgetting(
-        self, views: Tensor, embedded: Tensor, heads: Tensor, cosines: Tensor
+        self, before: Tensor, embedded: Tensor, heads: Tensor, cosines: Tensor
     ) -> Terms:
         s, previous, found = self.settings, self.previous, {}
         if not self.n_old:
@@ -146,34 +146,39 @@ class Student:
         if s.replay:
             replayed, classes = losses.replay_rows(
                 previous.prototypes,
-                self._picked(self.noise, len(views)),
+                self._picked(self.noise, len(embedded)),
                 self.odds,
                 self.stage.generator,
             )
             logits = replayed @ heads / s.temperature
             found["replay"] = s.replay * cross_entropy(logits, classes)
-        with torch.no_grad():
-            is_needed = self.adapts and (s.feature_distillation or s.logit_distillation)
-            before = (self.previous_blocks or previous.embed)(views) if is_needed else embedded
         if self.adapts and s.feature_distillation:
             moved = losses.feature_distillation(embedded, before)
-            found["feature_distillation"] = s.feature_distillation * moved
+            weight = s.feature_distillation * (s.blocks_distillation if self.through else 1)
+            found["feature_distillation"] = weight * moved
         if s.logit_distillation:
             changed = losses.logit_distillation(cosines, previous.cosines(before), s.temperature)
             found["logit_distillation"] = s.logit_distillation * changed
         return found
 
     def _forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The views (2B, d) or their activations, the same embedded, and the unit heads (d, K)."""
-        views = self._two_views(rows)
-        with torch.set_grad_enabled(self.adapts):
-            embedded = (self.stage.blocks or self.model.embed)(views)
-        return views, embedded, unit(self.model.heads).T
+        """The views (2B, d) as the previous model embeds them and as this does; the heads (d, K)."""
+        s = self.settings
+        distils = self.adapts and self.n_old and (s.feature_distillation or s.logit_distillation)
+        if self.through and distils:
+            embedded, before = self.through.encoded_now_and_before(rows)
+        elif self.through:
+            embedded = before = self.through.encoded(rows)
+        else:
+            views = self._two_views(rows)
+            with torch.set_grad_enabled(self.adapts):
+                embedded = self.model.embed(views)
+            with torch.no_grad():
+                before = self.previous.embed(views) if distils else embedded
+        return before, embedded, unit(self.model.heads).T
 
     def _two_views(self, rows: Tensor) -> Tensor:
         generator = self.stage.generator
-        if self.stage.blocks is not None:
-            return two_views(self.stage, rows, self.settings.views)
         if self.views is None:
             masks = self._picked(self.masks, 2 * len(rows)).view(2, len(rows), -1)
             return unit(masks.mul_(self.stage.features.index_select(0, rows))).flatten(0, 1)

@@ -20,7 +20,7 @@ from neotaxa.ops.neighbours import nearest_among
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.linear_head import LinearHead
 from neotaxa.strategies.nscl.losses import clipped, spectral_terms
-from neotaxa.strategies.views import two_views
+from neotaxa.strategies.views import Views
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.training import train
 
@@ -101,6 +101,7 @@ class NSCL(LinearHead):
     def _trained(self, stage: Stage, known: Tensor, classes: Tensor, k: int) -> Adapter:
         settings, rows, views = self.settings, stage.features, stage.views
         blocks, n_kept = stage.blocks, len(stage.labelled.labels) if stage.labelled else 0
+        through = blocks and Views(stage, settings.views)
         adapter = Adapter(rows.shape[1], settings.hidden_width, rows.device)
         near = (
             nearest_among(rows, settings.neighbours + 1)[1]
@@ -120,10 +121,10 @@ class NSCL(LinearHead):
         def losses(batch: Tensor, epoch: int) -> dict[str, Tensor]:
             # Every pair within a class is a positive, so a known row can be both of its views.
             chosen = pick(len(known), settings.batch_size)
-            if blocks is None:
+            if blocks is None or through is None:
                 inputs = torch.cat([known[chosen], view(batch), view(batch)])
             else:
-                inputs = torch.cat([known[chosen], blocks(two_views(stage, batch, settings.views))])
+                inputs = torch.cat([known[chosen], through.encoded(batch)])
                 if len(kept := (chosen < n_kept).nonzero()[:, 0]):
                     inputs[kept] = blocks(stage.activations(len(rows) + chosen[kept], 0))
             both, one, other = clipped(adapter.residual(inputs)).split(
