@@ -2,6 +2,7 @@ import gc
 import os
 import shlex
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,16 @@ def neotaxa(tmp_path, monkeypatch, capsys):
 @pytest.fixture(scope="session")
 def sentences(tmp_path_factory):
     return _built(models.sentence_model, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def deep_sentences(tmp_path_factory):
+    return _built(partial(models.sentence_model, layers=3), tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def deep_vision(tmp_path_factory):
+    return _built(partial(models.vision_model, layers=3), tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,12 @@ WORDS = "a photo of this text is about red green blue cat dog bird card lost mon
 WIDTH = 24
 
 
-def sentence_model(folder):
+def sentence_model(folder, layers=1):
     from sentence_transformers import SentenceTransformer
     from transformers import BertConfig, BertModel, BertTokenizer
 
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS.split(), *"0123456789"]
-    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    sizes = {"num_hidden_layers": layers, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)
     config = BertConfig(vocab_size=len(vocabulary), hidden_size=WIDTH, **sizes)
     BertModel(config).save_pretrained(folder / "bert")
@@ -24,11 +24,16 @@ def sentence_model(folder):
     return folder / "model"
 
 
-def vision_model(folder):
+def vision_model(folder, layers=1):
     from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
     torch.manual_seed(0)
-    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    sizes = {
+        "num_hidden_layers": layers,
+        "num_attention_heads": 2,
+        "image_size": 32,
+        "patch_size": 8,
+    }
     Dinov2Model(Dinov2Config(hidden_size=WIDTH, initializer_range=0.2, **sizes)).save_pretrained(
         folder
     )
@@ -56,6 +61,15 @@ def clip_model(folder):
     save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     return folder
+
+
+def topic_texts(topics, rows=40, seed=0, own=4):
+    """Texts in which a topic's word comes `own` times, among five digits; and their topics."""
+    random, words = np.random.default_rng([seed, *topics]), WORDS.split()[7:]
+    labels = random.permutation(np.repeat(list(topics), rows))
+    digits = random.integers(10, size=(len(labels), 5)).astype(str)
+    texts = [" ".join([words[n]] * own + [*rest]) for n, rest in zip(labels, digits, strict=True)]
+    return texts, labels
 
 
 def picture(seed, colour=None, size=(20, 12)):

@@ -4,7 +4,17 @@ import torch
 from neotaxa import DriftMeasured, Engine, run
 
 from desks import Desk, write_rows
-from worlds import STANDALONE, blobs, contents, same_partition, small_scenario, trained, views_of
+from models import topic_texts
+from worlds import (
+    STANDALONE,
+    blobs,
+    contents,
+    same_partition,
+    settings_for,
+    small_scenario,
+    trained,
+    views_of,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -57,3 +67,13 @@ def test_drift_agrees_with_the_cpu():
 def test_a_run_records_gpu_memory():
     summary = run(small_scenario(), "kmeans", true_count=True, device="cuda").summary
     assert all(stage.peak_gpu_memory_mb > 0 for stage in summary.stages)
+
+
+@pytest.mark.parametrize("strategy", ["happy", "nscl", "scout"])
+def test_blocks_train_on_cuda_and_open_on_a_cpu(strategy, deep_sentences, tmp_path):
+    keys = {"settings": settings_for(strategy), "encoder": deep_sentences, "train_blocks": 2}
+    engine, (texts, _) = Engine(strategy, device="cuda", **keys), topic_texts(range(6), seed=1)
+    engine.learn(*topic_texts(range(4)))
+    engine.discover(texts, 2)
+    engine.save(tmp_path)
+    assert (Engine.load(tmp_path, "cpu").predict(texts) == engine.predict(texts)).mean() > 0.9

@@ -14,7 +14,7 @@ from neotaxa.experiment.sweep_folder import SweepFolder
 from neotaxa.plugins.registry import Registry
 from neotaxa.scenarios import scenario as scenarios
 
-from models import WORDS, write_pictures
+from models import WORDS, topic_texts, write_pictures
 from worlds import blobs, settings_for, small_scenario, views_of
 
 ROOT = Path(__file__).parent.parent
@@ -24,6 +24,8 @@ SMALL_STAGES = {"initial_classes": 4, "new_classes": [2], "class_order": "sorted
 SMALL_STAGES |= {"labelled_rows": 0.5, "new_rows": 0.5, "old_rows": 5}
 STAND_INS = {"--views 63": "--views 3", "0,1,2": "0", "[0, 1, 2]": "[0]", "49 45": "1 0"}
 STAND_INS |= {"initial_rows=2000": "initial_rows=60", "stage_rows=500": "stage_rows=60"}
+STAND_INS |= {"--train-blocks 2": "--train-blocks 1", "train_blocks=2": "train_blocks=1"}
+STAND_INS |= {"epochs=100": "epochs=2", "epochs=1200": "epochs=2", "Art,Clipart": "photo,sketch"}
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -56,6 +58,11 @@ def files(tmp_path_factory):
     table.assign(label=table.label.mask(table.index >= 115)).to_csv(folder / "tickets.csv")
     (folder / "names.txt").write_text("\n".join(words))
     write_pictures(folder / "photos", [f"{'abcd'[n % 4]}/{n}.png" for n in range(24)])
+    names = [f"{'abcdef'[n % 6]}/{n}.png" for n in range(6 * 14)]
+    write_pictures(folder / "images", names)
+    write_pictures(
+        folder / "domains", [f"{each}/{n}" for each in ("photo", "sketch") for n in names]
+    )
     shutil.copytree(ROOT / "examples", folder / "examples")
     # What the pages call mine.py holds their own classes.
     blocks = [code for page in PAGES for _, code in examples(page) if "\nclass " in code]
@@ -97,6 +104,7 @@ def given_by_the_reader():
     return {
         **{name: getattr(package, name) for name in package.__all__},
         "x": x,
+        "texts": topic_texts(range(6), 20)[0],
         "features": x,
         "labels": labels,
         "dates": [f"2024-{1 + n // 40:02}-01" for n in range(len(x))],
@@ -108,11 +116,14 @@ def given_by_the_reader():
 
 @pytest.mark.usefixtures("briefly")
 @pytest.mark.parametrize("page", [p for p in PAGES if [*examples(p)]], ids=lambda page: page.name)
-def test_the_examples_of_a_page_run(page, files, clip, neotaxa, tmp_path):
+def test_the_examples_of_a_page_run(page, files, clip, vision, neotaxa, tmp_path):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     names = given_by_the_reader()
+    encoders = {f"ViT-{size}-quickgelu/openai": str(clip) for size in ("B-16", "L-14")}
+    encoders |= {"all-MiniLM-L6-v2": DEFAULTS["texts"]}
+    encoders |= {"facebook/dino-vitb16": str(vision), "microsoft/resnet-50": str(vision)}
     for language, code in examples(page):
-        for real, small in (STAND_INS | {"ViT-B-16-quickgelu/openai": str(clip)}).items():
+        for real, small in (STAND_INS | encoders).items():
             code = code.replace(real, small)
         if language == "sh":
             status, _, error = neotaxa(code)

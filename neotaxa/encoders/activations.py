@@ -1,11 +1,13 @@
 """The frozen blocks' output for each content and view, computed once and memory-mapped."""
 
 import os
+import shutil
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from tempfile import mkdtemp
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,6 +23,7 @@ from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.encoding import cache_keys, tracked
 
 _AT_A_TIME = 64
+_LENGTH = b"length"
 _PLACE = np.dtype([("start", "<i8"), ("tokens", "<i8"), ("width", "<i8")])
 _HALF = np.dtype("<f2")
 _LARGEST = float(np.finfo(_HALF).max)
@@ -34,10 +37,14 @@ class Activations:
 
     def __init__(self, encoder: Encoder, n_blocks: int, is_cached: bool = True) -> None:
         self.cut, self._encoder = Cut(encoder, n_blocks), encoder
-        self._scratch = None if is_cached else TemporaryDirectory(prefix="neotaxa-")
-        folder = cache_folder() if self._scratch is None else Path(self._scratch.name)
+        folder = cache_folder()
+        if not is_cached:
+            weakref.finalize(self, shutil.rmtree, folder := Path(mkdtemp()), ignore_errors=True)
         self._index = cache_path(f"{encoder.identity} without {n_blocks} blocks", folder)
         self._file = self._index.with_suffix(".activations")
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # As the encoder is shared, so are the hooks on it.
 
     def of(self, every: Sequence[Any], view: int) -> "Mapped":
         """A view of each content. Those that are not on disk yet are computed."""
@@ -99,7 +106,8 @@ class Activations:
 
     def _stored(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         with open_database(self._index) as index, index.locked():
-            if not self._file.exists():  # It is the large one, which a user may have deleted.
+            # It is the large one, which a user may have deleted, or a copy have cut short.
+            if self._held() < int(index.get_bytes(_LENGTH) or 0):
                 index.clear()
             return {key: place for key in keys if (place := index.get_bytes(key))}
 
@@ -115,7 +123,7 @@ class Activations:
                     file.write(tokens.cpu().numpy().astype(_HALF).tobytes())
                 file.flush()
                 os.fsync(file.fileno())
-                index.put_bytes(places)
+                index.put_bytes(places | {_LENGTH: b"%d" % self._held()})
         except OSError as error:
             raise InputError(
                 f"cannot write {self._file}: {error.strerror}; point NEOTAXA_CACHE elsewhere"

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from neotaxa.encoders.text_encoder import TextEncoder, TextSource
 from neotaxa.encoders.tower import TextTower
 from neotaxa.plugins.component import Component
-from neotaxa.stream.engine import Engine
+from neotaxa.stream.engine import Engine, core_of
 from neotaxa.stream.results import StageResult
 from neotaxa.testing.imitation import AsOnGpu
+from neotaxa.testing.stand_in import StandIn
 
 _HOSTS = {"discoverer": "scout", "classifier": "kmeans"}
 """The strategy that each other kind of component is checked with."""
@@ -35,6 +36,8 @@ class Bench:
     text_encoder: TextSource | None = None
     centres: NDArray[Any] | None = None
     """Of the classes, in that encoder's space."""
+    trains: bool = False
+    """Whether the component requires blocks, which make their own views."""
 
     def rows(self, classes: Iterable[int], each: int = 24, seed: int = 0) -> dict[str, Any]:
         """The arguments of `Engine.learn`."""
@@ -46,13 +49,14 @@ class Bench:
         return {
             "x": x,
             "labels": [_NAMES[n] for n in labels],
-            "views": x[:, None] + noise[:, 1:] / 2,
+            "views": None if self.trains else x[:, None] + noise[:, 1:] / 2,
         }
 
     def engine(self, component: Component | None = None) -> Engine:
         """An untrained one, with `component` or a new instance."""
         keys: dict[str, Any] = {"strategy": _HOSTS.get(self.role), **self._keys(component)}
-        return Engine(device=self.device, vocabulary=self._names, **keys)
+        keys |= {"vocabulary": self._names, "train_blocks": int(self.trains)}
+        return self._with_encoder(Engine(device=self.device, **keys))
 
     def started(self, component: Component | None = None) -> Engine:
         """An engine that has learned classes 0 to 3."""
@@ -75,7 +79,12 @@ class Bench:
         return engine.predict_proba(rows["x"], views=rows["views"])
 
     def loaded(self, folder: str) -> Engine:
-        return Engine.load(folder, self.device, **self._keys(None))
+        return self._with_encoder(Engine.load(folder, self.device, **self._keys(None)))
+
+    def _with_encoder(self, engine: Engine) -> Engine:
+        if self.trains:
+            core_of(engine).driver.backbone = StandIn(self.width, self.device)
+        return engine
 
     def _keys(self, component: Component | None) -> dict[str, Any]:
         component = self.make() if component is None else component
@@ -98,8 +107,9 @@ def bench_for(
     text_encoder: TextSource | None,
     width: int | None,
 ) -> Bench:
+    trains = "blocks" in getattr(make(), "requires", ())
     if text_encoder is None:
-        return Bench(role, make, device, width or WIDTH)
+        return Bench(role, make, device, width or WIDTH, trains=trains)
     encoder = TextEncoder.given(text_encoder, None, device)
     encoder.width = width
     # All engines share one tower. Its weights must reach the imitated GPU as they would a real one.
@@ -107,4 +117,4 @@ def bench_for(
     with AsOnGpu() if device.type == "cpu" and isinstance(source, TextTower) else nullcontext():
         names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
     # Similar names lie close together, so each class also gets an axis of its own.
-    return Bench(role, make, device, names.shape[1], source, names + np.eye(*names.shape))
+    return Bench(role, make, device, names.shape[1], source, names + np.eye(*names.shape), trains)

@@ -90,7 +90,8 @@ def rows_alone(bench: Bench) -> None:
     """Declare `scores_rows_alone` only if a row's scores do not depend on the other rows."""
     engine, rows = bench.grown(), bench.rows(range(7), 2, seed=9)
     if core_of(engine).driver.scores_rows_alone:
-        alone = engine.predict_proba(rows["x"][:1], views=rows["views"][:1])
+        views = None if bench.trains else rows["views"][:1]
+        alone = engine.predict_proba(rows["x"][:1], views=views)
         if not np.allclose(alone, bench.answers(engine)[:1], rtol=1e-2, atol=1e-4):
             raise AssertionError("a row is scored differently alone and among others")
 

@@ -162,7 +162,7 @@ class Student:
         return found
 
     def _forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The views (2B, d) as the previous model embeds them and as this does; the heads (d, K)."""
+        """The views (2B, d) by the previous model and by this one; the unit heads (d, K)."""
         s = self.settings
         distils = self.adapts and self.n_old and (s.feature_distillation or s.logit_distillation)
         if self.through and distils:

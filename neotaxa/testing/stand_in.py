@@ -1,0 +1,59 @@
+"""An encoder for the checks of a strategy that trains blocks. A row is its own content."""
+
+import json
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neotaxa.encoders.blocks import Block, Blocks
+from neotaxa.memory.batch import Batch
+from neotaxa.stream.backbone import Backbone
+
+_TOKENS = 3
+_NOISE = 0.1
+
+
+class StandIn(Backbone):
+    """One block that starts near the identity. It is also its own `activations`."""
+
+    def __init__(self, width: int, device: torch.device) -> None:
+        super().__init__(None, 1, device)
+        self._width, self.cut = width, SimpleNamespace(blocks=self._first_blocks)
+        vars(self).update(activations=self, encoder=None)
+
+    def batch(self, x: Any, weights: Mapping[str, Tensor], is_first: bool, keep: bool) -> Batch:
+        contents = tuple(json.dumps(row) for row in np.asarray(x).tolist())
+        features = self.through(self.blocks(weights), contents, keep)
+        return Batch(features, None, tuple(range(len(contents))), contents)
+
+    def of(self, every: Sequence[str], view: int) -> Tensor:
+        """(N, T, w): the row, and noisy copies of it. Only in view 0 is the first one exact."""
+        tokens = np.array([*map(json.loads, every)])[:, None].repeat(_TOKENS, 1)
+        for row, content in zip(tokens, every, strict=True):
+            noise = np.random.default_rng([view, crc32(content.encode())]).normal(size=row.shape)
+            row[not view :] += _NOISE * noise[not view :] / self._width**0.5
+        return torch.tensor(tokens, dtype=torch.float32, device=self.device)
+
+    fresh = of
+
+    @torch.no_grad()
+    def through(self, blocks: Blocks, every: Sequence[str], keep: bool) -> Tensor:
+        rows: Tensor = blocks(self.of(every, 0))
+        return rows
+
+    @torch.no_grad()
+    def _first_blocks(self) -> Blocks:
+        width, random = self._width, np.random.default_rng(0)
+        linears = [
+            nn.utils.skip_init(nn.Linear, width, width, device=self.device) for _ in range(6)
+        ]
+        for each in (parameter for linear in linears for parameter in linear.parameters()):
+            each.copy_(torch.from_numpy(random.normal(0, 0.1 / width, each.shape)))
+        norms = [nn.LayerNorm(width, device=self.device) for _ in range(2)]
+        block = Block(linears, norms, None, 1, nn.functional.gelu, norms_first=True)
+        return Blocks([block], True, lambda pooled: pooled, lambda tokens: None)

@@ -1,0 +1,141 @@
+"""The last blocks, and the cache of their input."""
+
+import numpy as np
+import pytest
+import torch
+
+from neotaxa import InputError
+from neotaxa.encoders.activations import Activations
+from neotaxa.encoders.cache import cache_folder
+from neotaxa.encoders.cutting import Cut
+from neotaxa.encoders.lookup import encoder_for
+
+from models import picture
+
+CPU = torch.device("cpu")
+TEXTS = ["red cat", "my card is lost 1 2 3", "dog", "blue bird", "red cat"]
+PICTURES = [picture(seed) for seed in range(4)]
+
+
+@pytest.fixture(autouse=True)
+def in_float32(monkeypatch):
+    monkeypatch.setenv("NEOTAXA_FLOAT32", "1")
+
+
+@pytest.mark.parametrize(
+    ("model", "n_blocks"),
+    [
+        ("deep_sentences", 1),
+        ("deep_sentences", 3),
+        ("deep_vision", 1),
+        ("deep_vision", 2),
+        ("clip", 1),
+    ],
+)
+def test_untrained_blocks_give_the_encoders_rows(model, n_blocks, request):
+    kind, contents = ("texts", TEXTS) if "sentences" in model else ("images", PICTURES)
+    encoder = encoder_for(kind, request.getfixturevalue(model), CPU, None)
+    activations, rows = (
+        Activations(encoder, n_blocks),
+        encoder.encode([*map(encoder.prepare, contents)]),
+    )
+    for keep in (False, True):
+        found = activations.through(activations.cut.blocks(), contents, keep)
+        assert torch.allclose(found, rows, atol=2e-3)
+
+
+def test_blocks_in_bfloat16_stay_close_and_train(deep_sentences):
+    activations = Activations(encoder_for("texts", deep_sentences, CPU, None), 2)
+    blocks, tokens = activations.cut.blocks(), activations.fresh(TEXTS, 0)
+    exact, blocks.is_mixed = blocks(tokens).detach(), True
+    (cosines := (blocks(tokens) * exact).sum(1)).sum().backward()
+    assert cosines.min() > 0.999
+    assert all(each.grad.dtype == torch.float32 for each in blocks.parameters())
+
+
+@pytest.mark.parametrize("model", ["deep_sentences", "deep_vision"])
+def test_the_folded_block_has_the_output_and_the_gradients_of_the_whole_one(model, request):
+    kind = "texts" if "sentences" in model else "images"
+    block = Cut(encoder_for(kind, request.getfixturevalue(model), CPU, None), 1).blocks().layers[0]
+    torch.manual_seed(0)
+    for parameter in block.parameters():
+        parameter.data.normal_(std=0.3)
+    tokens, weights = (torch.randn(5, 7, 24) + 0.5).requires_grad_(), torch.randn(5, 24)
+    whole = block(tokens.flatten(0, 1), [(5, 7)], lambda length: None).view(5, 7, 24)[:, 0]
+    folded = block.first_token(tokens, None)
+    assert torch.allclose(folded, whole, atol=1e-5)
+    # A key's bias adds the same to all of a query's logits, so folding drops it.
+    inputs = [tokens, *(each for name, each in block.named_parameters() if name != "key.bias")]
+    gradients = (torch.autograd.grad((each * weights).sum(), inputs) for each in (folded, whole))
+    for own, expected in zip(*gradients, strict=True):
+        assert torch.allclose(own, expected, atol=1e-4)
+
+
+@pytest.fixture
+def texts_encoder(deep_sentences):
+    return encoder_for("texts", deep_sentences, CPU, None)
+
+
+def counted(activations, monkeypatch):
+    """The texts that reach the frozen blocks."""
+    seen, run = [], activations.cut.activations
+    monkeypatch.setattr(
+        activations.cut, "activations", lambda texts: seen.extend(texts) or run(texts)
+    )
+    return seen
+
+
+def test_the_frozen_blocks_run_once_for_each_view(texts_encoder, monkeypatch):
+    first = Activations(texts_encoder, 1)
+    seen = counted(first, monkeypatch)
+    plain, view = (first.of(TEXTS, number)[[0, 1]] for number in (0, 1))
+    assert len(seen) == 2 * len(set(TEXTS))
+    assert view.shape[1] < plain.shape[1]
+
+    later = Activations(texts_encoder, 1)
+    seen = counted(later, monkeypatch)
+    assert torch.equal(later.of(TEXTS[::-1], 0)[[4, 3]], plain)
+    assert not seen
+    assert not torch.equal(Activations(texts_encoder, 2).of(TEXTS, 0)[[0, 1]], plain)
+
+
+@pytest.mark.parametrize("damage", ["cut off", "deleted", "shortened"])
+def test_a_damaged_file_changes_no_activation(texts_encoder, damage):
+    activations = Activations(texts_encoder, 1)
+    expected = activations.fresh(TEXTS, 0)
+    activations.of(TEXTS[:2], 0)
+    (file,) = cache_folder().glob("*.activations")
+    content = file.read_bytes()
+    file.unlink()
+    if damage != "deleted":
+        file.write_bytes(content + b"odd" if damage == "cut off" else content[:100])
+    assert torch.allclose(activations.of(TEXTS, 0)[np.arange(5)], expected, atol=5e-3)
+
+
+def test_without_the_cache_nothing_is_left_there(texts_encoder):
+    assert len(Activations(texts_encoder, 1, is_cached=False).of(TEXTS, 0)[[0]]) == 1
+    assert not [*cache_folder().iterdir()]
+
+
+def test_too_many_blocks_and_other_architectures_are_refused(texts_encoder, tmp_path):
+    from transformers import BitImageProcessor, ResNetConfig, ResNetModel
+
+    with pytest.raises(InputError, match="has 3 blocks, so 4 cannot"):
+        Cut(texts_encoder, 4)
+    ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])).save_pretrained(
+        tmp_path
+    )
+    BitImageProcessor().save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="cannot be trained; those of BERT"):
+        Cut(encoder_for("images", tmp_path, CPU, None), 1)
+
+
+def test_clips_prompts_share_their_start_and_keep_their_rows(clip, monkeypatch):
+    monkeypatch.setattr("neotaxa.encoders.clip._SHARING", 2)
+    tower = encoder_for("texts", clip, CPU, None)
+    texts = [f"a photo of {name}." for name in ("cat", "a red pickup truck", "sea lion")]
+    prompts = tower.prompts("a photo of", texts)
+    assert torch.allclose(prompts.encode(prompts.context), tower.encode(texts), atol=1e-5)
+    changed = tower.encode([text.replace("photo", "sketch") for text in texts])
+    other = tower.prompts("a sketch of", [text.replace("photo", "sketch") for text in texts])
+    assert torch.allclose(prompts.encode(other.context), changed, atol=1e-5)
