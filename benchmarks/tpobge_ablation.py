@@ -92,7 +92,7 @@ def with_clip(harness: Harness) -> None:
         for label, settings in changes.items()
     }
     runs["TPOBGE without names"] = harness.summaries(scenario, "tpobge", True, labelled_rows=True)
-    runs["SimGCD"] = harness.summaries(scenario, "simgcd", True, labelled_rows=True)
+    runs["SimGCD"] = harness.summaries(scenario, "simgcd", True, joint=True)
     rows = [
         [
             label,

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -100,8 +101,13 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         name_features=name_features,
         skipped=skipped,
         encoder_version=version.model_dump_json(),
-        _contents=Contents(source.kind, [row.content for row in rows], options.size, options.cache),
+        _contents=Contents(source.kind, [*map(_anywhere, rows)], options.size, options.cache),
     )
+
+
+def _anywhere(row: Row) -> Any:
+    """Its content, whatever the working directory."""
+    return row.content.absolute() if isinstance(row.content, Path) else row.content
 
 
 def _numbered(rows: Sequence[Row], codes: Sequence[str]) -> Any:

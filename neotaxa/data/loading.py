@@ -110,7 +110,9 @@ def _embedded(
 def _dataset_of(embeddings: Embeddings) -> Dataset:
     arrays = embeddings._arrays()
     arrays.pop("encoder_version", None)
-    return Dataset.from_arrays(**arrays, contents=embeddings._contents)
+    contents = embeddings._contents  # A caller may have replaced the rows by some of them.
+    is_whole = contents and len(contents.values) == len(embeddings.features)
+    return Dataset.from_arrays(**arrays, contents=contents if is_whole else None)
 
 
 def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:

@@ -172,7 +172,9 @@ def fit_novelty(
     present, classes = positions.unique(return_inverse=True)
     k, rise, defaults = len(present), 0.0, []
     criteria = default_criteria(least_rows)
-    folds = assign_folds(classes, k, generator) if unseen is None else unseen.long() - 1
+    folds = assign_folds(classes, k, generator)
+    if unseen is not None and int(unseen.sum()) >= _LEAST_HELD_OUT:
+        folds = unseen.long() - 1
 
     if int((folds >= 0).sum()) >= _LEAST_HELD_OUT:
         seen = _held_out_familiarity(rows, classes, k, folds)

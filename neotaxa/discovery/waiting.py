@@ -1,6 +1,6 @@
 """The rows that no class took, which a later stage may still resolve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Self
 
@@ -17,7 +17,7 @@ NOWHERE: Origin = (-1, -1)
 
 @dataclass(frozen=True, eq=False)
 class Waiting:
-    """Oldest first, without views."""
+    """Oldest first, without views or contents."""
 
     rows: Batch
     origins: tuple[Origin, ...] = ()
@@ -30,7 +30,7 @@ class Waiting:
 
     def plus(self, stage: int, batch: Batch, left: Tensor, most: int) -> Self:
         """With the rows that were `left` (N,). Beyond `most`, repeats and then the oldest go."""
-        rows = joined([self.rows, batch.with_plain_views(0).select(left)])
+        rows = joined([self.rows, replace(batch, views=None, contents=()).select(left)])
         origins = self.origins + tuple((stage, row) for row in left.nonzero()[:, 0].tolist())
         kept = left.new_ones(len(rows))
         if len(rows) > most:

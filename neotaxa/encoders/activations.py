@@ -48,7 +48,7 @@ class Activations:
 
     def of(self, every: Sequence[Any], view: int) -> "Mapped":
         """A view of each content. Those that are not on disk yet are computed."""
-        digests = _digests(every)
+        digests = digests_of(every)
         keys = [cache_keys(digest, view)[view] for digest in digests]
         places = self._stored(keys)
         due = {key: n for n, key in enumerate(keys) if key not in places}
@@ -62,7 +62,7 @@ class Activations:
 
     def fresh(self, every: Sequence[Any], view: int) -> Tensor:
         """(N, T, w) as `of` gives them, but straight from the encoder."""
-        found = self._computed(list(zip(every, _digests(every), strict=True)), view)
+        found = self._computed(list(zip(every, digests_of(every), strict=True)), view)
         return torch.nn.utils.rnn.pad_sequence(found, batch_first=True).float()
 
     @torch.no_grad()
@@ -72,7 +72,7 @@ class Activations:
         keep: whether to use and fill the cache, which is many times the size of the rows.
         """
         first: dict[bytes, int] = {}
-        which = [first.setdefault(digest, n) for n, digest in enumerate(_digests(every))]
+        which = [first.setdefault(digest, n) for n, digest in enumerate(digests_of(every))]
         mapped, distinct = self.of(every, 0) if keep else None, list(first.values())
         order, parts = [], []
         for part in self._parts(every, distinct, shows_progress=not keep):
@@ -147,7 +147,7 @@ class Mapped:
         return torch.from_numpy(tokens).to(self._device).float()
 
 
-def _digests(every: Sequence[Any]) -> list[bytes]:
+def digests_of(every: Sequence[Any]) -> list[bytes]:
     found: list[bytes] = []
     for content in every:
         with _readable(content, f"row {len(found)}"):

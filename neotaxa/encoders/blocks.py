@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 from neotaxa.ops.groups import unit
 
@@ -16,6 +17,8 @@ PositionBias = Callable[[int], Tensor | None]
 
 _TELLING = 16
 """No real token starts with this many zeros, so padding is known without reading it all."""
+_MOST_TOKENS = 8192
+"""More are trained on in parts, each run twice, so that long texts fit in a CPU's memory."""
 _TOKENS_STEP = 256
 """Tokens are padded to a multiple, since a CPU compiles and keeps a kernel for each shape."""
 
@@ -122,7 +125,16 @@ class Blocks(nn.Module):
         """Whether it computes in bfloat16. Its weights are float32 either way."""
 
     def forward(self, activations: Tensor) -> Tensor:
-        present = activations[:, :, :_TELLING].any(2)
+        parts = -(-int(_present(activations).sum()) // _MOST_TOKENS)
+        is_folded = self.reads_first_token and len(self.layers) == 1
+        if parts <= 1 or is_folded or activations.is_cuda or not torch.is_grad_enabled():
+            return self._rows(activations)
+        return torch.cat(
+            [checkpoint(self._rows, e, use_reentrant=False) for e in activations.chunk(parts)]
+        )
+
+    def _rows(self, activations: Tensor) -> Tensor:
+        present = _present(activations)
         lengths, order = present.sum(1).sort(stable=True)
         sizes, counts = (each.tolist() for each in lengths.unique_consecutive(return_counts=True))
         shapes = list(zip(counts, sizes, strict=True))
@@ -146,6 +158,10 @@ class Blocks(nn.Module):
         if not self.reads_first_token:
             return torch.cat([part.mean(1) for part in parts])
         return torch.cat([last.first_token(e, self._position_bias(e.shape[1])) for e in parts])
+
+
+def _present(activations: Tensor) -> Tensor:
+    return activations[:, :, :_TELLING].any(2)
 
 
 def _by_length(tokens: Tensor, shapes: Shapes) -> list[Tensor]:

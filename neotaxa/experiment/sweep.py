@@ -70,6 +70,8 @@ def compare(
     plan.stages(seeds[0], chosen.class_order, chosen.eval)
     if chosen.train_blocks:
         refuse_untrainable(plan)
+    else:  # They would travel to every worker.
+        plan = replace(plan, dataset=replace(plan.dataset, contents=None))
     if not ray:
         resolve_device(device)
     crossed = variants(strategies, settings or {}, discoverers, classifiers)

@@ -101,21 +101,21 @@ class LiveModel:
         intake, width = self.intake(path, purpose), self.engine.state.memory.width
         if not width and self.journal.probe:
             width = probe.width(self.folder, self.journal.probe)
-        self._refuse_embeddings(intake.arrays)
+        self.refuse_embeddings(intake.arrays)
         if not (width or self.engine.driver.lexicon.encoder):
             self.settle_encoder(intake.kind, intake.arrays, Naming())
         self.embedder.check(intake, width or None)
         return intake
 
     def settle_encoder(self, kind: Kind | None, arrays: ArrayRows | None, naming: Naming) -> None:
-        self._refuse_embeddings(arrays)
+        self.refuse_embeddings(arrays)
         self.journal.setup = setup = with_encoder(self.journal.setup, kind, arrays)
         if self.engine.driver.trains:
             self.engine.use_encoder(setup.encoder, setup.size, self._options.reading.cache)
         self.embedder = Embedder(setup, self._options.reading)
         self.engine.driver.use(lexicon_for(self.engine, setup, arrays, naming))
 
-    def _refuse_embeddings(self, arrays: ArrayRows | None) -> None:
+    def refuse_embeddings(self, arrays: ArrayRows | None) -> None:
         if arrays and self.engine.driver.trains:
             raise InputError(
                 "a model that trains its encoder takes texts or images, and no embeddings"

@@ -157,6 +157,7 @@ def _probe_rows(model: LiveModel, path: Path, first: Intake | None) -> Intake:
 def _held_out(model: LiveModel, intake: Intake, first: Intake | None, learned: Mask) -> bytes:
     """The probe, without any row that is also learned."""
     width = first.arrays.width if first and first.arrays else model.engine.state.memory.width
+    model.refuse_embeddings(intake.arrays)
     model.embedder.check(intake, width or None)
     wanted = intake.labelled_rows(leave_out="train")
     known = first.keys["content"][learned] if first else np.zeros(0, np.uint64)

@@ -31,7 +31,7 @@ _ERROR_WORTH_TRAINING = 0.08
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    lr: PositiveFloat = later_setting(1e-4, "With --train-blocks: AdamW's rate.")
+    blocks_lr: PositiveFloat = later_setting(1e-4, "With --train-blocks: AdamW's rate.")
     most_steps: NonNegativeInt = later_setting(
         600, "The most steps in a stage, if it does not stop."
     )
@@ -149,7 +149,7 @@ def _train(
             total = total + settings.hold * moved.square().sum(1).mean()
         return total
 
-    optimiser = torch.optim.AdamW(blocks.parameters(), settings.lr, fused=True)
+    optimiser = torch.optim.AdamW(blocks.parameters(), settings.blocks_lr, fused=True)
     warm_up = torch.optim.lr_scheduler.LinearLR(optimiser, 1 / _WARM_UP_STEPS, 1, _WARM_UP_STEPS)
     between = min(max(len(taught) // _PAIRS, _STEPS_PER_CHECK[0]), _STEPS_PER_CHECK[1])
     first = last = held_out_loss()

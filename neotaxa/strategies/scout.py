@@ -14,6 +14,7 @@ from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import group_means, group_sizes, or_else, unit
 from neotaxa.strategies.contrastive import TrainingSettings, learn_labels, learn_neighbours
+from neotaxa.strategies.with_blocks import vouches_for
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.strategy import Assembled
 
@@ -44,7 +45,7 @@ class Scout(Assembled):
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         n_old = len(memory) - (stage.n_new or 0)
-        if stage.blocks is not None and _vouches_for(labels, n_old):
+        if stage.blocks is not None and vouches_for(labels, n_old):
             learn_labels(stage, labels, self.settings)
 
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
@@ -63,7 +64,7 @@ class Scout(Assembled):
         weights = (new | shifted).float()
         if stage.weights is not None:
             weights = stage.weights * (assignments == stage.clusters)
-        if stage.blocks is not None and not shifted.any() and _vouches_for(assignments, n_old):
+        if stage.blocks is not None and not shifted.any() and vouches_for(assignments, n_old):
             learn_neighbours(stage, assignments, n_old, self.settings)
             if not torch.equal(rows, rows := stage.encoded()):
                 groups = assignments[new] - n_old
@@ -81,11 +82,6 @@ class Scout(Assembled):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.classifier.load_state_dict(state)
-
-
-def _vouches_for(positions: Tensor, n_old: int) -> bool:
-    """Whether a stage has rows of half the old classes, by which to follow them as blocks train."""
-    return 2 * len(positions[(positions >= 0) & (positions < n_old)].unique()) >= n_old
 
 
 def _regrouped(rows: Tensor, groups: Tensor, stage: Stage) -> Tensor:

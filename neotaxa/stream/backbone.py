@@ -14,13 +14,13 @@ from neotaxa.base.errors import InputError
 from neotaxa.data.inputs import read_list
 from neotaxa.data.records import refuse_frame
 from neotaxa.data.source import Source
-from neotaxa.encoders.activations import Activations
+from neotaxa.encoders.activations import Activations, digests_of
 from neotaxa.encoders.blocks import Blocks
 from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import Kind, storable
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.encoding import BATCH_SIZES, Encoding
-from neotaxa.encoders.lookup import encoder_for, full_name
+from neotaxa.encoders.lookup import DEFAULTS, encoder_for, full_name, is_clip
 from neotaxa.encoders.version import Version
 from neotaxa.memory.batch import Batch
 
@@ -73,7 +73,10 @@ class Backbone:
         return blocks
 
     def batch(self, x: Any, weights: Mapping[str, Tensor], is_first: bool, keep: bool) -> Batch:
-        """A caller's texts or images. keep: whether their activations will be needed again."""
+        """A caller's texts or images. A PIL image gets no item.
+
+        keep: whether their activations will be needed again.
+        """
         refuse_frame(x, "x")
         if not holds_contents(x):
             raise InputError(
@@ -83,19 +86,26 @@ class Backbone:
         source = x if isinstance(x, Source) else read_list(x)
         if keep:
             limits.STAGE_ROWS.check(len(source.rows), "x")
-        if is_first and source.kind != self.kind:
-            self.kind, self.version = source.kind, self.version if not self.kind else Version()
-            for name in ("encoder", "activations"):
-                vars(self).pop(name, None)
-        self.kind = self.kind or source.kind
-        if source.kind != self.kind:
+        if self.kind not in (None, source.kind) and not is_first:
             raise InputError(f"this engine is for {self.kind}, and x holds {source.kind}")
+        # A trial copy takes on the kind, so that an input that fails settles nothing.
+        settled = self if source.kind == self.kind else self._for(source.kind)
         contents = tuple(row.content for row in source.rows)
-        items = tuple(storable(row.item) for row in source.rows)
-        if not self.n_blocks:
-            return Batch(self._frozen(contents), None, items)
-        features = self.activations.through(self.blocks(weights), contents, keep)
-        return Batch(features, None, items, contents)
+        has_items = not hasattr(contents[0], "getbands")
+        items = tuple(storable(row.item) for row in source.rows) if has_items else ()
+        if self.n_blocks:
+            features = settled.activations.through(settled.blocks(weights), contents, keep)
+            digests = tuple(each.hex() for each in digests_of(contents)) if keep else ()
+            batch = Batch(features, None, items, contents, digests)
+        else:
+            batch = Batch(settled._frozen(contents), None, items)
+        vars(self).update(vars(settled))
+        return batch
+
+    @property
+    def reads_names(self) -> bool:
+        """Whether it has a text tower, or may turn out to."""
+        return self.kind != "images" or is_clip(self.name or DEFAULTS["images"])
 
     def plain(self) -> dict[str, Any]:
         name = self.encoder.name if self.kind and not self.name else self.name
@@ -113,6 +123,11 @@ class Backbone:
     def name_again(self, name: str | PathLike[str]) -> None:
         """For an encoder that has moved. Its fingerprint must still agree."""
         self.name, self.version = full_name(str(name)), self.version.named_again()
+
+    def _for(self, kind: Kind) -> "Backbone":
+        other = Backbone(None, self.n_blocks, self.device, self.size, self.is_cached)
+        other.name, other.kind = self.name, kind
+        return other
 
     def _frozen(self, contents: Sequence[Any]) -> Tensor:
         assert self.kind is not None

@@ -148,7 +148,7 @@ class Core:
     def learn_names(self, names: Any) -> Commit:
         with self._all_or_nothing():
             self._refuse_open_stage("learn_names")
-            if backbone := self.driver.backbone:
+            if (backbone := self.driver.backbone) and backbone.reads_names:
                 self._read_names_with(backbone.name or DEFAULTS["texts"])
             lexicon = self.driver.lexicon
             if not (listed := lexicon.checked_names(names, self.state.owners())):
@@ -172,12 +172,22 @@ class Core:
         with self._all_or_nothing():
             self.refuse_without_start()
             answers, limit = [], self.options.stage_rows
-            for part in self.batch(x, items, views).parts(limit, self.open_rows):
+            for part in self.parts(self.batch(x, items, views), limit):
                 self._receive(part, labelled=False)
                 answers.append(self._predict(part.features, part.views, reject=True))
                 if limit and self.open_rows >= limit:
                     self._close(PriorKnowledge())
             return np.concatenate(answers)
+
+    def parts(self, batch: Batch, stage_rows: int | None) -> Iterator[Batch]:
+        """Cut where stages end. A part is embedded again if an earlier one trained the blocks."""
+        weights, backbone = self.state.block_weights, self.driver.backbone
+        for part in batch.parts(stage_rows, self.open_rows):
+            if backbone and (now := self.state.block_weights) is not weights:
+                with without_autocast():
+                    rows = backbone.activations.through(backbone.blocks(now), part.contents, True)
+                part = replace(part, features=rows)
+            yield part
 
     def receive(self, batch: Batch) -> None:
         """Add unlabelled rows to the open stage, without answering."""
@@ -252,9 +262,13 @@ class Core:
         width = self.state.memory.width or None
         features, views = unit_inputs(read.features if read else x, views, width, self.device)
         first, rows = self.state.rows_seen, len(features)
-        usual = read.items if read else range(first, first + rows)
+        usual = read.items if read and read.items else range(first, first + rows)
         ids = usual if items is None else one_per_row(items, rows, "items")
-        batch = Batch(features, views, tuple(ids), read.contents if read else None)
+        batch = (
+            replace(read, features=features, items=tuple(ids))
+            if read
+            else Batch(features, views, tuple(ids))
+        )
         self.driver.refuse_missing(batch)
         if self._open and batch.n_views != self._open[0].n_views:
             raise InputError(
@@ -358,7 +372,7 @@ class Core:
         if self._changing:
             raise InputError("a listener cannot change the engine that it listens to")
         state, batches, fed, rows = self.state, self._open, len(self._open), self.open_rows
-        self._changing = True
+        lexicon, self._changing = self.driver.lexicon, True
         self.driver.name_rows_of(state)
         # Strategies train, even when the caller has switched gradients off.
         with torch.inference_mode(False), torch.enable_grad(), without_autocast():
@@ -367,6 +381,7 @@ class Core:
             except BaseException:
                 self.state, self._open, self.open_rows = state, batches[:fed], rows
                 self.driver.undo(self.device)
+                self.driver.use(lexicon)
                 raise
             finally:
                 self._changing = False

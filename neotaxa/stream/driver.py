@@ -108,16 +108,27 @@ class Driver:
         self, state: State, batch: Batch, positions: Tensor, counted: Tensor
     ) -> tuple[Move | None, Tensor]:
         """Hand a labelled stage to the strategy. Also returns the rows that it should leave out."""
-        assert self.backbone is not None
-        tuning, held_out = Tuning(self.backbone, state, batch), torch.zeros_like(counted)
+        held_out = torch.zeros_like(counted)
         with stage_randomness(
             self.seed, state.stage, positions.device, Purpose.CALIBRATION
         ) as random:
             held_out[counted] = assign_folds(positions[counted], len(state.memory), random) == 0
         memory = state.after_learning(batch, positions, counted).memory
+        return self.teach_with_blocks(state, batch, positions, memory, held_out), held_out
+
+    def teach_with_blocks(
+        self,
+        state: State,
+        batch: Batch,
+        positions: Tensor,
+        memory: PrototypeMemory,
+        held_out: Tensor,
+    ) -> Move | None:
+        assert self.backbone is not None
+        tuning = Tuning(self.backbone, state, batch)
         fields = tuning.fields() | {"held_out": held_out.clone()}
         self._teach_strategy(state.stage, batch, positions, memory, **fields)
-        return tuning.move(), held_out
+        return tuning.move()
 
     def follow(self, move: Move, state: State) -> State:
         """`state` after the move. A component that cannot follow it learns from drawn rows."""
@@ -262,8 +273,9 @@ class Driver:
     def learn_to_score(
         self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory
     ) -> None:
-        """Hand rows and their classes to the strategy and the classifier."""
-        self._teach_strategy(index, batch, positions, memory)
+        """Hand rows and their classes to the classifier, and to a strategy that needs no blocks."""
+        if "blocks" not in self.strategy.requires:
+            self._teach_strategy(index, batch, positions, memory)
         self.update(index, batch, positions, memory)
 
     def _search(self, state: State, batch: Batch, fields: dict[str, Any]) -> FinalGroups:

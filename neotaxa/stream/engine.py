@@ -100,7 +100,7 @@ class Engine:
         lexicon = Lexicon.given(vocabulary, text_encoder, template, device)
         parts = Components.build(strategy, discoverer, classifier, settings)
         self._core = Core(parts, seed, device, options, lexicon)
-        if has_encoder:
+        if encoder is not None or self._core.options.train_blocks:
             self._core.use_encoder(encoder, size and whole_number(size, "size", least=1))
 
     def __repr__(self) -> str:
@@ -279,7 +279,7 @@ class Engine:
         core = self._core
         for given in batches:
             batch = core.batch(**given) if isinstance(given, Mapping) else core.batch(given)
-            for part in batch.parts(limit, core.open_rows):
+            for part in core.parts(batch, limit):
                 core.receive(part)
                 if core.open_rows >= limit:
                     yield self.close_stage()

@@ -94,8 +94,12 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "emerging": [vars(group) for group in state.emerging],
         "open_items": open_stage.items if open_stage else None,
         "encoder": saved.backbone and saved.backbone.plain(),
+        "digests": {
+            "open": open_stage.digests if open_stage else (),
+            "waiting": state.waiting.rows.digests,
+        },
         "contents": {
-            "open": [*map(contents.plain, open_stage.contents or ())] if open_stage else [],
+            "open": [*map(contents.plain, open_stage.contents)] if open_stage else [],
             "labelled": [*map(contents.plain, state.labelled_contents)],
         },
     }
@@ -147,7 +151,9 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
         component.load_state_dict(groups.get(role, {}))
     for component in parts.by_role().values():
         set_in_use(component, bool(description["stage"]))
-    waiting = Batch(groups["pool"]["features"], None, tuple(description["waiting_items"]))
+    digests = {key: tuple(each) for key, each in description.get("digests", {}).items()}
+    items = tuple(description["waiting_items"])
+    waiting = Batch(groups["pool"]["features"], None, items, (), digests.get("waiting", ()))
     novelty = description["novelty"]
     kept = {
         key: tuple(map(contents.from_plain, each))
@@ -180,7 +186,8 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
             rows["features"],
             rows.get("views"),
             tuple(description["open_items"]),
-            kept.get("open") or None,
+            kept.get("open", ()),
+            digests.get("open", ()),
         )
     options, lexicon = (
         Options(**description["options"]),

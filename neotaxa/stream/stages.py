@@ -1,5 +1,6 @@
 """What a whole stage does to the state. Nothing here commits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -38,8 +39,8 @@ def labelled(
     counted, unseen, novelty = driver.counted(batch, positions), None, None
     if driver.trains:
         move, held_out = driver.learn_with_blocks(state, batch, positions, counted)
-        unseen = held_out[counted]
         if move:
+            unseen = held_out[counted]
             before, batch = driver.follow(move, before), move.rows(batch)
             state = before.with_classes_of(state)
     if calibrates:
@@ -76,7 +77,8 @@ def named(driver: Driver, before: State, state: State, names: Batch, positions: 
 
 def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledge) -> Closed:
     n_old = len(before.memory)
-    rows = joined([batch, before.waiting.rows.with_plain_views(batch.n_views)])
+    rows = joined([batch, before.waiting.rows.with_plain_views(batch.n_views)]).with_exact_repeats()
+    batch = rows.sliced(0, len(batch))
     tuning = Tuning(driver.backbone, before, batch) if driver.backbone and driver.trains else None
     proposal, found = driver.discover(before, rows, prior, tuning)
     if tuning and (move := tuning.move()):
@@ -101,6 +103,9 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     if not n_old and proposal.n_new:
         driver.learn_to_score(before.stage, *placed_rows, state.memory)
         driver.mark_used()
+        if "blocks" in driver.strategy.requires:
+            state, moved = _with_first_training(driver, state, batch, positions)
+            rows, batch = moved(rows), moved(batch)
     origins = [*((before.stage, row) for row in range(len(batch))), *before.waiting.origins]
     groups, is_born = found.emerging if found else (), everywhere >= n_old
     emerging = describe_emerging(groups, rows, origins, is_born, state.memory, state.words)
@@ -108,6 +113,19 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
     return Closed(state, positions, placed, before, batch)
+
+
+def _with_first_training(
+    driver: Driver, state: State, batch: Batch, positions: Tensor
+) -> tuple[State, Callable[[Batch], Batch]]:
+    """The discoverer's first classes are a strategy's labels. Also returns the rows' way along."""
+    during, placed = replace(state, stage=state.stage - 1), positions >= 0
+    own = batch.select(placed)
+    move = driver.teach_with_blocks(during, own, positions[placed], state.memory, ~placed[placed])
+    if move is None:
+        return state, lambda rows: rows
+    state = replace(driver.follow(move, during), stage=state.stage)
+    return state, lambda rows: replace(rows, features=move.map.rows(rows.features))
 
 
 def _update_classifier(

@@ -17,7 +17,7 @@ from neotaxa.discovery.novelty import Novelty
 from neotaxa.discovery.waiting import Waiting
 from neotaxa.drift.measures import class_shares
 from neotaxa.memory import updates
-from neotaxa.memory.batch import Batch
+from neotaxa.memory.batch import Batch, joined
 from neotaxa.memory.modes import Modes
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Labelled
@@ -230,7 +230,7 @@ class State:
     def keeping_labelled(self, batch: Batch, positions: Tensor) -> Self:
         earlier = self.labelled or Labelled(batch.features[:0], positions[:0])
         rows = Labelled(torch.cat([earlier[0], batch.features]), torch.cat([earlier[1], positions]))
-        contents = (*self.labelled_contents, *(batch.contents or ()))
+        contents = (*self.labelled_contents, *batch.contents)
         return replace(self, labelled=rows, labelled_contents=contents)
 
     def after_waiting(
@@ -240,9 +240,9 @@ class State:
 
         The latter are counted, but move no labelled class. Also returns where each row went.
         """
-        cosines, twins = (
-            each[:, 0] for each in nearest(self.waiting.rows.features, batch.features, 1)
-        )
+        both = joined([batch.with_plain_views(0), self.waiting.rows]).with_exact_repeats()
+        pool = both.features[len(batch) :]
+        cosines, twins = (each[:, 0] for each in nearest(pool, batch.features, 1))
         is_labelled = cosines > _SAME_ROW
         weights = self.shares.new_zeros(len(fitting))
         state = self._with_rows(

@@ -58,7 +58,7 @@ class Move(NamedTuple):
     def rows(self, batch: Batch) -> Batch:
         """The stage's rows, and those of the pool after them, in the new space."""
         pool = self.map.rows(batch.features[len(self.after) :])
-        return replace(batch, features=torch.cat([self.after, pool]))
+        return replace(batch, features=torch.cat([self.after, pool])).with_exact_repeats()
 
     def event(self, state: State) -> EncoderMoved:
         """state: from before the stage."""
@@ -76,7 +76,6 @@ class Tuning:
     """The blocks that one stage's strategy gets. `batch` is the stage's own rows."""
 
     def __init__(self, backbone: Backbone, state: State, batch: Batch) -> None:
-        assert batch.contents is not None
         self._state, self._own, self._activations = state, batch.features, backbone.activations
         self._contents = (*batch.contents, *state.labelled_contents)
         self._blocks = backbone.blocks(state.block_weights)
@@ -108,6 +107,8 @@ class Tuning:
     def move(self) -> Move | None:
         """From the start of the stage to the blocks as they are now. None if they are the same."""
         weights = self._current()
+        if _shapes(weights) != _shapes(self._weights):
+            raise StrategyError("a strategy may train the blocks, but not add to or reshape them")
         if not all(map(torch.equal, weights.values(), self._weights.values())):
             every = self._activations.through(self._blocks, self._contents, keep=True)
             if not every.isfinite().all():
@@ -137,3 +138,7 @@ class Tuning:
             raise StrategyError(f"activations takes a list of row numbers from 0 to {n_own - 1}")
         listed: list[int] = places.tolist()
         return listed
+
+
+def _shapes(weights: Mapping[str, Tensor]) -> list[tuple[str, torch.Size]]:
+    return [(name, each.shape) for name, each in weights.items()]

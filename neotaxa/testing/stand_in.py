@@ -29,7 +29,7 @@ class StandIn(Backbone):
     def batch(self, x: Any, weights: Mapping[str, Tensor], is_first: bool, keep: bool) -> Batch:
         contents = tuple(json.dumps(row) for row in np.asarray(x).tolist())
         features = self.through(self.blocks(weights), contents, keep)
-        return Batch(features, None, tuple(range(len(contents))), contents)
+        return Batch(features, None, (), contents, contents)
 
     def of(self, every: Sequence[str], view: int) -> Tensor:
         """(N, T, w): the row, and noisy copies of it. Only in view 0 is the first one exact."""

@@ -44,6 +44,15 @@ def test_untrained_blocks_give_the_encoders_rows(model, n_blocks, request):
         assert torch.allclose(found, rows, atol=2e-3)
 
 
+def test_many_tokens_are_trained_on_in_parts_with_the_same_gradients(deep_sentences, monkeypatch):
+    activations, found = Activations(encoder_for("texts", deep_sentences, CPU, None), 2), []
+    for most in (8192, 10):
+        monkeypatch.setattr("neotaxa.encoders.blocks._MOST_TOKENS", most)
+        (blocks := activations.cut.blocks())(activations.fresh(TEXTS, 0))[:, 0].sum().backward()
+        found.append(blocks.layers[0].up.weight.grad)
+    assert torch.allclose(*found, atol=1e-6)
+
+
 def test_blocks_in_bfloat16_stay_close_and_train(deep_sentences):
     activations = Activations(encoder_for("texts", deep_sentences, CPU, None), 2)
     blocks, tokens = activations.cut.blocks(), activations.fresh(TEXTS, 0)

@@ -38,6 +38,7 @@ Pull = runpy.run_path(str(Path(__file__).parents[2] / "examples/trained_blocks.p
 OLD, OLD_TOPICS = topic_texts(range(4))
 STAGE, STAGE_TOPICS = topic_texts(range(7), 50, seed=1)
 UNSEEN, UNSEEN_TOPICS = topic_texts(range(7), 10, seed=2)
+BRIEFLY = {"most_steps": 12}
 
 
 class Scrambles(Strategy):
@@ -61,7 +62,7 @@ def in_float32(monkeypatch):
 @pytest.fixture
 def started(deep_sentences):
     def start(strategy="scout", **keys):
-        settings = settings_for(strategy) | keys.pop("settings", {})
+        settings = BRIEFLY if strategy == "scout" else settings_for(strategy)
         engine = Engine(strategy, encoder=deep_sentences, train_blocks=2, settings=settings, **keys)
         engine.learn(OLD, OLD_TOPICS)
         return engine
@@ -118,6 +119,52 @@ def test_old_classes_follow_an_encoder_that_moves_far(classifier, started):
     assert (engine.predict(UNSEEN, reject=True)[is_old] < 0).mean() < 0.3
 
 
+def test_one_batch_of_two_stages_gives_what_two_batches_do(started):
+    whole, halves = (started(Scrambles(), stage_rows=120) for _ in range(2))
+    whole.feed(STAGE[:240])
+    halves.feed(STAGE[:120])
+    halves.feed(STAGE[120:240])
+    assert torch.allclose(whole.memory.means, halves.memory.means, atol=1e-3)
+
+
+def test_a_waiting_text_is_known_again_after_the_encoder_has_moved(started, tmp_path):
+    engine, few = started(), topic_texts([8], 6)[0]
+    engine.discover([*few, *STAGE])
+    assert weights(engine)
+    engine.save(tmp_path)
+    engine = Engine.load(tmp_path)
+    assert engine.discover(few).new_classes == ()
+    assert len({*few} & {*engine.waiting}) > 3
+    engine.learn(few, [0] * 6)
+    assert not {*few} & {*engine.waiting}
+
+
+def test_a_strategy_that_needs_blocks_may_start_from_names_or_nothing(deep_sentences):
+    named, bare = (Engine(Pull(), encoder=deep_sentences, train_blocks=1) for _ in range(2))
+    assert named.learn_names(["red", "dog"]).new_classes == (0, 1)
+    bare.discover(STAGE, 7)
+    assert weights(bare)
+    assert same_partition(bare.predict(UNSEEN), UNSEEN_TOPICS)
+
+
+def test_a_few_labels_for_one_class_do_not_train_happys_blocks(started):
+    before = weights(engine := started("happy"))
+    engine.learn(topic_texts([8], 3)[0], [8] * 3)
+    assert weights(engine) == before
+
+
+def test_an_input_that_fails_settles_nothing_and_images_have_no_names(deep_sentences, deep_vision):
+    engine = Engine(encoder=deep_sentences)
+    engine.learn_names(["red", "dog"])
+    with pytest.raises(InputError):
+        engine.predict([picture(0)])
+    assert engine.predict(["dog"]).tolist() == [1]
+    engine = Engine(encoder=deep_vision)
+    assert engine.learn([picture(0), picture(1)], [0, 1]).items == (0, 1)
+    with pytest.raises(InputError, match="needs an engine with a text_encoder"):
+        engine.learn_names(["red"])
+
+
 def test_names_land_where_the_trained_encoder_has_their_texts(started):
     engine = started(Scrambles())
     engine.discover(STAGE)
@@ -141,7 +188,7 @@ def test_scout_learns_from_labels_and_stops_by_itself(deep_sentences, monkeypatc
     accuracy = {}
     for blocks in (0, 2):
         keys = {"encoder": deep_sentences, "train_blocks": blocks, "classifier": "prototype"}
-        engine = Engine(settings={"lr": 0.01}, **keys)
+        engine = Engine(settings={"blocks_lr": 0.01}, **keys)
         logged = heard(engine, ValuesLogged)
         engine.learn(texts, topics)
         accuracy[blocks] = (engine.predict(unseen) == truth).mean()
@@ -157,7 +204,7 @@ def test_scout_leaves_the_blocks_alone_when_it_has_nothing_to_gain_or_to_go_by(s
 
 
 def test_scout_trains_from_no_labels_and_counts_after_training(deep_sentences):
-    engine = Engine(encoder=deep_sentences, train_blocks=1)
+    engine = Engine(encoder=deep_sentences, train_blocks=1, settings=BRIEFLY)
     engine.discover(topic_texts(range(4), 50)[0])
     assert weights(engine)
     engine.discover(STAGE)
@@ -168,7 +215,10 @@ def test_scout_trains_from_no_labels_and_counts_after_training(deep_sentences):
 def test_kept_images_are_trained_on_again_after_loading(strategy, deep_vision, tmp_path):
     colours = np.array([(200, 0, 0), (0, 200, 0), (0, 0, 200)])
     images = [picture(n, colours[n % 3]) for n in range(36)]
-    settings = settings_for(strategy) | {"labelled_rows": True, "views": 0}
+    settings = settings_for(strategy) | {
+        "labelled_rows" if strategy == "nscl" else "joint": True,
+        "views": 0,
+    }
     engine = Engine(strategy, encoder=deep_vision, train_blocks=1, settings=settings)
     engine.learn(images[0::3] + images[1::3], [0] * 12 + [1] * 12)
     engine.save(tmp_path)
@@ -275,7 +325,7 @@ def test_a_sweep_trains_the_strategies_that_can(scenario):
 
 
 def test_a_live_model_trains_and_rolls_back(neotaxa, deep_sentences):
-    desk = Desk(neotaxa)
+    desk, training = Desk(neotaxa), f"--encoder {deep_sentences} --train-blocks 2"
     tables = {
         "old": (OLD, OLD_TOPICS),
         "week": (STAGE, STAGE_TOPICS),
@@ -283,7 +333,7 @@ def test_a_live_model_trains_and_rolls_back(neotaxa, deep_sentences):
     }
     for name, (texts, topics) in tables.items():
         pd.DataFrame({"text": texts, "label": topics}).to_csv(f"{name}.csv", index=False)
-    desk(f"init m old.csv --encoder {deep_sentences} --train-blocks 2 --probe probe.csv")
+    desk(f"init m old.csv {training} --probe probe.csv --set most_steps=12")
     desk("predict m probe.csv --out before.csv")
     desk("ingest m week.csv")
     assert weights(Engine.load("m"))
@@ -292,6 +342,9 @@ def test_a_live_model_trains_and_rolls_back(neotaxa, deep_sentences):
     assert "with 2 blocks trained" in desk("status m")
     np.save("rows.npy", np.eye(24))
     assert "no embeddings" in desk.refused("predict m rows.npy --out rows.csv")
+    np.savez("probe", features=np.eye(24), labels=np.arange(24))
+    start = f"init n old.csv {training} --probe probe.npz"
+    assert "no embeddings" in desk.refused(start)
     desk("rollback m")
     assert weights(Engine.load("m")) == {}
     assert (desk.predicted("probe.csv") == class_ids("before.csv")).all()

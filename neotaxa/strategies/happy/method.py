@@ -14,6 +14,7 @@ from neotaxa.strategies.happy.clusters import silhouette_count, unfamiliar_centr
 from neotaxa.strategies.happy.model import Model
 from neotaxa.strategies.happy.settings import HappySettings, SimGCDLwFSettings, SimGCDSettings
 from neotaxa.strategies.happy.student import Student
+from neotaxa.strategies.with_blocks import vouches_for
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.strategy import Strategy
 
@@ -31,13 +32,14 @@ class Happy(Strategy):
         super().__init__(**settings)
         if self.settings.count == "engine":
             self.requires = self.requires | {"n_new"}
-        if self.settings.labelled_rows:
+        if self.settings.joint:
             self.requires = self.requires | {"labelled_rows"}
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         nothing = stage.features.new_zeros(0, memory.width)
         previous = self._model or Model(nothing, nothing, nothing.new_zeros(()), None)
         n_old = len(previous.heads)
+        stage = stage if vouches_for(labels, n_old) else replace(stage, blocks=None)
         with torch.no_grad():
             new_heads = previous.embed(memory.prototypes[n_old:])
 

@@ -26,9 +26,7 @@ class HappySettings:
         2, "With --train-blocks: views of a row. 0 draws them afresh."
     )
     blocks_distillation: Weight = later_setting(10.0, "Multiplies feature_distillation there.")
-    labelled_rows: bool = later_setting(
-        False, "Privileged: keep the labelled rows, and train on them too."
-    )
+    joint: bool = later_setting(False, "Privileged: keep the labelled rows, and train on them too.")
 
     epochs: NonNegativeInt = setting(30, "Passes over an unlabelled stage.")
     lr: PositiveFloat = setting(0.01, "Starting learning rate in an unlabelled stage.")

@@ -15,7 +15,7 @@ from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.happy import losses
 from neotaxa.strategies.happy.model import Model, projector
 from neotaxa.strategies.happy.settings import HappySettings
-from neotaxa.strategies.views import Views
+from neotaxa.strategies.with_blocks import Views
 from neotaxa.stream.training import train
 
 Terms = dict[str, Tensor]
@@ -42,7 +42,7 @@ class Student:
         # Perturbed features say nothing about what to ignore, so only real views move the adapter.
         self.adapts = stage.blocks is not None or (settings.adapter and stage.views is not None)
         adapter, trained = previous.adapter, stage.blocks
-        self.through = stage.blocks and Views(stage, settings.views)
+        self.through = None if trained is None else Views(stage, settings.views)
         if self.adapts:
             if trained is None:
                 trained = adapter = deepcopy(adapter) or Adapter(

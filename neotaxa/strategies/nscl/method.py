@@ -20,7 +20,7 @@ from neotaxa.ops.neighbours import nearest_among
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.linear_head import LinearHead
 from neotaxa.strategies.nscl.losses import clipped, spectral_terms
-from neotaxa.strategies.views import Views
+from neotaxa.strategies.with_blocks import Views
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.training import train
 
@@ -101,7 +101,7 @@ class NSCL(LinearHead):
     def _trained(self, stage: Stage, known: Tensor, classes: Tensor, k: int) -> Adapter:
         settings, rows, views = self.settings, stage.features, stage.views
         blocks, n_kept = stage.blocks, len(stage.labelled.labels) if stage.labelled else 0
-        through = blocks and Views(stage, settings.views)
+        through = None if blocks is None else Views(stage, settings.views)
         adapter = Adapter(rows.shape[1], settings.hidden_width, rows.device)
         near = (
             nearest_among(rows, settings.neighbours + 1)[1]

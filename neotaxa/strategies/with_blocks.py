@@ -1,4 +1,4 @@
-"""Pairs of views for the strategies that train the blocks on them."""
+"""What the strategies that train the blocks share."""
 
 from copy import deepcopy
 
@@ -6,6 +6,11 @@ import torch
 from torch import Tensor
 
 from neotaxa.memory.stage import Stage
+
+
+def vouches_for(positions: Tensor, n_old: int) -> bool:
+    """Whether a stage has rows of half the old classes, by which to follow them as blocks train."""
+    return 2 * len(positions[(positions >= 0) & (positions < n_old)].unique()) >= n_old
 
 
 class Views:
