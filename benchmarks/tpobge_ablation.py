@@ -77,22 +77,22 @@ def with_clip(harness: Harness) -> None:
         return
     images = some_images(harness.options.images, train=IMAGES_PER_CLASS, test=1)
     scenario = Scenario.load("one-stage", images, name="one-stage-clip", encoder=CLIP)
+    paper = PAPER | {"from_names": True}
     changes = {
-        "TPOBGE": {},
-        "`transport=false`": {"transport": False},
-        "`propagation=false`": {"propagation": False},
-        "`two_searches=false`": {"two_searches": False},
-        "The paper's settings": PAPER,
-        "Those with `transport=false`": PAPER | {"transport": False},
-        "Those with `propagation=false`": PAPER | {"propagation": False},
+        "The paper's settings": paper,
+        "Those with `transport=false`": paper | {"transport": False},
+        "Those with `propagation=false`": paper | {"propagation": False},
+        "Those with `from_names=false`": PAPER,
+        "The defaults": {},
         "Zero-shot": {"prompt_learning": False, "propagation": False},
     }
     runs = {
         label: harness.summaries(scenario, "tpobge", True, NAMED, labelled_rows=True, **settings)
         for label, settings in changes.items()
     }
-    runs["TPOBGE without names"] = harness.summaries(scenario, "tpobge", True, labelled_rows=True)
-    runs["SimGCD"] = harness.summaries(scenario, "simgcd", True, joint=True)
+    # From random heads, SimGCD gives no row to a new class here.
+    started = {"joint": True, "cluster_init": True, "lr": 0.1}
+    runs["SimGCD"] = harness.summaries(scenario, "simgcd", True, **started)
     rows = [
         [
             label,

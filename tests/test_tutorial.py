@@ -65,7 +65,7 @@ def test_tickets_end_as_in_simulation_with_names_that_fit(follow, desk, tickets)
     status = desk.status("tickets")
     assert status["stages"][-1]["probe"]["all"] == pytest.approx(simulated, abs=1)
     assert simulated > 83
-    assert desk.names("tickets")[39] == "charged twice"
+    assert desk.names("tickets")[42] == "charged twice"
     assert [each["snapshot"] for each in status["snapshots"] if each["undone"]] == [5]
     assert not any(each["merged"] for each in status["classes"])
 

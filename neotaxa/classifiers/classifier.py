@@ -35,6 +35,11 @@ class Classifier(Component):
         return not self.state_dict()
 
 
+def follows(classifier: Classifier, move: Affine) -> bool:
+    """Move it along with the encoder, if it can be."""
+    return classifier._follow(move)
+
+
 CLASSIFIERS = Registry[Classifier](
     "classifier", "neotaxa.classifiers", Classifier, "scores(self, x, memory)"
 )

@@ -12,6 +12,7 @@ from torch import Tensor
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.base.events import Event
 from neotaxa.classifiers.calibration import assign_folds
+from neotaxa.classifiers.classifier import follows
 from neotaxa.discovery.discoverer import FinalGroups
 from neotaxa.memory.batch import Batch
 from neotaxa.memory.prototypes import PrototypeMemory
@@ -137,7 +138,7 @@ class Driver:
         self.name_rows_of(moved)
         memory, n_old = moved.memory, len(moved.memory)
         with self._working(state.stage, move.after.device, Purpose.SEARCH) as generator:
-            is_behind = classifier is not None and not classifier._follow(move.map)
+            is_behind = classifier is not None and not follows(classifier, move.map)
             rows, positions = replay(memory, n_old, _DRAWN_ROWS, generator)
         drawn = Batch(rows, None, ())
         if n_old and is_behind:

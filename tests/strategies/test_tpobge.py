@@ -114,3 +114,17 @@ def test_transduction_is_claimed_only_where_it_is_used():
 def test_true_names_on_banking77(real_data):
     scenario = Scenario.load("banking77", real_data / "banking77-minilm.npz")
     assert run(scenario, "tpobge", true_names=True, eval="validation").summary.final.all >= 81
+
+
+def test_with_kept_rows_known_prompts_may_start_from_their_names_again():
+    def texts(names):  # Far from the rows, as CLIP's texts are from its images.
+        return np.eye(24)[[*map(int, names)]] + 3 * np.eye(24)[20]
+
+    x, labels = blobs(range(5), seed=1)
+    accuracy = {}
+    for from_names in (False, True):
+        settings = {"labelled_rows": True, "from_names": from_names, "transport": False}
+        engine = Engine("tpobge", settings=settings, text_encoder=texts)
+        engine.learn(*blobs(range(3)))
+        accuracy[from_names] = (engine.discover(x, names=["3", "4"]).assignments == labels).mean()
+    assert accuracy[True] == 1 >= accuracy[False]

@@ -48,7 +48,11 @@ class TPOBGE(Strategy):
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
         assert self._prompts is not None
         anchors, names = new_anchors(stage, memory)
-        prompts = torch.cat([self._prompts, anchors])
+        old = self._prompts
+        if self.settings.from_names and stage.labelled and names and stage.text_encoder:
+            # Learned prompts lie among the images, and so far nearer to every row than a text does.
+            old = stage.text_encoder(memory.names)
+        prompts = torch.cat([old, anchors])
         if len(anchors) and self.settings.prompt_learning:
             prompts = self._solve(stage, memory, prompts)
         self._prompts = prompts

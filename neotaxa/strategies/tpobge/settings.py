@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import later_setting, setting
 
 _Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -13,6 +13,7 @@ _Fraction = Annotated[float, Field(gt=0, lt=1)]
 @dataclass(frozen=True)
 class TPOBGESettings:
     labelled_rows: bool = setting(False, "Privileged: keep the labelled rows, as the paper does.")
+    from_names: bool = later_setting(False, "With labelled_rows, start known prompts at names too.")
     rounds: PositiveInt = setting(3, "Times that transport and prompt learning take turns.")
 
     transport: bool = setting(True, "Balance the pseudo-labels. Off: a plain softmax.")
