@@ -125,9 +125,10 @@ class Blocks(nn.Module):
         """Whether it computes in bfloat16. Its weights are float32 either way."""
 
     def forward(self, activations: Tensor) -> Tensor:
-        parts = -(-int(_present(activations).sum()) // _MOST_TOKENS)
         is_folded = self.reads_first_token and len(self.layers) == 1
-        if parts <= 1 or is_folded or activations.is_cuda or not torch.is_grad_enabled():
+        if is_folded or activations.is_cuda or not torch.is_grad_enabled():
+            return self._rows(activations)
+        if (parts := -(-int(_present(activations).sum()) // _MOST_TOKENS)) <= 1:
             return self._rows(activations)
         return torch.cat(
             [checkpoint(self._rows, e, use_reentrant=False) for e in activations.chunk(parts)]

@@ -70,8 +70,8 @@ class Scout(Assembled):
                 groups = assignments[new] - n_old
                 assignments[new] = n_old + _regrouped(rows[new], groups, stage)
 
-        means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
         # A count that was told may be more than the rows can fill.
+        means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
         return Proposal(assignments, or_else(means, rows[0]), weights)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:

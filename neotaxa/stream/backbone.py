@@ -14,6 +14,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.data.inputs import read_list
 from neotaxa.data.records import refuse_frame
 from neotaxa.data.source import Source
+from neotaxa.data.tables import is_picture
 from neotaxa.encoders.activations import Activations, digests_of
 from neotaxa.encoders.blocks import Blocks
 from neotaxa.encoders.cache import open_cache
@@ -30,7 +31,7 @@ def holds_contents(x: Any) -> bool:
     if isinstance(x, Source):
         return True
     if isinstance(x, list | tuple):
-        return bool(x) and (isinstance(x[0], str | PathLike) or hasattr(x[0], "getbands"))
+        return bool(x) and (isinstance(x[0], str | PathLike) or is_picture(x[0]))
     return getattr(x, "ndim", None) == 1 and not isinstance(x, Tensor) and holds_contents([*x])
 
 
@@ -91,7 +92,7 @@ class Backbone:
         # A trial copy takes on the kind, so that an input that fails settles nothing.
         settled = self if source.kind == self.kind else self._for(source.kind)
         contents = tuple(row.content for row in source.rows)
-        has_items = not hasattr(contents[0], "getbands")
+        has_items = not is_picture(contents[0])
         items = tuple(storable(row.item) for row in source.rows) if has_items else ()
         if self.n_blocks:
             features = settled.activations.through(settled.blocks(weights), contents, keep)

@@ -284,11 +284,10 @@ class Core:
 
     def use_encoder(
         self, name: str | PathLike[str] | None, size: int | None = None, is_cached: bool = True
-    ) -> Backbone:
+    ) -> None:
         """Take texts or images from now on, and train the blocks if the options say so."""
         n_blocks = self.options.train_blocks
         self.driver.backbone = Backbone(name, n_blocks, self.device, size, is_cached)
-        return self.driver.backbone
 
     def refuse_without_start(self) -> None:
         """Only a discoverer can make the first classes from unlabelled rows."""

@@ -7,6 +7,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import cross_entropy
 
 from neotaxa.ops.groups import draw, hardness, unit
+from neotaxa.strategies.contrastive import contrastive_loss
 
 _HARDNESS_TEMPERATURE = 0.1
 
@@ -33,10 +34,7 @@ def self_distillation(cosines: Tensor, temperature: float, teacher_temperature: 
 def contrastive(projections: Tensor, groups: Tensor, temperature: float) -> Tensor:
     """InfoNCE, averaged over the other views of a group. projections: (2B, p); groups: (B,)."""
     groups = groups.repeat(2)
-    itself = torch.eye(len(groups), dtype=torch.bool, device=groups.device)
-    positive = (groups[:, None] == groups) & ~itself
-    logits = (projections @ projections.T / temperature).masked_fill(itself, -math.inf)
-    return -(logits.log_softmax(1).where(positive, 0).sum(1) / positive.sum(1)).mean()
+    return contrastive_loss(projections, groups[:, None] == groups, temperature)
 
 
 def feature_distillation(features: Tensor, previous: Tensor) -> Tensor:
