@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from neotaxa.experiment.runner import Outcome as Outcome
     from neotaxa.experiment.runner import run as run
     from neotaxa.experiment.sweep import compare as compare
+    from neotaxa.live.model import Model as Model
     from neotaxa.memory.prototypes import PrototypeMemory as PrototypeMemory
     from neotaxa.memory.stage import Stage as Stage
     from neotaxa.metrics.spectral import spectral_residual as spectral_residual
@@ -68,6 +69,7 @@ _EXPORTS = {
     "experiment.evaluator": ["StageEvaluated"],
     "experiment.runner": ["Outcome", "run"],
     "experiment.sweep": ["compare"],
+    "live.model": ["Model"],
     "memory.prototypes": ["PrototypeMemory"],
     "memory.stage": ["Stage"],
     "metrics.spectral": ["spectral_residual"],

@@ -34,6 +34,14 @@ class Classifier(Component):
         """Carry its state along with a trained encoder. False if it has to learn anew instead."""
         return not self.state_dict()
 
+    def _unlearn(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
+        """Take back an `update` with these rows, which `memory` still has."""
+
+
+def unlearn(classifier: Classifier, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
+    """Take rows out of its own state, if it can do that."""
+    classifier._unlearn(x, positions, memory)
+
 
 def follows(classifier: Classifier, move: Affine) -> bool:
     """Move it along with the encoder, if it can be."""

@@ -12,7 +12,7 @@ from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.densities import Gaussians, Shrinkage, fit_gaussians
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.affine import Affine
-from neotaxa.ops.groups import principal_axes
+from neotaxa.ops.groups import principal_axes, unit
 
 # On held-out training rows of four datasets, under one answer in a thousand changes for this.
 _MARGIN = 0.08
@@ -66,6 +66,17 @@ class Gaussian(Classifier):
         if self._axes is not None:
             self._axes, self._fitted = self._axes @ move.matrix, None
         return True
+
+    def _unlearn(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
+        """The rows' scatter is subtracted within the span of their class's axes."""
+        assert self._axes is not None
+        means, axes = memory.means, self._axes.clone()
+        for class_ in positions.unique().tolist():
+            basis = unit(axes[class_])
+            own, along = axes[class_] @ basis.T, (x[positions == class_] - means[class_]) @ basis.T
+            variances, turns = torch.linalg.eigh(own.T @ own - along.T @ along)
+            axes[class_] = (turns * variances.clamp(min=0).sqrt()).T @ basis
+        self._axes, self._fitted = axes, None
 
     def state_dict(self) -> dict[str, Tensor]:
         if self._axes is None:

@@ -9,7 +9,7 @@ import typer
 
 import neotaxa
 from neotaxa.base.errors import InputError, StrategyError
-from neotaxa.cli import live
+from neotaxa.cli import correcting, live
 from neotaxa.cli.compare import compare_command
 from neotaxa.cli.embed import embed_command
 from neotaxa.cli.listing import list_command
@@ -32,11 +32,18 @@ app.command("init")(live.init_command)
 app.command("ingest")(live.ingest_command)
 app.command("predict")(live.predict_command)
 app.command("status")(live.status_command)
+app.command("show")(live.show_command)
+app.command("suggest")(live.suggest_command)
 app.command("export")(live.export_command)
-app.command("rename")(live.rename_command)
-app.command("merge")(live.merge_command)
-app.command("label")(live.label_command)
-app.command("rollback")(live.rollback_command)
+app.command("label")(correcting.label_command)
+app.command("rename")(correcting.rename_command)
+app.command("merge")(correcting.merge_command)
+app.command("split")(correcting.split_command)
+app.command("discard")(correcting.discard_command)
+app.command("reencode")(correcting.reencode_command)
+app.command("tune")(correcting.tune_command)
+app.command("forget")(correcting.forget_command)
+app.command("rollback")(correcting.rollback_command)
 app.command("list")(list_command)
 
 

@@ -1,4 +1,4 @@
-"""The commands on a model folder."""
+"""The commands that start a model, feed it and look at it."""
 
 import json
 import sys
@@ -6,25 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from neotaxa.base import limits
-from neotaxa.base.settings import parse_pairs, validated
+from neotaxa.base.settings import parse_pairs
 from neotaxa.cli import options
 from neotaxa.cli.printing import say
-from neotaxa.data.options import EmbedOptions
 from neotaxa.stream.options import Options
 
 if TYPE_CHECKING:
-    from neotaxa.live.model import CommandOptions
+    from neotaxa.live.model import Model as LiveModel
 
 _INPUT = "a folder of images, a table of texts or image paths, or an .npz or .npy file."
 _STAGE_ROWS = "A larger input is taken as several stages of this many rows."
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
-Labelled = Annotated[Path, Argument(metavar="LABELLED", help=f"With labels: {_INPUT}")]
-Class = Annotated[str, Argument(metavar="CLASS", help="A class's id or name.")]
 Out = Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")]
+AsJson = Annotated[bool, Option("--json", help="Print all of it as JSON.")]
 IdColumn = Annotated[
     str | None, Option(help="The column of ids, which name the rows and tell repeated ones.")
 ]
@@ -70,6 +67,11 @@ def init_command(
     label_column: options.LabelColumn = None,
     ignore_label_case: options.IgnoreLabelCase = False,
     id_column: IdColumn = None,
+    date_column: options.DateColumn = None,
+    keep_columns: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="The inputs' columns to keep with each row. Default: all."),
+    ] = None,
     encoding: options.Encoding = None,
     stage_rows: Annotated[int, Option(min=1, help=_STAGE_ROWS)] = 50_000,
     keep: Annotated[int, Option(min=1, help="Snapshots to keep.")] = 10,
@@ -89,21 +91,13 @@ def init_command(
     device: options.Device = "auto",
 ) -> None:
     """Start a model from labelled rows, class names or nothing. It remembers these options."""
-    arguments = dict(locals())
-    limits.STAGE_ROWS.check(stage_rows, "--stage-rows")
-    keys = ("seed", "min_class_rows", "reject_rate", "pool_rows", "alarm_rate")
-    engine = {
-        key: arguments[key] for key in (*keys, "false_class_rate", "granularity", "train_blocks")
-    }
-    engine["settings"] = parse_pairs(pairs or [])
+    given = {key: value for key, value in locals().items() if key not in ("model", "labelled")}
+    given["settings"] = parse_pairs(given.pop("pairs") or [])
 
     from neotaxa.cli.live_text import show_outcome, show_progress
-    from neotaxa.live.starting import init
+    from neotaxa.live.session import Session
 
-    extras: dict[str, Any] = {"vocabulary": vocabulary, "stage_rows": stage_rows, "keep": keep}
-    extras |= {"ingest_unlabelled": ingest_unlabelled, "on_stage": show_progress}
-    chosen = _command_options(arguments)
-    show_outcome(init(model, labelled, chosen, probe_path=probe, engine_options=engine, **extras))
+    show_outcome(Session.creating(model, labelled, None, given | {"on_stage": show_progress})[1])
 
 
 def ingest_command(
@@ -111,6 +105,13 @@ def ingest_command(
     batch: Annotated[Path, Argument(metavar="BATCH", help=f"Unlabelled: {_INPUT}")],
     out: Annotated[
         Path | None, Option(metavar="FILE.csv", help="Also write each row's class.")
+    ] = None,
+    new: Annotated[
+        int | None, Option(metavar="N", min=0, help="The number of new classes, if you know it.")
+    ] = None,
+    date_column: options.DateColumn = None,
+    stage_by: Annotated[
+        str | None, Option(metavar="day|week|month", help="Replay the rows by date, as stages.")
     ] = None,
     stage_rows: Annotated[int | None, Option(min=1, help=_STAGE_ROWS)] = None,
     text_column: options.TextColumn = None,
@@ -126,12 +127,12 @@ def ingest_command(
     device: options.Device = "auto",
 ) -> None:
     """Take unlabelled rows, and show the classes that are new or emerging in them."""
-    chosen = _command_options(locals())
+    opened, reading = open_model(locals())
 
     from neotaxa.cli.live_text import show_outcome, show_progress
-    from neotaxa.live.ingesting import ingest
 
-    show_outcome(ingest(model, batch, chosen, out, stage_rows, show_progress))
+    staging: dict[str, Any] = {"new": new, "stage_by": stage_by, "stage_rows": stage_rows}
+    show_outcome(opened.ingest(batch, out=out, on_stage=show_progress, **staging, **reading))
 
 
 def predict_command(
@@ -152,120 +153,76 @@ def predict_command(
     device: options.Device = "auto",
 ) -> None:
     """Write each row's class, and leave the model as it is."""
-    chosen = _command_options(locals())
-
-    from neotaxa.live.predicting import predict
-
-    say(f"Saved {out}: {predict(model, source, chosen, out, reject):,} rows")
+    opened, reading = open_model(locals())
+    say(f"Saved {out}: {opened.predict_to(out, source, reject=reject, **reading):,} rows")
 
 
-def status_command(
-    model: Model,
-    as_json: Annotated[bool, Option("--json", help="Print all of it as JSON.")] = False,
-) -> None:
+def status_command(model: Model, as_json: AsJson = False) -> None:
     """Show a model's classes, emerging groups, stages and snapshots."""
+    status = open_model(locals())[0].status()
+
     from neotaxa.cli.live_text import show_status
-    from neotaxa.live.status import status
 
-    if as_json:
-        json.dump(status(model), sys.stdout, indent=1)
-        print()
-    else:
-        show_status(status(model))
+    _print_json(status) if as_json else show_status(status)
 
 
-def export_command(model: Model, out: Out) -> None:
-    """Write every ingested item with its class as of today."""
-    from neotaxa.live.output import export
-
-    rows, is_whole = export(model, out)
-    say(f"Saved {out}: {rows:,} rows{'' if is_whole else ', without those that are damaged'}")
-    if not is_whole:
-        raise Exit(1)
-
-
-def rename_command(
+def show_command(
     model: Model,
-    which: Class,
-    name: Annotated[str, Argument(metavar="NAME", help="Its new name.")],
-    strategy: OwnStrategy = None,
-    discoverer: OwnDiscoverer = None,
-    classifier: OwnClassifier = None,
-) -> None:
-    """Give a class another name."""
-    chosen = _command_options(locals() | {"device": "cpu"})
-
-    from neotaxa.live.corrections import rename
-
-    done, snapshot = rename(model, which, name, chosen)
-    say(f"Renamed {done}. Saved snapshot {snapshot}.")
-
-
-def merge_command(
-    model: Model,
-    which: Class,
-    into: Annotated[str, Argument(metavar="INTO", help="The class that it becomes part of.")],
-    strategy: OwnStrategy = None,
-    discoverer: OwnDiscoverer = None,
-    classifier: OwnClassifier = None,
-) -> None:
-    """Make one class part of another. Its id keeps resolving."""
-    chosen = _command_options(locals() | {"device": "cpu"})
-
-    from neotaxa.live.corrections import merge
-
-    done, snapshot = merge(model, which, into, chosen)
-    say(f"Merged {done}. Saved snapshot {snapshot}.")
-
-
-def label_command(
-    model: Model,
-    labelled: Labelled,
     which: Annotated[
-        str | None,
-        Option("--class", metavar="CLASS", help="The class of all rows; a new name creates one."),
+        str,
+        Argument(metavar="CLASS", help="A class's id or name, emerging:N, or id:-1 for no class."),
+    ],
+    rows: Annotated[int, Option(metavar="N", min=1, help="Rows in each list.")] = 5,
+    by: Annotated[
+        str | None, Option(metavar="stage|day|week|month", help="The periods of its volume.")
     ] = None,
-    text_column: options.TextColumn = None,
-    image_column: options.ImageColumn = None,
-    label_column: options.LabelColumn = None,
-    ignore_label_case: options.IgnoreLabelCase = False,
-    id_column: IdColumn = None,
-    encoding: options.Encoding = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a class or an emerging group: its rows, its nearest classes and its volume."""
+    shown = open_model(locals())[0].show(which, rows=rows, by=by)
+
+    from neotaxa.cli.review_text import show_class
+
+    _print_json(shown) if as_json else show_class(shown)
+
+
+def suggest_command(
+    model: Model,
+    rows: Annotated[int, Option(metavar="N", min=0, help="Rows to label or check.")] = 30,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Write them for `neotaxa label` to take back.")
+    ] = None,
     encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,
     discoverer: OwnDiscoverer = None,
     classifier: OwnClassifier = None,
-    batch_size: options.BatchSize = None,
-    cache: options.Cache = True,
     device: options.Device = "auto",
 ) -> None:
-    """Add labelled rows to old, discovered or new classes."""
-    chosen = _command_options(locals())
+    """List rows worth labelling, labels that look wrong, and classes to merge or split."""
+    found = open_model(locals())[0].suggest(rows, out=out)
 
-    from neotaxa.cli.live_text import show_outcome
-    from neotaxa.live.corrections import label
+    from neotaxa.cli.review_text import show_suggestions
 
-    show_outcome(label(model, labelled, which, chosen))
-
-
-def rollback_command(
-    model: Model,
-    to: Annotated[
-        str | None, Option(metavar="SNAPSHOT", help="A number from `neotaxa status`.")
-    ] = None,
-) -> None:
-    """Undo the last change, or go to any snapshot that is kept."""
-    from neotaxa.storage.publishing import roll_back
-
-    pointer = roll_back(model, to)
-    say(f"Now at snapshot {pointer.snapshot}: {pointer.kept[pointer.snapshot].action}")
+    show_suggestions(found.to_dict("records"), model, out)
 
 
-def _command_options(arguments: Mapping[str, Any]) -> "CommandOptions":
-    reading = validated(EmbedOptions, options.for_embedding(arguments), "option")
+def export_command(model: Model, out: Out) -> None:
+    """Write every ingested row with its class as of today."""
+    say(f"Saved {out}: {open_model(locals())[0].export_to(out):,} rows")
 
-    from neotaxa.live.model import CommandOptions
 
-    roles = ("strategy", "discoverer", "classifier")
-    components = {role: arguments[role] for role in roles if arguments[role] is not None}
-    return CommandOptions(reading, arguments.get("id_column"), components)
+def open_model(arguments: Mapping[str, Any]) -> tuple["LiveModel", dict[str, Any]]:
+    """From a command's arguments: the model, and the options for reading its input."""
+    from neotaxa.live.model import Model
+
+    def given(*keys: str) -> dict[str, Any]:
+        return {key: arguments[key] for key in keys if key in arguments}
+
+    own = given("device", "batch_size", "cache", "encoder", "strategy", "discoverer", "classifier")
+    columns = (f"{role}_column" for role in ("text", "image", "label", "id", "date"))
+    return Model.open(arguments["model"], **own), given(*columns, "encoding", "ignore_label_case")
+
+
+def _print_json(values: object) -> None:
+    json.dump(values, sys.stdout, indent=1)
+    print()

@@ -14,28 +14,34 @@ from neotaxa.base.text import inert
 from neotaxa.cli.printing import say, say_aside
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.emerging import Emerging
-from neotaxa.live.journal import Alarm, StageEntry
+from neotaxa.live.journal import Alarm, ProbeScore, StageEntry
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.tree import drawn
 from neotaxa.report.cells import number
 
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 110
 _MOST_EMERGING = 5
 _MOST_NAMES = 8
-_MOST_STAGES = 20
+_MOST_STAGES = _MOST_CHANGES = 20
 _NEXT = " `neotaxa ingest` or `neotaxa label` creates the first."
 
 
 def show_progress(entry: StageEntry) -> None:
     found = _count(len(entry.new_classes), "new class")
-    say_aside(f"Stage {entry.stage}: {_count(entry.rows, 'row')}, {found}")
+    period = f" ({entry.period})" if entry.period else ""
+    say_aside(f"Stage {entry.stage}{period}: {_count(entry.rows, 'row')}, {found}")
 
 
 def show_outcome(outcome: Outcome) -> None:
     stages, catalogue = outcome.stages, outcome.catalogue
     if outcome.started:
         _show_start(outcome)
-    if earlier := outcome.same_as:
+    if outcome.filled:
+        say(
+            f"Filled in {_count(outcome.filled, 'row')} that an earlier neotaxa did not keep whole."
+        )
+    elif earlier := outcome.same_as:
         name = Path(earlier.source).name
         say(f"The model has these rows already, from {name} (stage {earlier.stage}).")
     elif outcome.skipped:
@@ -49,13 +55,31 @@ def show_outcome(outcome: Outcome) -> None:
         where = f" in stage {entry.stage}" if later[1:] else ""
         for alarm in entry.alarms:
             say(f"Alarm{where}: {_alarm(alarm, catalogue)}.")
-    if stages and (score := stages[-1].probe):
+    _show_probe(stages[-1].probe if stages else None)
+    _show_emerging(outcome.emerging, _MOST_EMERGING)
+    return say(f"Saved snapshot {outcome.snapshot}.")
+
+
+def show_correction(verb: str, outcome: Outcome) -> None:
+    if outcome.snapshot is None:
+        return say("Nothing was changed.")
+    for class_id in outcome.shown:
+        _show_class(outcome.catalogue.classes[class_id])
+    _show_probe(outcome.stages[-1].probe if outcome.stages else outcome.probe)
+    return say(f"{verb} {outcome.done}. Saved snapshot {outcome.snapshot}.")
+
+
+def _show_probe(score: ProbeScore | None) -> None:
+    if score:
         parts = {"on known labels": score.known, "on the others": score.other}
         told = [f"{value:.1f}% {what}" for what, value in parts.items() if value is not None]
         lost = "" if score.forgetting is None else f"; forgetting {score.forgetting:.1f} points"
         say(f"Probe: {', '.join(told)}{lost}.")
-    _show_emerging(outcome.emerging, _MOST_EMERGING)
-    return say(f"Saved snapshot {outcome.snapshot}.")
+
+
+def _show_class(record: Mapping[str, Any]) -> None:
+    say(f"  {record['name']} (id {record['id']}, {_count(record['count'], 'row')})")
+    _show_items(record["typical"])
 
 
 def _show_start(outcome: Outcome) -> None:
@@ -77,8 +101,7 @@ def _show_stages(stages: Sequence[StageEntry], outcome: Outcome) -> None:
     rows = _count(sum(entry.rows for entry in stages), "row")
     say(f"{verb} {rows}: {_count(len(born), 'new class')}, {len(classes)} in all.")
     for record in born:
-        say(f"  {record['name']} (id {record['id']}, {_count(record['count'], 'row')})")
-        _show_items(record["typical"])
+        _show_class(record)
     if resolved := sum(entry.resolved for entry in stages):
         say(f"Placed {_count(resolved, 'earlier row')}.")
     say(f"Waiting for a class: {_count(last.waiting, 'row')}.")
@@ -98,7 +121,7 @@ def _show_emerging(groups: Sequence[Emerging], most: int | None = None) -> None:
 
 def show_status(status: Mapping[str, Any]) -> None:
     classes, stages = status["classes"], status["stages"]
-    blocks = status["train_blocks"]
+    blocks, by_id = status["train_blocks"] or status["tuned_blocks"], {c["id"]: c for c in classes}
     trained = f" with {_count(blocks, 'block')} trained" if blocks else ""
     parts = "".join(
         f"{role} {status[role]}, " for role in ("discoverer", "classifier") if status[role]
@@ -109,17 +132,18 @@ def show_status(status: Mapping[str, Any]) -> None:
         f"encoder {status['encoder'] or 'not named'}{trained}."
     )
     _show_table(
-        ["Id", "Name", "Rows", "Born", "Last stages", "Probe/best"],
+        ["Id", "Tree", "Name", "Rows", "Born", "Last stages", "Probe/best"],
         [
             [
                 each["id"],
+                lines if classes[2:] else "",
                 each["name"],
                 each["count"],
                 f"{each['born']}{'*' * each['discovered']}",
                 " ".join(map(str, each["recent"])),
                 " ".join(f"{s['accuracy']:.0f}/{s['best']:.0f}" for s in each["probe"]),
             ]
-            for each in classes
+            for each, lines in ((by_id[id_], lines) for id_, lines in drawn(status["tree"]))
         ],
     )
     if any(each["discovered"] for each in classes):
@@ -129,9 +153,11 @@ def show_status(status: Mapping[str, Any]) -> None:
     if status["emerging"]:
         say()
         _show_emerging([Emerging(**group) for group in status["emerging"]])
-    changes = sorted(
+    changes = [
         (e["time"], e["stage"], c["id"], e["what"]) for c in classes for e in c["history"][1:]
-    )
+    ]
+    changes += [(e["time"], e["stage"], e["id"], e["what"]) for e in status["discarded"]]
+    changes = sorted(changes)[-_MOST_CHANGES:]
     _show_table(
         ["Class", "After stage", "Correction"], [[id_, s, what] for _, s, id_, what in changes]
     )
@@ -140,7 +166,7 @@ def show_status(status: Mapping[str, Any]) -> None:
         [
             [
                 entry["stage"],
-                Path(entry["source"]).name,
+                " ".join(filter(None, [Path(entry["source"]).name, entry["period"]])),
                 entry["rows"],
                 len(entry["new_classes"]),
                 entry["waiting"],

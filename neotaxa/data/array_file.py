@@ -3,7 +3,7 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -41,6 +41,14 @@ class ArrayFile:
         with self._member(key) as file:
             return _header(file)[0]
 
+    def is_column(self, key: str) -> bool:
+        """Whether it is there, has one plain value for each row, and so can be read as text."""
+        if key not in self:
+            return False
+        with self._member(key) as file:
+            shape, _, dtype = _header(file)
+        return shape == self.shape("features")[:1] and not dtype.hasobject
+
     def whole(self, key: str) -> NDArray[Any]:
         with self._member(key) as file:
             return npy.read_array(file, allow_pickle=False)
@@ -76,6 +84,26 @@ class ArrayFile:
         except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             advice = "; store text with dtype=str" if "pickle" in str(error) else ""
             raise InputError(f"cannot read {self.path}: {error}{advice}") from None
+
+
+class HeldArrays(ArrayFile):
+    """Arrays in memory, read as those of a file are. `path` is what messages call them."""
+
+    def __init__(self, path: Path, arrays: Mapping[str, Any]) -> None:
+        self.path, self._members = path, dict.fromkeys(arrays, "")
+        self._arrays = {key: np.asarray(each) for key, each in arrays.items()}
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        return self._arrays[key].shape
+
+    def is_column(self, key: str) -> bool:
+        return key in self and self.shape(key) == self.shape("features")[:1]
+
+    def whole(self, key: str) -> NDArray[Any]:
+        return self._arrays[key]
+
+    def blocks(self, key: str) -> Iterator[NDArray[Any]]:
+        yield self._arrays[key]
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import chain, count, repeat
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +27,8 @@ class Embedded(NamedTuple):
 class ArrayRows:
     """Arrays play the part of a table's columns. Without `items`, a row goes by its number."""
 
-    def __init__(self, path: Path, columns: Columns) -> None:
-        self._file = file = ArrayFile(path)
+    def __init__(self, file: ArrayFile, columns: Columns) -> None:
+        self._file, path = file, file.path
         shape = file.shape("features")
         arrays.check_features_shape(shape, f"'features' in {path}")
         self._rows, self.width = shape
@@ -50,6 +49,13 @@ class ArrayRows:
         for key in self._keys.values():
             if file.shape(key) not in ((self._rows,), (self._rows, 1)):
                 raise InputError(f"{key!r} in {path} needs an entry for each of {self._rows} rows")
+        self.date_column = next(filter(file.is_column, columns.date), None)
+        self._keys |= {"date": self.date_column} if self.date_column else {}
+        usual = [self._keys.get("id", ""), self.date_column or ""]
+        carried = usual if columns.carried is None else map(column_key, columns.carried)
+        self.header = [*filter(file.is_column, carried)]
+        """The arrays that are carried. Unless told, those of ids and dates."""
+        self.has_items = "item" in self._keys
         self.encoder, self.template = self._text("encoder"), self._text("template")
         self.version = self._version()
         self.image_folder = self._text("image_folder")
@@ -60,11 +66,14 @@ class ArrayRows:
         columns = {role: self._texts(key) for role, key in self._keys.items()}
         if self._keys.get("label") == "labels" and "class_names" in file:
             columns["label"] = self._named(columns["label"])
+        carried = {key: self._texts(key) for key in self.header}
         views = self._vectors("views") if "views" in file else repeat(None)
         for number, features, others in zip(count(), self._vectors("features"), views):
             texts = {"item": str(number)} | {role: next(each) for role, each in columns.items()}
             texts["part"] = PARTS.get(texts.get("part", "").lower(), "")
-            yield Row(content=Embedded(features, others), where=f"{path}, row {number}", **texts)
+            own = {key: next(each) for key, each in carried.items()}
+            where = f"{path}, row {number}"
+            yield Row(content=Embedded(features, others), where=where, columns=own, **texts)
 
     def _vectors(self, key: str) -> Iterator[NDArray[Any]]:
         name, first = f"{key!r} in {self._file.path}", 0
@@ -74,7 +83,8 @@ class ArrayRows:
             yield from block
 
     def _texts(self, key: str) -> Iterator[str]:
-        cells = chain.from_iterable(block.ravel().tolist() for block in self._file.blocks(key))
+        blocks = (e.astype(str) if e.dtype.kind == "M" else e for e in self._file.blocks(key))
+        cells = chain.from_iterable(block.ravel().tolist() for block in blocks)
         for cell in cells:
             if isinstance(cell, float):
                 cell = "" if np.isnan(cell) else int(cell) if cell.is_integer() else cell

@@ -65,6 +65,11 @@ class Embeddings:
         return {key: value for key, value in values.items() if value is not None}
 
 
+def arrays_of(embeddings: Embeddings) -> dict[str, Any]:
+    """What its file would hold."""
+    return embeddings._arrays()
+
+
 def is_embedded(path: Path) -> bool:
     """Whether `embed` wrote this file."""
     with suppress(InputError):

@@ -13,16 +13,30 @@ Record = tuple[str, dict[str, Any]]
 """Where a row is, and its cells by `column_keys`."""
 
 
+class _Key(str):
+    written: str
+
+
 def column_key(name: str) -> str:
-    """A header without its letter case and padding."""
-    return " ".join(name.split()).casefold()
+    """A header without its letter case and padding. `as_written` gives the former back."""
+    return _key(" ".join(name.split()), "", "")
+
+
+def as_written(key: str) -> str:
+    return key.written if isinstance(key, _Key) else key
+
+
+def _key(name: str, mark: str, shown_mark: str) -> str:
+    key = _Key(name.casefold() + mark)
+    key.written = name + shown_mark
+    return key
 
 
 def column_keys(names: Iterable[str]) -> list[str]:
     """With a mark on each that repeats an earlier one, since only a column in use must not."""
     keys, seen = [], set()
     for key in map(column_key, names):
-        keys.append(key + _AGAIN if key and key in seen else key)
+        keys.append(_key(as_written(key), _AGAIN, " (2)") if key and key in seen else key)
         seen.add(key)
     return keys
 

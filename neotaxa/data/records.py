@@ -41,13 +41,16 @@ def records(
     encoding: str | None,
     missing: Callable[[str], InputError],
     may_be_lines: bool = False,
+    is_aligned: bool = False,
 ) -> Iterator[Record]:
     """The rows of a path or a DataFrame that are not empty.
 
     The header is the first line that has a `wanted` column, and `missing(columns)` is the error
     for a file with none. With `may_be_lines`, a `.txt` file that is no table has the first
-    of `wanted` on each line.
+    of `wanted` on each line. With `is_aligned`, a DataFrame keeps its empty rows.
     """
+    if is_frame(table) and is_aligned:
+        return _frame(table)
     if is_frame(table):
         found = _frame(table)
     elif (suffix := format_of(table)) == ".parquet":

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class Row(NamedTuple):
     id: str = ""
     date: str = ""
     """As written."""
+    columns: Mapping[str, Any] = MappingProxyType({})
+    """The cells that were asked for with `Columns.carried`, by their headers as written."""
 
 
 @dataclass(frozen=True)

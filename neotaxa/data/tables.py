@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
-from neotaxa.data.headers import Record, column_key, has_twin, refuse_twin_columns
+from neotaxa.data.headers import Record, as_written, column_key, has_twin, refuse_twin_columns
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.records import JSON_LINES, format_of, is_frame, records
 from neotaxa.data.source import PARTS, Row, Source
@@ -35,6 +35,8 @@ class Columns:
     date: Sequence[str] = ()
     is_named: bool = False
     """Whether the column of the content was given, so that there must be a header."""
+    carried: Sequence[str] | None = ()
+    """The columns whose cells each row brings along; None for all."""
 
     @classmethod
     def of(cls, given: EmbedOptions, usual: EmbedOptions | None = None) -> Self:
@@ -46,7 +48,7 @@ class Columns:
             _content(given) or _content(usual) | defaults | _content(usual),
             _keys(given.label_column) or [*_keys(usual.label_column), *_LABEL_COLUMNS],
             {flag: name for flag, name in named.items() if name},
-            date=_keys(given.date_column) or ["date"],
+            date=_keys(given.date_column) or [*_keys(usual.date_column), "date"],
             is_named=bool(_content(given)),
         )
 
@@ -88,13 +90,30 @@ class Table:
             self._keys.pop("date", None)
         refuse_twin_columns(self._keys.values(), present, path)
         self.kind = columns.content[self._keys["content"]]
+        self.date_column = self._keys.get("date")
+        # The column of the content goes by the name that it was asked for under.
+        self._carried = [
+            self._keys["content"] if k == self._keys["content"] else k for k in present if k
+        ]
+        if columns.carried is not None:
+            # With ids, an output would not show the content otherwise.
+            shown = [self._keys["content"]] if "id" in self._keys and columns.carried else []
+            wanted = {*map(column_key, columns.carried), *shown}
+            self._carried = [key for key in self._carried if key in wanted]
+
+    @property
+    def header(self) -> list[str]:
+        """Of the columns that are carried."""
+        return [*map(as_written, self._carried)]
 
     def __iter__(self) -> Iterator[Row]:
         for where, cells in self._records():
             if isinstance(cells.get(date := self._keys.get("date", "")), list | dict | bytes):
                 cells[date] = str(cells[date])  # Only what uses the dates may refuse them.
             picture = cells.get(self._keys["content"])
-            texts = {role: _text(cells.get(key), key, where) for role, key in self._keys.items()}
+            texts = {
+                role: cell_text(cells.get(key), key, where) for role, key in self._keys.items()
+            }
             value, split = texts.pop("content"), texts.pop("split", None)
             if split is not None and not self._part and split.lower() not in PARTS:
                 raise InputError(f"{where}: split must say train, test or val, not {split!r}")
@@ -106,11 +125,13 @@ class Table:
                     value, value and self._path.parent / value.replace("\\", "/"), where=where
                 )
             part = self._part or PARTS.get((split or "").lower(), "")
-            yield row._replace(part=part, **texts)
+            own = {as_written(key): cells[key] for key in self._carried if key in cells}
+            yield row._replace(part=part, columns=own, **texts)
 
     def _records(self) -> Iterator[Record]:
         wanted, may_be_lines = list(self._columns.content), not self._columns.is_named
-        return records(self._table, wanted, self._encoding, self._missing, may_be_lines)
+        is_aligned = self._columns.carried != ()
+        return records(self._table, wanted, self._encoding, self._missing, may_be_lines, is_aligned)
 
     def _missing(self, found: str) -> InputError:
         return InputError(
@@ -145,7 +166,7 @@ def _keys(name: str | None) -> list[str]:
     return [column_key(name)] if name else []
 
 
-def _text(cell: Any, column: str, where: str) -> str:
+def cell_text(cell: Any, column: str, where: str) -> str:
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, list | dict | bytes):

@@ -55,7 +55,7 @@ def raised(
     chances = k * statistics.moved(
         rows[old], classes, places, memory.spread, memory.support, novelty.space.dimensions
     )
-    has_moved = chances < rate
+    has_moved = (chances < rate) & rows.new_tensor(before.ids[:-1] >= 0).bool()  # Not noise.
     if has_moved.any():
         ids = tuple(sorted(set(before.ids[:-1][has_moved.cpu().numpy()].tolist())))
         yield events.ClassMoved(**common, p_value=float(chances.min()), class_ids=ids)

@@ -147,6 +147,12 @@ class Mapped:
         return torch.from_numpy(tokens).to(self._device).float()
 
 
+def extent_of(place: bytes) -> tuple[int, int]:
+    """Where an entry of the index lies in the file, and its length, in bytes."""
+    start, tokens, width = np.frombuffer(place, _PLACE)[0].tolist()
+    return start * _HALF.itemsize, tokens * width * _HALF.itemsize
+
+
 def digests_of(every: Sequence[Any]) -> list[bytes]:
     found: list[bytes] = []
     for content in every:

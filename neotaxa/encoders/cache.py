@@ -3,8 +3,9 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,19 @@ class Cache:
 
     def everything(self) -> dict[bytes, bytes]:
         return dict(self._database.execute("SELECT key, vector FROM vectors"))
+
+    def starting_with(self, starts: Iterable[bytes]) -> dict[bytes, bytes]:
+        """The entries whose keys start so."""
+        sql = "SELECT key, vector FROM vectors WHERE key BETWEEN ? AND ?"
+        found = (self._database.execute(sql, [start, start + b"\xff" * 64]) for start in starts)
+        return dict(chain.from_iterable(found))
+
+    def erase(self, keys: Collection[bytes]) -> None:
+        """So that no byte of their entries is left in the file."""
+        if keys:
+            with self._database:
+                self._database.executemany("DELETE FROM vectors WHERE key = ?", zip(keys))
+            self._database.execute("VACUUM")
 
     def clear(self) -> None:
         self._database.execute("DELETE FROM vectors")

@@ -36,7 +36,7 @@ class Encoder(ABC):
         version: Version | None = None,
     ) -> None:
         self.name, self.device, self.size = name, device, size
-        self.version, self._is_verified = version or Version(), False
+        self.version, self.is_verified = version or Version(), False
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # It is frozen, so copies of an engine can share it.
@@ -81,7 +81,7 @@ class Encoder(ABC):
 
     def verify(self) -> Version:
         """Load the model, refuse it unless it is `version`, and return that in full."""
-        if self._is_verified:
+        if self.is_verified:
             return self.version
         with without_tf32():
             rows = [self._embedded([self.prepare(each)], False)[0] for each in self._fixed_inputs()]
@@ -104,7 +104,7 @@ class Encoder(ABC):
         # An older fingerprint stays, so that small changes cannot add up.
         is_comparable = self.version.fingerprint and self.version.size == self.size
         kept = {"fingerprint": self.version.fingerprint} if is_comparable else {}
-        self.version, self._is_verified = found.model_copy(update=kept), True
+        self.version, self.is_verified = found.model_copy(update=kept), True
         return self.version
 
     def prepare(self, content: Any) -> Any:

@@ -66,5 +66,39 @@ def text_tower(name: str | Path, device: torch.device, version: Version | None =
     return (Clip if is_clip(name) else Sentences)(name, device, None, version)
 
 
+class Loaded:
+    """Hands out the same encoder each time it can, so that its model is loaded once."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, Encoder] | None = None
+
+    def get(
+        self,
+        kind: Kind,
+        name: str | Path | None,
+        device: torch.device,
+        size: int | None,
+        version: Version | None = None,
+    ) -> Encoder:
+        """As `encoder_for`."""
+        new = encoder_for(kind, name, device, size, version)
+        key = type(new), new.name, device, size, new.version.extraction
+        if self._last and self._last[0] == key:
+            old = self._last[1]
+            is_loaded = old.is_verified and not new.version.contradicts(old.version)
+            if is_loaded or old.version == new.version:
+                return old
+        self._last = key, new
+        return new
+
+    def tower(
+        self, name: str, device: torch.device, size: int | None, version: Version | None
+    ) -> TextTower:
+        """As `text_tower`. size: that at which the same encoder reads images."""
+        found = self.get("images" if is_clip(name) else "texts", name, device, size, version)
+        assert isinstance(found, TextTower)
+        return found
+
+
 def is_clip(name: str) -> bool:
     return bool(_OPEN_CLIP.match(name)) or Path(name, "open_clip_config.json").is_file()

@@ -1,74 +1,99 @@
-"""What a user can put right in a model."""
+"""What a user can put right in a model's classes."""
 
-from pathlib import Path
+from dataclasses import replace
 
-import numpy as np
+import torch
 
-from neotaxa.base import limits
 from neotaxa.base.errors import InputError
+from neotaxa.base.numbers import whole_number
+from neotaxa.discovery.parting import parts_of
 from neotaxa.encoders.contents import storable
-from neotaxa.live.intake import Purpose
-from neotaxa.live.model import CommandOptions, LiveModel
+from neotaxa.live import labelling
+from neotaxa.live.looking import group_rows, is_group
 from neotaxa.live.outcome import Outcome
-from neotaxa.live.recording import record_change, record_stage
+from neotaxa.live.record.schema import BY_A_PERSON, Decider
+from neotaxa.live.recording import StageRows, record_change, record_stage
+from neotaxa.live.running import LiveModel
+from neotaxa.ops.groups import distinct_rows
+from neotaxa.stream import corrections, revising
+from neotaxa.stream.randomness import stage_randomness
 
 
-def rename(folder: Path, which: str, name: str, options: CommandOptions) -> tuple[str, int]:
-    """Returns what was done, and the new snapshot. So does `merge`."""
-    with LiveModel.changing(folder, options) as model:
-        before, name = model.catalogue(), storable(name).strip()
-        class_id = before.find(which)
-        model.engine.rename(class_id, name)
-        record_change(model, class_id, f"renamed from {before.classes[class_id]['name']} to {name}")
-        done = f"{before.title(class_id)} to {name}"
-        return done, model.publish(f"rename {done}")
+def rename(model: LiveModel, which: str | int, name: str) -> Outcome:
+    if not isinstance(name, str):
+        raise InputError(f"a name must be text, not {name!r}")
+    before, name = model.catalogue(), storable(name).strip()
+    former = before.name(class_id := before.find(which))
+    model.engine.rename(class_id, name)
+    record_change(model, class_id, f"renamed from {former} to {name}", former)
+    return _published(model, "rename", f"{before.title(class_id)} to {name}")
 
 
-def merge(folder: Path, which: str, into: str, options: CommandOptions) -> tuple[str, int]:
-    with LiveModel.changing(folder, options) as model:
-        before = model.catalogue()
-        source, target = before.find(which), before.find(into)
-        model.engine.merge(source, into=target)
-        done = f"{before.title(source)} into {before.title(target)}"
-        record_change(model, target, f"merged {done}")
-        return done, model.publish(f"merge {done}")
+def merge(model: LiveModel, which: str | int, into: str | int) -> Outcome:
+    before = model.catalogue()
+    source, target = before.find(which), before.find(into)
+    model.engine.merge(source, into=target)
+    done = f"{before.title(source)} into {before.title(target)}"
+    record_change(model, target, f"merged {done}")
+    return _published(model, "merge", done)
 
 
-def label(folder: Path, labelled: Path, which: str | None, options: CommandOptions) -> Outcome:
-    """A labelled stage. With `which`, all rows go to that class, or create it."""
-    with LiveModel.changing(folder, options) as model:
-        engine, before = model.engine, model.catalogue()
-        chosen = None if which is None else before.look_up(which)
-        intake = model.read(labelled, Purpose.LABELS if which is None else Purpose.ONE_CLASS)
-        if which is None:
-            labels, wanted = intake.labels, intake.labelled_rows(leave_out="test")
-        else:
-            new = storable(which).strip().removeprefix("name:")
-            if not new:
-                raise InputError("--class is blank; give a class's name or id")
-            new = model.journal.setup.label_names.get(new, new)
-            name = new if chosen is None else before.classes[chosen]["name"]
-            labels, wanted = [name] * len(intake), intake.usable
-        limits.STAGE_ROWS.check(int(wanted.sum()), labelled)
-        owners = engine.state.owners()
-        limits.CLASSES.check(len({*labels} - {*owners}) + len(engine.state.memory), labelled)
+def discard(model: LiveModel, which: str | int) -> Outcome:
+    """An emerging group becomes a class first, since it takes a class to win the rows like it."""
+    engine, done = model.engine, ""
+    if is_group(which, model.catalogue()):
+        groups = [*map(vars, engine.state.emerging)]
+        rows, which = group_rows(model.record, groups, str(which)), engine.state.next_id
+        labelling.teach(model, "an emerging group", dict.fromkeys(rows, f"discarded-{which}"))
+        done = f"an emerging group of {len(rows):,} rows (id {which})"
+    before = model.catalogue()
+    class_id = before.find(which)
+    engine.state = corrections.discarded(engine.state, class_id)
+    done = done or before.title(class_id)
+    record_change(model, class_id, f"discarded {done}", before.name(class_id))
+    return _published(model, "discard", done)
 
-        said = model.ledger.verdicts(intake.keys)
-        meant = np.array([owners.get(each, -1) for each in labels])
-        repeated = wanted & said["labelled"] & (before.all_today(said["class_id"]) == meant)
-        if not (wanted := wanted & ~repeated).any():
-            return Outcome(catalogue=before, skipped=int(repeated.sum()))
 
-        chunk = model.embedder.whole(intake, wanted)
-        # A class goes by its name of today, which `same_as` makes a label if it is not one yet.
-        names = {each: before.classes[id_]["name"] for each, id_ in owners.items()}
-        labels = [names.get(labels[n], labels[n]) for n in chunk.positions]
-        same_as: dict[int | str, int] = {each: owners[each] for each in {*labels} & {*owners}}
-        commit = engine.learn(
-            chunk.x(engine), labels, items=chunk.shown, views=chunk.views, same_as=same_as
+def split(model: LiveModel, which: str | int, into: int) -> Outcome:
+    """A stage of the class's rows, in which all parts but the largest become new classes."""
+    engine, before = model.engine, model.catalogue()
+    class_id, into = before.find(which), whole_number(into, "--into", least=2)
+    model.record.warn_of_lost()
+    rows = model.record.of_classes(before.parts(class_id))
+    held = model.held(rows) if rows else None
+    first, same = distinct_rows(held.features) if held else (torch.zeros(0),) * 2
+    if held is None or len(first) < 2 * into:
+        raise InputError(
+            f"the model has {len(first)} distinct rows of {before.title(class_id)}, and {into} "
+            f"parts take {2 * into}"
         )
-        entry = record_stage(model, "label", intake, chunk, commit)
-        counted = np.unique(commit.result.assignments, return_counts=True)
-        for class_id, rows in zip(*counted, strict=True):
-            record_change(model, int(class_id), f"given {rows} labelled rows")
-        return model.outcome([entry], model.publish(f"label {labelled.name}"), int(repeated.sum()))
+    with stage_randomness(engine.driver.seed, engine.state.stage, engine.device) as generator:
+        parts = parts_of(held.features[first], into, generator)[same]
+    sizes = parts.bincount()
+    if len(sizes := sizes[sizes > 0]) < 2:
+        raise InputError(f"the rows of {before.title(class_id)} are too alike to be split")
+    parts = sizes.argsort(descending=True, stable=True).argsort()[
+        parts.unique(return_inverse=True)[1]
+    ]
+
+    revising.withdraw(engine, held)
+    x = model.source_of(rows) if engine.driver.has_blocks else held.features
+    views = model.embedder.plain_views(held.features)
+    commit = revising.split(engine, class_id, x, held.items, views, parts)
+    deciders: list[Decider] = [
+        row.decided_by if row.decided_by in BY_A_PERSON and not part else "split"
+        for row, part in zip(rows, parts.tolist(), strict=True)
+    ]
+    stage = StageRows("split", f"class {class_id}", again=rows, deciders=deciders)
+    entry, _ = record_stage(model, stage, commit)
+    parted = ", ".join(map(model.catalogue().title, entry.new_classes))
+    record_change(model, class_id, f"split off {parted}")
+    return replace(
+        _published(model, "split", before.title(class_id)),
+        stages=[entry],
+        shown=[class_id, *entry.new_classes],
+    )
+
+
+def _published(model: LiveModel, verb: str, done: str) -> Outcome:
+    return model.outcome([], model.publish(f"{verb} {done}"), done=done)

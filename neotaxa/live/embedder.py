@@ -1,7 +1,7 @@
 """An intake's rows as embeddings, a chunk at a time, by the encoder that the model remembers."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, islice
@@ -12,41 +12,70 @@ from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Row, Source
+from neotaxa.data.source import Row, Source, some_of
 from neotaxa.encoders.cache import open_cache
-from neotaxa.encoders.contents import Kind, storable
+from neotaxa.encoders.contents import Kind, UnreadableError, opened, storable
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.encoding import BATCH_SIZES, Encoding
-from neotaxa.encoders.lookup import encoder_for, stands_for
+from neotaxa.encoders.lookup import Loaded, stands_for
 from neotaxa.encoders.losses import Losses
 from neotaxa.encoders.version import Version
-from neotaxa.live.intake import Intake, Mask, item_of
+from neotaxa.live.intake import Intake, Mask
 from neotaxa.live.journal import Setup
+from neotaxa.live.originals import entry_of
+from neotaxa.live.record.schema import Entry
 from neotaxa.ops.device import resolve_device
-from neotaxa.stream.core import Core
+
+_SILENT_ROWS = 32
+"""So few are embedded without a progress bar."""
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
     positions: NDArray[np.int64]
     """Of its rows in the intake."""
-    features: NDArray[Any]
-    views: NDArray[Any] | None
-    shown: list[str]
-    """Each row as the engine names and shows it: its text or path."""
-    items: list[str]
-    """Each row as an output file names it."""
-    source: Source | None
-    """The texts or images themselves."""
+    rows: list[Row]
+    kind: Kind | None
+    features: NDArray[Any] | None
+    """None for an engine that embeds the rows itself."""
+    views: NDArray[Any] | None = None
 
-    def x(self, engine: Core) -> Any:
-        """The rows as that engine takes them."""
-        return self.source if engine.driver.trains else self.features
+    @property
+    def x(self) -> Any:
+        """The rows as the engine takes them."""
+        if self.features is not None:
+            return self.features
+        assert self.kind is not None
+        return Source(self.kind, self.rows)
+
+    @property
+    def n_views(self) -> int:
+        return 0 if self.views is None else self.views.shape[1]
+
+    @property
+    def shown(self) -> list[str]:
+        """Each row as the engine names and shows it: its text or path."""
+        pairs = zip(self.positions, self.rows, strict=True)
+        return [storable(row.item) or str(position) for position, row in pairs]
+
+    def entries(self, intake: Intake) -> list[Entry]:
+        days = np.char.replace(intake.days[self.positions].astype(str), "NaT", "").tolist()
+        listed = zip(self.rows, map(intake.original, self.rows), self.shown, days, strict=True)
+        return [entry_of(*each, intake.original_kind) for each in listed]
+
+    def select(self, mask: Mask) -> "Chunk":
+        features, views = (
+            None if each is None else each[mask] for each in (self.features, self.views)
+        )
+        return Chunk(self.positions[mask], [*compress(self.rows, mask)], self.kind, features, views)
 
 
 class Embedder:
-    def __init__(self, setup: Setup, options: EmbedOptions) -> None:
-        self._setup, self._options = setup, options
+    only_reads = False
+    """Whether chunks go without embeddings, since the engine makes its own."""
+
+    def __init__(self, setup: Setup, options: EmbedOptions, encoders: Loaded) -> None:
+        self._setup, self._options, self._encoders = setup, options, encoders
         self._encoder: Encoder | None = None
 
     def version(self) -> Version:
@@ -54,7 +83,7 @@ class Embedder:
         setup = self._setup
         if setup.kind and setup.encoder and not setup.version.fingerprint:
             with suppress(InputError):  # A command that embeds nothing must work without it.
-                self._verified(setup.kind)
+                self.verified(setup.kind)
         return self._encoder.version if self._encoder else setup.version
 
     def check(self, intake: Intake, width: int | None) -> None:
@@ -87,12 +116,14 @@ class Embedder:
             message = f"{path} was embedded at another --size than the model's first images"
             warnings.warn(message, stacklevel=2)
 
-    def chunks(self, intake: Intake, wanted: Mask, size: int) -> Iterator[Chunk]:
+    def chunks(
+        self, intake: Intake, wanted: Mask, size: int, is_cached: bool = True
+    ) -> Iterator[Chunk]:
         """The `wanted` rows, `size` at a time, without the images that turn out to be corrupt."""
         rows, any_read = compress(enumerate(intake), wanted), False
         losses = Losses()
-        while part := list(islice(rows, size)):
-            chunk = self._embedded(intake, part, losses)
+        while wanted.any() and (part := list(islice(rows, size))):
+            chunk = self._embedded(intake, part, losses, is_cached)
             del part
             if len(chunk.positions):
                 any_read = True
@@ -105,35 +136,65 @@ class Embedder:
         (chunk,) = self.chunks(intake, wanted, len(intake))
         return chunk
 
-    def _verified(self, kind: Kind) -> Encoder:
-        setup, device = self._setup, resolve_device(self._options.device)
-        encoder = self._encoder or encoder_for(
-            kind, setup.encoder, device, setup.size, setup.version
-        )
-        encoder.verify()
-        self._encoder = encoder
-        return encoder
+    def again(self, source: Source) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """The features and views of rows that were once read, and so must all be readable."""
+        features, views, failed = self._encoded(source.kind, source.rows, Losses(), True)
+        if failed:
+            lost = [f"{source.rows[n].content}: {cause}" for n, cause in failed.items()]
+            raise InputError(f"{len(lost)} images cannot be read any more: {some_of(lost)}")
+        return features, views
 
-    def _embedded(self, intake: Intake, part: list[tuple[int, Row]], losses: Losses) -> Chunk:
-        contents = [row.content for _, row in part]
+    def plain_views(self, features: Any) -> Any:
+        """Recorded rows stand in for their own views, which are not kept."""
+        n_views = self._setup.views
+        return features[:, None].expand(-1, n_views, -1) if n_views else None
+
+    def verified(self, kind: Kind) -> Encoder:
+        if self._encoder is None:
+            setup, device = self._setup, resolve_device(self._options.device)
+            encoder = self._encoders.get(kind, setup.encoder, device, setup.size, setup.version)
+            encoder.verify()
+            self._encoder = encoder
+        return self._encoder
+
+    def _embedded(
+        self, intake: Intake, part: list[tuple[int, Row]], losses: Losses, is_cached: bool
+    ) -> Chunk:
+        positions, rows = np.array([n for n, _ in part], np.int64), [row for _, row in part]
         if intake.kind is None:
-            features = np.stack([each.features for each in contents])
-            has_views = contents[0].views is not None
-            views = np.stack([each.views for each in contents]) if has_views else None
+            features = np.stack([row.content.features for row in rows])
+            has_views = rows[0].content.views is not None
+            views = np.stack([row.content.views for row in rows]) if has_views else None
+            return Chunk(
+                positions, [row._replace(content=None) for row in rows], None, features, views
+            )
+        embedded: tuple[Any, Any]
+        if self.only_reads:
+            embedded, failed = (None, None), _unreadable(rows)
         else:
-            setup, options, encoder = self._setup, self._options, self._verified(intake.kind)
-            with open_cache(encoder.identity if options.cache else None) as cache:
-                batch_size = options.batch_size or BATCH_SIZES[intake.kind]
-                encoding = Encoding(encoder, cache, batch_size, setup.views, losses)
-                features, views = encoding.run(contents, progress=True)
-            for failed, cause in encoding.failed.items():
-                warnings.warn(f"skipped {part[failed][1].item}: {cause}", stacklevel=2)
-            part, views = [part[kept] for kept in encoding.kept], views if setup.views else None
-        return Chunk(
-            np.array([position for position, _ in part], np.int64),
-            features,
-            views,
-            [storable(row.item) or str(position) for position, row in part],
-            [item_of(row) for _, row in part],
-            intake.kind and Source(intake.kind, [row for _, row in part]),
-        )
+            features, views, failed = self._encoded(intake.kind, rows, losses, is_cached)
+            embedded = features, views
+        for n, cause in failed.items():
+            warnings.warn(f"skipped {rows[n].item}: {cause}", stacklevel=2)
+        kept = [n for n in range(len(rows)) if n not in failed]
+        return Chunk(positions[kept], [rows[n] for n in kept], intake.kind, *embedded)
+
+    def _encoded(
+        self, kind: Kind, rows: Sequence[Row], losses: Losses, is_cached: bool
+    ) -> tuple[NDArray[Any], NDArray[Any] | None, dict[int, str]]:
+        n_views, options, encoder = self._setup.views, self._options, self.verified(kind)
+        batch_size = options.batch_size or BATCH_SIZES[kind]
+        with open_cache(encoder.identity if options.cache and is_cached else None) as cache:
+            encoding = Encoding(encoder, cache, batch_size, n_views, losses)
+            features, views = encoding.run([row.content for row in rows], len(rows) > _SILENT_ROWS)
+        return features, views if n_views else None, encoding.failed
+
+
+def _unreadable(rows: Sequence[Row]) -> dict[int, str]:
+    failed = {}
+    for n, row in enumerate(rows):
+        try:
+            opened(row.content)
+        except UnreadableError as error:
+            failed[n] = str(error)
+    return failed

@@ -1,17 +1,16 @@
 """A model's emerging groups as they are shown, without torch."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from neotaxa.live.catalogue import Catalogue
-from neotaxa.live.journal import Details, StageEntry
-from neotaxa.live.ledger import Ledger, Records
+from neotaxa.live.journal import Journal
+from neotaxa.live.record.opening import OpenRecord
+from neotaxa.live.record.schema import Recorded
 from neotaxa.storage.pointer import DamagedError
-from neotaxa.storage.snapshots import read_blob
 
 _TYPICAL = 5
 
@@ -27,8 +26,6 @@ class Emerging:
     nearest_name: str | None
     typical: tuple[int | str, ...]
     """No two are the same."""
-    image_folders: tuple[str | None, ...]
-    """For each typical item, since they may come from several inputs."""
     items: tuple[int | str, ...]
 
     @property
@@ -43,50 +40,33 @@ class Emerging:
 
 
 def emerging_in(
-    folder: Path,
-    groups: Iterable[Mapping[str, Any]],
-    stages: Sequence[StageEntry],
-    catalogue: Catalogue,
+    folder: Path, groups: Sequence[Mapping[str, Any]], journal: Journal, catalogue: Catalogue
 ) -> list[Emerging]:
     """groups: the fields of each `EmergingGroup`."""
-    recorded = cache(partial(_recorded, folder, {entry.stage: entry for entry in stages}))
-    found = []
-    for group in groups:
-        seen: set[object] = set()
-        folders: dict[int | str, str | None] = {}
-        distinct = 0
-        for item, (stage, row) in zip(group["items"], group["origins"], strict=True):
-            contents, images = recorded(stage)
-            # A path or a row's number names another thing in each input, and a text does not.
-            is_local = bool(images) or str(item).isdecimal()
-            marks: set[object] = {(item, stage if is_local else None)}
-            marks |= set() if contents is None else {int(contents[row])}
-            if seen.isdisjoint(marks):
-                distinct += 1
-                folders.setdefault(item, images)
-            seen |= marks
-        nearest = None if group["nearest"] is None else catalogue.today(group["nearest"])
-        found.append(
-            Emerging(
-                size=group["size"],
-                distinct=distinct,
-                terms=tuple(group["terms"]),
-                nearest=nearest,
-                nearest_name=None if nearest is None else catalogue.classes[nearest]["name"],
-                typical=tuple(folders)[:_TYPICAL],
-                image_folders=tuple(folders.values())[:_TYPICAL],
-                items=tuple(group["items"]),
-            )
-        )
-    return found
+    rows: list[list[Recorded | None]] = [[None] * len(group["items"]) for group in groups]
+    if groups:  # `status` must still list the snapshots to go back to.
+        with suppress(DamagedError), closing(OpenRecord(folder, journal)) as record:
+            rows = [record.at(group["origins"]) for group in groups]
+    return [_shown(*each, catalogue) for each in zip(groups, rows, strict=True)]
 
 
-def _recorded(
-    folder: Path, stages: Mapping[int, StageEntry], stage: int
-) -> tuple[Records | None, str | None]:
-    """The content keys of a stage's rows, and its image folder."""
-    with suppress(DamagedError):  # `status` must still list the snapshots to go back to.
-        if entry := stages.get(stage):
-            details = Details.model_validate_json(read_blob(folder, entry.details))
-            return Ledger(folder, [entry]).contents(entry), details.image_folder
-    return None, None
+def _shown(
+    group: Mapping[str, Any], rows: Sequence[Recorded | None], catalogue: Catalogue
+) -> Emerging:
+    seen, distinct = set[object](), []
+    for item, (stage, _), row in zip(group["items"], group["origins"], rows, strict=True):
+        # A path or a row's number names another thing in each input, and a text does not.
+        is_local = bool(row and row.kind == "images") or str(item).isdecimal()
+        marks = {(item, stage if is_local else None), row.content if row else object()}
+        distinct += [item] * seen.isdisjoint(marks)
+        seen |= marks
+    nearest = -1 if group["nearest"] is None else catalogue.today(group["nearest"])
+    return Emerging(
+        size=group["size"],
+        distinct=len(distinct),
+        terms=tuple(group["terms"]),
+        nearest=None if nearest < 0 else nearest,
+        nearest_name=catalogue.name(nearest) or None,
+        typical=tuple(dict.fromkeys(distinct))[:_TYPICAL],
+        items=tuple(group["items"]),
+    )

@@ -1,15 +1,14 @@
 """A model's encoder and text tower, which its first input settles."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_rows import ArrayRows
 from neotaxa.encoders.contents import Kind
-from neotaxa.encoders.lookup import DEFAULTS, full_name, is_clip, text_tower
+from neotaxa.encoders.lookup import DEFAULTS, Loaded, full_name, is_clip
 from neotaxa.encoders.templates import TEMPLATES
 from neotaxa.live.journal import Setup
-from neotaxa.naming.lexicon import Lexicon
+from neotaxa.naming.lexicon import Lexicon, Vocabulary
 from neotaxa.stream.core import Core
 
 
@@ -17,7 +16,7 @@ from neotaxa.stream.core import Core
 class Naming:
     """What `init` was told of names."""
 
-    vocabulary: Path | None = None
+    vocabulary: Vocabulary | None = None
     template: str | None = None
     starts_from_names: bool = False
 
@@ -42,7 +41,9 @@ def kind_without_input(setup: Setup) -> Kind | None:
     return None if reads_both and not setup.text_column else "texts"
 
 
-def lexicon_for(engine: Core, setup: Setup, arrays: ArrayRows | None, naming: Naming) -> Lexicon:
+def lexicon_for(
+    engine: Core, setup: Setup, arrays: ArrayRows | None, naming: Naming, encoders: Loaded
+) -> Lexicon:
     """With the encoder's text tower, if it has one. Refuses a model that needs one in vain."""
     encoder, is_needed = setup.encoder, naming.needs_text_tower(engine)
     reads_names = (is_needed or arrays.has_text_tower) if arrays else setup.kind == "texts"
@@ -58,7 +59,7 @@ def lexicon_for(engine: Core, setup: Setup, arrays: ArrayRows | None, naming: Na
         return Lexicon()
     kind = setup.kind or ("images" if is_clip(encoder) else "texts")
     template = naming.template or (arrays and arrays.template) or TEMPLATES[kind]
-    tower = text_tower(encoder, engine.device, setup.version)
+    tower = encoders.tower(encoder, engine.device, setup.size, setup.version)
     lexicon = Lexicon.given(naming.vocabulary, tower, template, engine.device)
     if lexicon.encoder and lexicon.vocabulary:
         lexicon.encoder.width = arrays.width if arrays else None

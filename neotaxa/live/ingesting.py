@@ -1,78 +1,136 @@
 """An unlabelled input, as one stage or several."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base import limits
-from neotaxa.live import ledger, output
-from neotaxa.live.intake import Intake, Mask
+from neotaxa.base.errors import InputError, unknown
+from neotaxa.base.numbers import whole_number
+from neotaxa.data.dates import Period, period_starts
+from neotaxa.live import output
+from neotaxa.live.embedder import Chunk
+from neotaxa.live.filling import fill
+from neotaxa.live.given import Given
+from neotaxa.live.intake import Intake, Mask, item_of
 from neotaxa.live.journal import StageEntry
-from neotaxa.live.model import CommandOptions, LiveModel
+from neotaxa.live.originals import plain_cells
 from neotaxa.live.outcome import Outcome
-from neotaxa.live.recording import record_stage
+from neotaxa.live.record.reading import in_parts
+from neotaxa.live.recording import StageRows, record_stage
+from neotaxa.live.running import LiveModel
 
 
-def ingest(
-    folder: Path,
-    batch: Path,
-    options: CommandOptions,
-    out: Path | None = None,
-    stage_rows: int | None = None,
-    on_stage: Callable[[StageEntry], object] = lambda entry: None,
-) -> Outcome:
-    limits.STAGE_ROWS.check(stage_rows or 0, "--stage-rows")
-    output.check(out, folder, batch)
-    with LiveModel.changing(folder, options) as model, ExitStack() as files:
+@dataclass(frozen=True)
+class Staging:
+    """How an input becomes stages."""
+
+    rows: int | None = None
+    """The most in one. Default: the model's."""
+    by: Period | None = None
+    n_new: int | None = None
+    on_stage: Callable[[StageEntry], object] = lambda entry: None
+
+    def __post_init__(self) -> None:
+        if self.rows is not None:
+            limits.STAGE_ROWS.check(whole_number(self.rows, "stage_rows", least=1), "--stage-rows")
+        if self.by not in (None, *get_args(Period)):
+            raise unknown("--stage-by", self.by, get_args(Period))
+        if self.by and self.n_new is not None:
+            raise InputError("--new is the count of one stage, so it cannot go with --stage-by")
+
+
+def ingest(model: LiveModel, given: Given, staging: Staging, out: Path | None) -> Outcome:
+    with ExitStack() as files:
         journal = model.journal
         file = out and files.enter_context(output.replacing_table(out))
-        intake = model.read(batch)
+        intake = model.read(given)
         same_as = _same_input(model, intake)
         fresh = unseen_ids(model, intake, intake.usable) & (same_as is None)
-        stages, positions = in_stages(model, intake, fresh, stage_rows, on_stage)
+        if staging.by:
+            intake.refuse_undated(fresh)
+        filled = fill(model, intake)
+        # A labelled input of format 1 may have had further rows, such as those of its test part.
+        if filled and _repeats_an_input(model, given):
+            fresh[:] = False
+        stages, numbers = in_stages(model, intake, fresh, staging)
 
         # The table is written first and put in place last, so that its failure changes nothing.
         if file:
-            verdicts, old = ledger.undecided(len(intake)), intake.usable & ~fresh
-            verdicts[old] = model.ledger.verdicts(intake.keys[old])
-            for own, (_, rows) in zip(
-                positions, ledger.Ledger(folder, stages).today(), strict=True
-            ):
-                verdicts[own] = ledger.verdicts_of(rows)
-            output.write(file, intake.items(), [verdicts], model.catalogue())
+            layout = output.Layout(model.catalogue(), output.RECORDED, intake.header)
+            layout.write(file, _lines(model, intake, numbers, layout))
         if stages:
             journal.inputs[stages[0].stage] = intake.fingerprint()
-        snapshot = model.publish(f"ingest {batch.name}") if stages else None
-        outcome = model.outcome(stages, snapshot, skipped=int((intake.usable & ~fresh).sum()))
+            if named := model.options.reading.date_column:
+                journal.setup = journal.setup.model_copy(update={"date_column": named})
+        snapshot = model.publish(f"ingest {given.path.name}") if stages else None
+        skipped = int((intake.usable & ~fresh).sum())
+        outcome = model.outcome(stages, snapshot, skipped=skipped, same_as=same_as, filled=filled)
         try:
             files.close()
         except OSError as error:
             advice = "the rows were ingested, and the same command writes their table"
             raise OSError(f"{error}; {advice}") from error
-        return replace(outcome, same_as=same_as)
+        return outcome
 
 
 def in_stages(
-    model: LiveModel,
-    intake: Intake,
-    wanted: Mask,
-    stage_rows: int | None,
-    on_stage: Callable[[StageEntry], object],
-) -> tuple[list[StageEntry], list[NDArray[np.int64]]]:
-    """Discover in the `wanted` rows. Returns the stages, and each one's positions in the input."""
-    stages, positions = [], []
-    size = stage_rows or model.journal.setup.stage_rows
-    for chunk in model.embedder.chunks(intake, wanted, size):
-        commit = model.engine.discover(chunk.x(model.engine), items=chunk.shown, views=chunk.views)
-        stages.append(record_stage(model, "ingest", intake, chunk, commit))
-        positions.append(chunk.positions)
-        on_stage(stages[-1])
-    return stages, positions
+    model: LiveModel, intake: Intake, wanted: Mask, staging: Staging
+) -> tuple[list[StageEntry], NDArray[np.int64]]:
+    """Discover in the `wanted` rows. Returns the stages, and each row's number in the record."""
+    stages, numbers = [], np.zeros(len(intake), np.int64)
+    size = staging.rows or model.journal.setup.stage_rows
+    if staging.n_new is not None and wanted.sum() > size:
+        raise InputError(
+            f"--new is the count of one stage, and {intake.path} has more than {size:,} rows; "
+            "raise --stage-rows"
+        )
+    for period, chunk in _chunks(model, intake, wanted, size, staging.by):
+        commit = model.engine.discover(chunk.x, chunk.shown, chunk.views, staging.n_new)
+        rows = StageRows(
+            "ingest", intake.given.source, intake, chunk, period=period, staged_by=staging.by
+        )
+        entry, numbers[chunk.positions] = record_stage(model, rows, commit)
+        stages.append(entry)
+        staging.on_stage(entry)
+    return stages, numbers
+
+
+def _chunks(
+    model: LiveModel, intake: Intake, wanted: Mask, size: int, by: Period | None
+) -> Iterator[tuple[str | None, Chunk]]:
+    """The input need not be in order of date. Each pass over it takes as many periods as fit."""
+    if by is None:
+        yield from ((None, chunk) for chunk in model.embedder.chunks(intake, wanted, size))
+        return
+    starts = intake.days.copy()
+    starts[wanted] = period_starts(starts[wanted], by)
+    periods, sizes = np.unique(starts[wanted], return_counts=True)
+    while len(periods):
+        n = max(int(sizes.cumsum().searchsorted(size, "right")), 1)
+        for chunk in model.embedder.chunks(intake, wanted & np.isin(starts, periods[:n]), size):
+            for period in np.unique(own := starts[chunk.positions]):
+                yield str(period), chunk.select(own == period)
+        periods, sizes = periods[n:], sizes[n:]
+
+
+def _lines(
+    model: LiveModel, intake: Intake, numbers: NDArray[np.int64], layout: output.Layout
+) -> Iterator[output.Line]:
+    """A row that was skipped has the class of the latest one that is the same."""
+    for part in in_parts(enumerate(intake)):
+        span = slice(part[0][0], part[-1][0] + 1)
+        added = {row.row: row for row in model.record.among("row", numbers[span].tolist())}
+        earlier = iter(model.record.same_as(intake.keys[span][numbers[span] == 0]))
+        for position, row in part:
+            recorded = added.get(numbers[position]) or next(reversed(next(earlier)), None)
+            yield layout.recorded(recorded, item_of(row, position), plain_cells(row))
 
 
 def _same_input(model: LiveModel, intake: Intake) -> StageEntry | None:
@@ -89,6 +147,11 @@ def _same_input(model: LiveModel, intake: Intake) -> StageEntry | None:
     return None
 
 
+def _repeats_an_input(model: LiveModel, given: Given) -> bool:
+    labelled = (entry for entry in model.journal.stages if entry.command != "ingest")
+    return any(e.change < 0 and Path(e.source).name == given.path.name for e in labelled)
+
+
 def unseen_ids(model: LiveModel, intake: Intake, wanted: Mask) -> Mask:
     """The `wanted` rows, without those whose id the model has, or an earlier one of them."""
     ids = intake.keys["id"] * wanted
@@ -99,11 +162,12 @@ def unseen_ids(model: LiveModel, intake: Intake, wanted: Mask) -> Mask:
         warnings.warn(message, stacklevel=2)
     if not ids.any():
         return wanted
+    model.record.warn_of_lost()
     _, first, again = np.unique(ids, return_index=True, return_inverse=True)
     is_repeat = (first[again] != np.arange(len(ids))) & (ids != 0)
-    known, content = model.ledger.contents_by_id(ids), intake.keys["content"]
+    known, content = model.record.contents_by_id(ids), intake.keys["content"]
     before = np.where(known == 0, content[first[again]] * is_repeat, known)
-    if changed := int(((before != 0) & (before != content)).sum()):
+    if changed := int(((before > 1) & (before != content)).sum()):
         message = f"{changed} of the skipped rows had other content before; are the ids unique?"
         warnings.warn(message, stacklevel=2)
     unseen: Mask = wanted & (before == 0)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum, auto
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from numpy.typing import NDArray
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
-from neotaxa.data.array_file import ARRAY_SUFFIXES
 from neotaxa.data.array_rows import ArrayRows, Embedded
+from neotaxa.data.dates import Days, read_days
 from neotaxa.data.inputs import is_table, read_path
 from neotaxa.data.labels import kept_apart, spellings
 from neotaxa.data.options import EmbedOptions
@@ -24,8 +25,10 @@ from neotaxa.data.tables import Columns, Table
 from neotaxa.data.word_lists import read_class_names
 from neotaxa.encoders import contents
 from neotaxa.encoders.contents import Kind, storable
+from neotaxa.live.given import Given
 from neotaxa.live.journal import Fingerprint, Setup
-from neotaxa.live.ledger import KEYS, Records
+from neotaxa.live.record.schema import KEYS, Keys, key_of
+from neotaxa.naming.terms import are_texts
 
 Mask = NDArray[np.bool_]
 
@@ -52,27 +55,31 @@ class Intake:
 
     def __init__(
         self,
-        path: Path,
+        given: Given,
         setup: Setup,
-        given: EmbedOptions,
+        reading: EmbedOptions,
         id_column: str | None,
         purpose: Purpose,
         known: Collection[str] = (),
     ) -> None:
-        self.path, self._purpose = path.expanduser(), purpose
+        self.given, self.path, self._purpose = given, given.path, purpose
         self._labelled = labelled = purpose in (Purpose.LABELS, Purpose.PROBE)
-        usual = EmbedOptions(
-            **setup.model_dump(include={"text_column", "image_column", "label_column"})
-        )
-        columns = replace(Columns.of(given, usual), labelled=labelled)
-        options = replace(given, encoding=given.encoding or setup.encoding)
+        roles = {"text_column", "image_column", "label_column", "date_column"}
+        columns = Columns.of(reading, EmbedOptions(**setup.model_dump(include=roles)))
+        columns = replace(columns, labelled=labelled, carried=setup.keep_columns)
+        options = replace(reading, encoding=reading.encoding or setup.encoding)
+        self.header: list[str] = []
+        """The input's own columns, as far as they are kept."""
+        self._date_column: str | None = None
+        self._dates: dict[str, tuple[int, str]] = {}
+        self._date_codes: list[int] = []
         self._words: Mapping[str, str] = {}
         self._unlabelled: list[str] = []
-        self._rows = self._open(columns.with_id(id_column, setup.id_column), options)
+        self._rows = self._open(columns.with_id(id_column, setup.id_column), options, setup.kind)
         self._stamp = self._last_change()
         self.labels: list[str] = []
         self.parts: list[str] = []
-        self.keys: Records = np.fromiter(self._surveyed(), KEYS)
+        self.keys: Keys = np.fromiter(self._surveyed(), KEYS)
         self.usable: Mask = self.keys["content"] != 0
         if id_column and not self.keys["id"].any():
             raise InputError(f"{self.path} has no ids in --id-column {id_column!r}")
@@ -81,8 +88,13 @@ class Intake:
         self.label_names: dict[str, str] = {}
         """By code, the names that `--class-names` gave."""
         self._name_labels(setup, options)
-        spelled = spellings(self.labels, given.ignore_label_case or setup.ignore_label_case, known)
+        spelled = spellings(
+            self.labels, reading.ignore_label_case or setup.ignore_label_case, known
+        )
         self.labels = [spelled[label] for label in self.labels]
+        self._is_date_named = bool(reading.date_column)
+        if self._is_date_named:
+            self.days  # noqa: B018  # A bad date is refused before anything is embedded.
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -92,8 +104,44 @@ class Intake:
         if self._last_change() != self._stamp:
             raise InputError(f"{self.path} changed while it was being read; try again")
 
-    def items(self) -> Iterator[str]:
-        return map(item_of, self)
+    @cached_property
+    def days(self) -> Days:
+        """Each row's date, or NaT. A column that was not named is left unread if it is unfit."""
+        cells = [cell for cell in self._dates if cell]
+        days = np.full(len(self._dates) + 1, "NaT", "datetime64[D]")
+        try:
+            if cells:
+                found = read_days(cells, lambda n: self._dates[cells[n]][1])
+                days[[self._dates[cell][0] for cell in cells]] = found
+        except InputError as error:
+            if self._is_date_named:
+                raise
+            warnings.warn(f"the rows get no dates: {error}", stacklevel=2)
+        return days[self._date_codes or np.full(len(self), -1)]
+
+    def refuse_undated(self, wanted: Mask) -> None:
+        if self._date_column is None:
+            raise InputError(f"{self.path} has no column of dates; name it with --date-column")
+        self._is_date_named = True
+        if (undated := wanted & np.isnat(self.days)).any():
+            row = next(islice(self, int(undated.argmax()), None))
+            raise InputError(f"{row.where} has no date, which --stage-by needs")
+
+    @cached_property
+    def original_kind(self) -> Kind | None:
+        """What the rows are, or for embeddings, what their items tell that they were."""
+        if not (self.arrays and self.arrays.has_items):
+            return self.kind
+        if self.arrays.image_folder:
+            return "images"
+        return "texts" if are_texts([row.item for row in islice(self._rows, 1000)]) else None
+
+    def original(self, row: Row) -> Any:
+        """A row's text or image, if there is an `original_kind`."""
+        if not self.arrays:
+            return row.content
+        folder = self.arrays.image_folder
+        return Path(folder, row.item.replace("\\", "/")) if folder else row.item
 
     @property
     def unlabelled(self) -> Mask:
@@ -142,16 +190,20 @@ class Intake:
         )
         return Fingerprint(content=content, ids=ids if keys["id"].any() else None)
 
-    def _open(self, columns: Columns, options: EmbedOptions) -> Iterable[Row]:
-        if self.path.suffix.lower() in ARRAY_SUFFIXES:
-            self.arrays = ArrayRows(self.path, columns)
-            return self.arrays
-        if is_table(self.path):
-            table = Table(self.path, columns, options.encoding)
-            self.kind = table.kind
+    def _open(self, columns: Columns, options: EmbedOptions, kind: Kind | None) -> Iterable[Row]:
+        given = self.given
+        if file := given.arrays():
+            self.arrays = arrays = ArrayRows(file, columns)
+            self.header, self._date_column = arrays.header, arrays.date_column
+            return arrays
+        if given.is_frame or (given.is_file and is_table(self.path)):
+            table = Table(given.data if given.is_frame else self.path, columns, options.encoding)
+            self.kind, self.header, self._date_column = table.kind, table.header, table.date_column
             return table
-        source = read_path(self.path, options, columns)
+        source = given.listed(kind) if given.is_list else read_path(self.path, options, columns)
         self.kind, self._words = source.kind, source.words
+        self.header = [*{name: None for row in source.rows for name in row.columns}]
+        self._date_column = "date" if any(row.date for row in source.rows) else None
         return source.rows
 
     def _name_labels(self, setup: Setup, options: EmbedOptions) -> None:
@@ -168,17 +220,20 @@ class Intake:
         unusable, in_the_stage = [], 0
         for row in self._rows:
             try:
-                content = _key(_digest(row.content))
+                content = key_of(_digest(row.content))
             except contents.UnreadableError as error:
                 content = 0
                 unusable.append(f"{row.where or row.item}: {error}")
+            if self._date_column:
+                first = self._dates.setdefault(row.date, (len(self._dates), row.where))
+                self._date_codes.append(first[0])
             if self._labelled:
                 self.labels.append(storable(row.label))
                 self.parts.append(row.part)
                 self._unlabelled += [row.where or row.item] if content and not row.label else []
             if content and self._is_in_the_stage(row):
                 limits.STAGE_ROWS.check(in_the_stage := in_the_stage + 1, self.path)
-            yield content, _key(contents.digest(row.id)) if row.id else 0
+            yield content, key_of(contents.digest(row.id)) if row.id else 0
         if unusable:
             warnings.warn(f"skipped {len(unusable)} rows: {some_of(unusable)}", stacklevel=2)
 
@@ -188,20 +243,17 @@ class Intake:
         return bool(is_taught) or self._purpose is Purpose.ONE_CLASS
 
     def _last_change(self) -> tuple[int, int] | None:
-        status = self.path.stat()
-        return (status.st_size, status.st_mtime_ns) if self.path.is_file() else None
+        if not (self.given.is_file and self.path.is_file()):
+            return None
+        return (status := self.path.stat()).st_size, status.st_mtime_ns
 
 
-def item_of(row: Row) -> str:
+def item_of(row: Row, position: int) -> str:
     """What an output file calls a row."""
-    return storable(row.id or row.item)
+    return storable(row.id or row.item) or ("" if isinstance(row.content, str) else str(position))
 
 
 def _digest(content: Any) -> bytes:
     if isinstance(content, Embedded):
         return hashlib.sha256(content.features.astype("<f8").data).digest()
     return contents.digest(content)
-
-
-def _key(digest: bytes) -> int:
-    return int.from_bytes(digest[:8], "little") or 1

@@ -5,9 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from neotaxa.data.dates import Period
 from neotaxa.encoders.contents import Kind
 from neotaxa.encoders.version import Version
 from neotaxa.storage.summary import Bin
+
+Command = Literal["init", "ingest", "label", "split"]
 
 
 def _now() -> str:
@@ -25,6 +28,9 @@ class Setup(BaseModel, frozen=True):
     image_column: str | None = None
     label_column: str | None = None
     id_column: str | None = None
+    date_column: str | None = None
+    keep_columns: tuple[str, ...] | None = None
+    """None keeps all of an input's columns."""
     encoding: str | None = None
     ignore_label_case: bool = False
     stage_rows: int = 50_000
@@ -56,7 +62,7 @@ class ProbeScore(BaseModel, frozen=True):
 
 class StageEntry(BaseModel, frozen=True):
     stage: int
-    command: Literal["init", "ingest", "label"]
+    command: Command
     source: str
     time: str = Field(default_factory=_now)
     rows: int
@@ -67,10 +73,11 @@ class StageEntry(BaseModel, frozen=True):
     waiting: int
     alarms: list[Alarm]
     probe: ProbeScore | None
-    ledger: str
-    """The blob of the rows' keys and classes."""
-    items: str | None
-    """The blob of their items, if they were ingested."""
+    period: str | None = None
+    """Its first day, if an input was cut into stages by date."""
+    staged_by: Period | None = None
+    change: int
+    """That of the record which has its rows."""
     details: str
     """The blob of its `Details`."""
 
@@ -96,6 +103,15 @@ class Change(BaseModel, frozen=True):
     """The latest stage at the time."""
     time: str = Field(default_factory=_now)
     what: str
+    former_name: str | None = None
+    """If a class lost its name by this."""
+
+
+class RowBlobs(BaseModel, frozen=True):
+    """Where format 1 kept a stage's rows."""
+
+    ledger: str
+    items: str | None
 
 
 class Fingerprint(BaseModel, frozen=True):
@@ -123,12 +139,13 @@ class Journal(BaseModel):
     probe: Probe | None = None
     other_inputs: list[str] = []
     """The files that were read and became no stage, such as the probe."""
+    record: list[int] = []
+    """The changes of the record that count in this snapshot."""
+    space: int = 0
+    """Which of the record's embeddings are those of its encoder."""
+    in_blobs: list[RowBlobs] = Field(default=[], exclude=True)
+    """For each stage, if the snapshot is of format 1."""
 
     def blobs(self) -> list[str]:
-        names = [
-            name
-            for entry in self.stages
-            for name in (entry.ledger, entry.items, entry.details)
-            if name
-        ]
+        names = [entry.details for entry in self.stages]
         return [*names, self.probe.blob] if self.probe else names

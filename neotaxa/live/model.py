@@ -1,177 +1,271 @@
-"""A model with its engine running. Every command reads straight down through these methods."""
+"""`Model`, the public face of a live model. Its methods import torch only if they need it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from datetime import date
+from os import PathLike
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Self
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.array_rows import ArrayRows
-from neotaxa.data.options import EmbedOptions
-from neotaxa.encoders.contents import Kind, storable
-from neotaxa.encoders.lookup import full_name, stands_for
-from neotaxa.live import ledger, probe
-from neotaxa.live.catalogue import Catalogue
-from neotaxa.live.embedder import Embedder
-from neotaxa.live.emerging import emerging_in
-from neotaxa.live.encoder_choice import Naming, lexicon_for, with_encoder
-from neotaxa.live.intake import Intake, Purpose
-from neotaxa.live.journal import Journal, StageEntry
+from neotaxa.base.numbers import whole_number
+from neotaxa.live import frames, looking, output
+from neotaxa.live.locking import locked
 from neotaxa.live.outcome import Outcome
-from neotaxa.live.saved import SavedModel
-from neotaxa.ops.device import resolve_device
-from neotaxa.storage.migrations import JOURNAL
-from neotaxa.storage.publishing import Writer, writing
-from neotaxa.storage.snapshots import refuse_unsaved
-from neotaxa.stream import saving
-from neotaxa.stream.core import Core
+from neotaxa.live.session import Session
+from neotaxa.live.status import status
 
-_SCORES_AT_A_TIME = 2**22
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
+    from neotaxa.live.running import LiveModel
 
-@dataclass(frozen=True)
-class CommandOptions:
-    """The options of one command, which go before those that the model remembers."""
-
-    reading: EmbedOptions = field(default_factory=EmbedOptions)
-    id_column: str | None = None
-    components: Mapping[str, str] = field(default_factory=dict)
-    """By role, the strategy, discoverer and classifier that were named."""
+Location = str | PathLike[str]
+Which = int | str
 
 
-class LiveModel:
-    def __init__(
-        self, folder: Path, engine: Core, journal: Journal, options: CommandOptions
-    ) -> None:
-        self.folder, self.engine, self.journal, self._options = folder, engine, journal, options
-        self.embedder = Embedder(journal.setup, options.reading)
-        self._writer: Writer | None = None
+class Model:
+    """A folder that takes your rows week after week, and keeps its class ids.
 
-    @classmethod
-    def open(cls, folder: Path, options: CommandOptions) -> Self:
-        """For reading."""
-        model, named = SavedModel(folder), options.reading.encoder
-        journal, recorded = model.journal, model.journal.setup.encoder
-        if named and recorded and not stands_for(named, recorded):
-            raise InputError(f"the model's encoder is {recorded}, not {named}")
-        encoder = full_name(named) if named else None
-        if encoder:
-            changes = {"encoder": encoder, "version": journal.setup.version.named_again()}
-            journal.setup = journal.setup.model_copy(update=changes)
-        device = resolve_device(options.reading.device)
-        saved = saving.read(model.snapshot, device, options.components)
-        if saved.backbone:
-            saved.backbone.is_cached = options.reading.cache
-            if encoder:
-                saved.backbone.name_again(encoder)
-        return cls(
-            folder, Core.restored(saved, saved.lexicon.encoder and encoder), journal, options
-        )
+    Start with `Model.create` or `Model.open`. Rows are a path, a DataFrame, a list of texts or
+    images, or an array of embeddings. A class is given by its id or its name. Every change is saved
+    at once, as one snapshot, and every call sees what other processes have changed.
+
+    The methods that read rows take `text_column`, `image_column`, `id_column` and `encoding`, as
+    the command line does.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session, self.folder = session, session.folder
+
+    def __repr__(self) -> str:
+        classes = len(self._session.saved().catalogue.classes)
+        return f"<Model {self.folder}: {classes} classes at snapshot {self.snapshot}>"
 
     @classmethod
-    @contextmanager
-    def changing(cls, folder: Path, options: CommandOptions) -> Iterator[Self]:
-        """The model as the last writer left it. No other can change it during the block."""
-        refuse_unsaved(folder)
-        with writing(folder) as writer:
-            yield cls.open(folder, options).written_by(writer)
+    def create(
+        cls, folder: Location, labelled: Any = None, *, labels: Any = None, **options: Any
+    ) -> Self:
+        """Start a model in a new folder, from labelled rows, from `class_names` or from nothing.
 
-    def written_by(self, writer: Writer) -> Self:
-        self._writer = writer
-        return self
+        labels: for a list or an array; a table has a column of them.
+        options: those of `neotaxa init`, such as `encoder`, `id_column`, `keep_columns` and
+            `probe`. `settings` is a dict, in place of `--set`.
+        """
+        return cls(Session.creating(Path(folder).expanduser(), labelled, labels, options)[0])
+
+    @classmethod
+    def open(cls, folder: Location, **options: Any) -> Self:
+        """Open a model's folder.
+
+        options: `device`, `batch_size` and `cache`; `encoder` if its folder has moved; and any
+            `strategy`, `discoverer` or `classifier` that is not installed.
+        """
+        (session := Session(Path(folder).expanduser(), options)).saved()
+        return cls(session)
 
     @property
-    def ledger(self) -> ledger.Ledger:
-        return ledger.Ledger(self.folder, self.journal.stages)
+    def snapshot(self) -> int:
+        """The number of the current snapshot."""
+        return self._session.saved().snapshot.pointer.snapshot
 
-    def catalogue(self) -> Catalogue:
-        return Catalogue(self.engine.state.records(), self.engine.state.taught)
+    def ingest(
+        self,
+        rows: Any,
+        *,
+        new: int | None = None,
+        stage_by: str | None = None,
+        stage_rows: int | None = None,
+        out: Location | None = None,
+        on_stage: Callable[[Any], object] = lambda entry: None,
+        **reading: Any,
+    ) -> Outcome:
+        """Find the new classes in unlabelled rows.
 
-    def intake(self, path: Path, purpose: Purpose) -> Intake:
-        options, known = self._options, self.engine.state.owners()
-        return Intake(path, self.journal.setup, options.reading, options.id_column, purpose, known)
+        new: their number, if you know it.
+        stage_by: "day", "week" or "month", to replay the rows in the order of their `date_column`.
+        out: a CSV file for each row's class.
+        on_stage: is called after each stage, with its `stage`, `rows` and `new_classes`.
+        """
+        from neotaxa.live.given import Given
+        from neotaxa.live.ingesting import Staging, ingest
 
-    def read(self, path: Path, purpose: Purpose = Purpose.STREAM) -> Intake:
-        """An input that fits the model. The first that a model meets settles what does."""
-        intake, width = self.intake(path, purpose), self.engine.state.memory.width
-        if not width and self.journal.probe:
-            width = probe.width(self.folder, self.journal.probe)
-        self.refuse_embeddings(intake.arrays)
-        if not (width or self.engine.driver.lexicon.encoder):
-            self.settle_encoder(intake.kind, intake.arrays, Naming())
-        self.embedder.check(intake, width or None)
-        return intake
+        given, staging = Given(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
+        table = self._checked(out, given.path if given.is_file else None)
+        with self._changing(reading, "date_column") as model:
+            return ingest(model, given, staging, table)
 
-    def settle_encoder(self, kind: Kind | None, arrays: ArrayRows | None, naming: Naming) -> None:
-        self.refuse_embeddings(arrays)
-        self.journal.setup = setup = with_encoder(self.journal.setup, kind, arrays)
-        if self.engine.driver.trains:
-            self.engine.use_encoder(setup.encoder, setup.size, self._options.reading.cache)
-        self.embedder = Embedder(setup, self._options.reading)
-        self.engine.driver.use(lexicon_for(self.engine, setup, arrays, naming))
+    def predict(self, rows: Any, *, reject: bool = False, **reading: Any) -> "DataFrame":
+        """A class for each row, in their order. With `reject`, -1 where no class fits."""
+        from neotaxa.live.given import Given
+        from neotaxa.live.predicting import predict
 
-    def refuse_embeddings(self, arrays: ArrayRows | None) -> None:
-        if arrays and self.engine.driver.trains:
-            raise InputError(
-                "a model that trains its encoder takes texts or images, and no embeddings"
-            )
+        with self._session.running(reading) as model:
+            layout, lines = predict(model, Given(rows), reject)
+            frame = layout.frame(lines)
+        return frame.set_axis(rows.index) if hasattr(rows, "notna") else frame
 
-    def verdicts(
-        self, features: Any, views: Any, ids: NDArray[np.int64] | None = None
-    ) -> NDArray[Any]:
-        """Each row's class, as in `ids` or else the likeliest, and that class's probability."""
-        classes = np.array([record.id for record in self.engine.classes])
-        if not len(classes):
-            return ledger.undecided(len(features))
-        verdicts = np.zeros(len(features), ledger.VERDICT)
-        step = max(_SCORES_AT_A_TIME // len(classes), 1)
-        for start in range(0, len(features), step):
-            part = slice(start, start + step)
-            odds = self.engine.predict_proba(features[part], None if views is None else views[part])
-            chosen = classes[odds.argmax(1)] if ids is None else ids[part]
-            verdicts["class_id"][part] = chosen
-            own = odds[np.arange(len(odds)), classes.searchsorted(chosen)]
-            verdicts["confidence"][part] = own * (chosen >= 0)
-        return verdicts
+    def predict_to(self, out: Location, rows: Any, *, reject: bool = False, **reading: Any) -> int:
+        """As `predict`, into a CSV file and in bounded memory. Returns the number of rows."""
+        from neotaxa.live.given import Given
+        from neotaxa.live.predicting import predict
 
-    def store(self, content: bytes) -> str:
-        """Write a blob, and return its name."""
-        assert self._writer is not None
-        return self._writer.store(content)
+        given = Given(rows)
+        self._checked(out, given.path if given.is_file else None)
+        with self._session.running(reading) as model:
+            layout, lines = predict(model, given, reject)
+            with output.replacing_table(Path(out).expanduser()) as file:
+                return layout.write(file, lines)
 
-    def publish(self, action: str) -> int:
-        """Make all changes so far one snapshot, and return its number."""
-        return self.draft(action)()
+    def status(self) -> dict[str, Any]:
+        """All that `neotaxa status --json` prints."""
+        return status(self._session.saved())
 
-    def draft(self, action: str) -> Callable[[], int]:
-        """A function that publishes the model as it is now, whatever has changed by then."""
-        assert self._writer is not None
-        setup = self.journal.setup
-        self.journal.setup = setup.model_copy(update={"version": self.embedder.version()})
-        files = saving.as_files(self.engine.saved())
-        return partial(
-            self._writer.publish,
-            files | {JOURNAL: self.journal.model_dump_json().encode()},
-            next_id=self.engine.state.next_id,
-            keep=self.journal.setup.keep,
-            action=storable(action),
-            blobs=self.journal.blobs(),
-        )
+    def classes(self) -> "DataFrame":
+        """A row for each class."""
+        return frames.classes(self._session.saved())
 
-    def outcome(self, stages: list[StageEntry], snapshot: int | None, skipped: int) -> Outcome:
-        state, catalogue = self.engine.state, self.catalogue()
-        return Outcome(
-            catalogue=catalogue,
-            stages=stages,
-            snapshot=snapshot,
-            skipped=skipped,
-            waiting=state.waiting.rows.items,
-            emerging=emerging_in(
-                self.folder, map(vars, state.emerging), self.journal.stages, catalogue
-            ),
-        )
+    def emerging(self) -> "DataFrame":
+        """Groups that look like a new class but lack the evidence yet, the strongest first."""
+        return frames.emerging(self._session.saved())
+
+    def show(self, which: Which, *, rows: int = 5, by: str | None = None) -> dict[str, Any]:
+        """All that `neotaxa show --json` prints of a class, of `"emerging:N"`, or of -1."""
+        return looking.show(self._session.saved(), which, whole_number(rows, "rows"), by)
+
+    def rows(
+        self,
+        which: Which | None = None,
+        *,
+        order: str | None = None,
+        limit: int | None = None,
+        search: str = "",
+    ) -> "DataFrame":
+        """The rows of a class, of `"emerging:N"`, of no class (-1), or of all, labelled ones too.
+
+        order: "typical", "doubtful" or "newest", each without repeats. Default: as they came.
+        search: words that a row's id, text or path must have.
+        """
+        most = None if limit is None else whole_number(limit, "limit", least=1)
+        return frames.rows(self._session.saved(), which, order, most, search)
+
+    def volume(self, by: str | None = None) -> "DataFrame":
+        """Ingested rows by "stage", "day", "week" or "month", with a column for each class id."""
+        return frames.volume(self._session.saved(), by)
+
+    def export(self) -> "DataFrame":
+        """Every ingested row, with its class after all corrections."""
+        return output.export_frame(self._session.saved())
+
+    def export_to(self, out: Location) -> int:
+        """As `export`, into a CSV file and in bounded memory. Returns the number of rows."""
+        return output.export(self._session.saved(), Path(out).expanduser())
+
+    def suggest(self, rows: int = 30, *, out: Location | None = None) -> "DataFrame":
+        """So many rows to label or check, then classes to merge or split, each with a `reason`.
+
+        out: a CSV file that gets the same.
+        """
+        from neotaxa.live.suggesting.table import suggest
+
+        table = self._checked(out)
+        with self._session.running({}) as model:
+            layout, lines = suggest(model, rows)
+        frame = layout.frame(lines)
+        if table:
+            with output.replacing_table(table) as file:
+                layout.write(file, lines)
+        return frame
+
+    def label(
+        self, rows: Any, labels: Any = None, *, as_class: Which | None = None, **reading: Any
+    ) -> Outcome:
+        """Learn labelled rows, or the edits in a table from `export`, `rows` or `suggest`.
+
+        labels: for a list or an array; a table has a column of them.
+        as_class: the class of all rows. A new name creates one.
+        """
+        from neotaxa.live.given import Given
+        from neotaxa.live.labelling import label
+
+        if labels is not None and as_class is not None:
+            raise InputError("pass labels or as_class, not both")
+        given = Given(rows, labels)
+        with self._changing(reading, "label_column", "ignore_label_case") as model:
+            return label(model, given, as_class)
+
+    def rename(self, which: Which, name: str) -> Outcome:
+        """Give a class a name that no other has. It then also serves as a label of that class."""
+        from neotaxa.live.corrections import rename
+
+        with self._changing() as model:
+            return rename(model, which, name)
+
+    def merge(self, which: Which, into: Which) -> Outcome:
+        """Count a class's rows, past and future, as another's. Its id remains an alias."""
+        from neotaxa.live.corrections import merge
+
+        with self._changing() as model:
+            return merge(model, which, into)
+
+    def split(self, which: Which, into: int = 2) -> Outcome:
+        """Cut a class into parts. The largest keeps its id and name."""
+        from neotaxa.live.corrections import split
+
+        with self._changing() as model:
+            return split(model, which, into)
+
+    def discard(self, which: Which) -> Outcome:
+        """Make noise of a class or of `"emerging:N"`: its rows and their like get -1."""
+        from neotaxa.live.corrections import discard
+
+        with self._changing() as model:
+            return discard(model, which)
+
+    def reencode(
+        self,
+        encoder: Location | None = None,
+        *,
+        size: int | None = None,
+        discoverer: str | None = None,
+    ) -> Outcome:
+        """Move to another encoder or discoverer, with every id, name and correction."""
+        from neotaxa.live.reencoding import reencode
+
+        with self._changing() as model:
+            outcome = reencode(model, None if encoder is None else str(encoder), size, discoverer)
+        self._session.moved(encoder is not None, discoverer)
+        return outcome
+
+    def tune(self, train_blocks: int | None = None) -> Outcome:
+        """Train the encoder's last blocks, two by default, on the classes as they are now."""
+        from neotaxa.live.reencoding import tune
+
+        with self._changing() as model:
+            return tune(model, train_blocks)
+
+    def forget(
+        self, ids: Any = None, *, before: str | date | None = None, encoding: str | None = None
+    ) -> Outcome:
+        """Remove rows for good, from every snapshot and from the cache. Class statistics stay.
+
+        ids: a list of items or of `row_id`s, a DataFrame, or the `Path` of a file of them.
+        before: a date. Rows without one are as old as their stage.
+        """
+        from neotaxa.live.forgetting import forget
+
+        with locked(self.folder, self._session.expected) as writer:
+            return forget(writer, ids, before, encoding)
+
+    def rollback(self, to: int | str | None = None) -> int:
+        """Undo the last change, or go to any snapshot that is kept. Returns its number."""
+        return self._session.roll_back(to).snapshot
+
+    def _changing(
+        self, reading: Mapping[str, Any] | None = None, *also: str
+    ) -> AbstractContextManager["LiveModel"]:
+        return self._session.changing(reading or {}, also)
+
+    def _checked(self, out: Location | None, source: Path | None = None) -> Path | None:
+        output.check(table := None if out is None else Path(out).expanduser(), self.folder, source)
+        return table

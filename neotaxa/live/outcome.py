@@ -1,14 +1,24 @@
-"""What a command that takes rows has to tell."""
+"""What a change of a model has to tell."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.emerging import Emerging
-from neotaxa.live.journal import StageEntry
+from neotaxa.live.journal import ProbeScore, StageEntry
+from neotaxa.live.output import export_frame
+from neotaxa.live.saved import SavedModel
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Outcome:
+    """Only `snapshot`, `new_classes`, `skipped` and `rows` are public."""
+
+    folder: Path
     catalogue: Catalogue
     stages: list[StageEntry] = field(default_factory=list)
     snapshot: int | None = None
@@ -17,7 +27,28 @@ class Outcome:
     """Rows that the model had already."""
     same_as: StageEntry | None = None
     """The stage at which the same input came before."""
+    filled: int = 0
+    """Rows of format 1 that the input completed."""
     waiting: tuple[int | str, ...] = ()
     emerging: list[Emerging] = field(default_factory=list)
     started: bool = False
     """Whether the command made the model."""
+    done: str = ""
+    """A correction, in words."""
+    shown: list[int] = field(default_factory=list)
+    """The classes that it has left other than they were."""
+    probe: ProbeScore | None = None
+    """After a change that was no stage."""
+
+    def __repr__(self) -> str:
+        rows, born = sum(entry.rows for entry in self.stages), len(self.new_classes)
+        return f"<{self.done or f'{rows:,} rows, {born} new classes'}; snapshot {self.snapshot}>"
+
+    @property
+    def new_classes(self) -> list[int]:
+        """The ids of the classes that it created."""
+        return [class_id for entry in self.stages for class_id in entry.new_classes]
+
+    def rows(self) -> "DataFrame":
+        """The rows that it added, with their classes as of now."""
+        return export_frame(SavedModel(self.folder), {entry.change for entry in self.stages})

@@ -1,36 +1,127 @@
-"""The CSV file of items and their classes."""
+"""Tables of rows and their classes, as a CSV file or a DataFrame."""
 
 import csv
 import io
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from neotaxa.base.errors import InputError
+from neotaxa.data.headers import as_written, column_key
 from neotaxa.live.catalogue import Catalogue
-from neotaxa.live.ledger import Ledger, Records, verdicts_of
+from neotaxa.live.record.schema import Recorded, Verdict
 from neotaxa.live.saved import SavedModel, inputs_of
 from neotaxa.report.cells import as_text
 from neotaxa.storage.atomic import replacing
 from neotaxa.storage.outputs import refuse_overwriting
 
-_COLUMNS = ("item", "class_id", "class_name", "confidence", "is_new")
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Line = list[Any]
+
+_RELEASED = ("item", "class_id", "class_name", "confidence", "is_new")
+PREDICTED = (*_RELEASED, "runner_up_id", "runner_up_name")
+RECORDED = (*PREDICTED, "row_id", "stage", "decided_by")
+_RESERVED = {*RECORDED, "kind", "reason", "confirmed"}
 
 
-def export(folder: Path, out: Path) -> tuple[int, bool]:
-    """Every ingested item with its class as of today. Returns their number, and if that is all."""
-    check(out, folder)
-    model = SavedModel(folder)
-    ledger = Ledger(folder, model.journal.stages)
-    whole = [entry for entry in ledger.whole if entry.items and ledger.has_items(entry)]
-    with replacing_table(out) as file:
-        items = (item for entry in whole for item in ledger.items(entry))
-        stages = {entry.stage for entry in whole}
-        verdicts = (verdicts_of(rows) for entry, rows in ledger.today() if entry.stage in stages)
-        write(file, items, verdicts, model.catalogue)
-    return sum(entry.rows for entry in whole), not ledger.is_damaged
+class Layout:
+    """The `fixed` columns, then the inputs' `own`. One of those that would clash gets a prefix."""
+
+    def __init__(self, catalogue: Catalogue, fixed: Sequence[str], own: Iterable[str]) -> None:
+        keys = {name: column_key(name) for name in own}
+        distinct = [*dict.fromkeys(keys.values())]
+        places = {key: place for place, key in enumerate(distinct)}
+        self._places = {name: places[key] for name, key in keys.items()}
+        self._catalogue, self._own = catalogue, len(distinct)
+        self.header, taken = [*fixed], {*_RESERVED, *distinct}
+        for key in distinct:
+            name = as_written(key)
+            while key in _RESERVED and column_key(name) in taken:
+                name = f"input_{name}"
+            self.header.append(name)
+
+    def predicted(self, item: str, verdict: Verdict, cells: Mapping[str, Any]) -> Line:
+        return [item, *self._classes(verdict), *self._cells(cells)]
+
+    def recorded(
+        self, row: Recorded | None, item: str = "", cells: Mapping[str, Any] | None = None
+    ) -> Line:
+        """`item` and `cells` are those of an input, in place of the record's."""
+        if row is None:
+            return [item, *self._classes(Verdict()), "", None, "", *self._cells(cells or {})]
+        decider = "discard" if row.class_id in self._catalogue.discarded else row.decided_by
+        own = self._cells(json.loads(row.columns) if cells is None else cells)
+        return [item or row.item, *self._classes(row), row.row_id, row.stage, decider, *own]
+
+    def frame(self, lines: Iterable[Line]) -> "DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([*lines], columns=self.header)
+
+    def write(self, file: TextIO, lines: Iterable[Line]) -> int:
+        """Write the whole table through to the disk. Returns its number of rows."""
+        table, written = csv.writer(file), 0
+        table.writerow(map(as_text, self.header))
+        for line in lines:
+            line[3] = None if line[3] is None else f"{line[3]:.4f}"
+            table.writerow(map(_csv_cell, line))
+            written += 1
+        file.flush()
+        os.fsync(file.fileno())
+        return written
+
+    def _classes(self, verdict: Verdict | Recorded) -> Line:
+        catalogue = self._catalogue
+        best, second = catalogue.today(verdict.class_id), catalogue.today(verdict.runner_up)
+        second = -1 if second == best else second  # They have been merged since.
+        is_new = best >= 0 and catalogue.classes[best]["discovered"]
+        confidence = round(verdict.confidence * (best >= 0), 4)
+        return [best, catalogue.name(best), confidence, is_new, second, catalogue.name(second)]
+
+    def _cells(self, cells: Mapping[str, Any]) -> Line:
+        line: Line = [None] * self._own
+        for name, cell in cells.items():
+            if name in self._places:
+                line[self._places[name]] = cell
+        return line
+
+
+def export(model: SavedModel, out: Path) -> int:
+    """Every ingested row with its class as of today. Lost ones are an error, at the end."""
+    check(out, model.folder)
+    with _ingested(model, None) as (layout, lines, is_whole), replacing_table(out) as file:
+        written = layout.write(file, lines)
+    if not is_whole:
+        raise OSError(f"{out} has {written:,} rows, without those that are damaged")
+    return written
+
+
+def export_frame(model: SavedModel, changes: Container[int] | None = None) -> "DataFrame":
+    """changes: those whose rows are wanted, labelled ones too."""
+    with _ingested(model, changes) as (layout, lines, _):
+        return layout.frame(lines)
+
+
+@contextmanager
+def _ingested(
+    model: SavedModel, changes: Container[int] | None
+) -> Iterator[tuple[Layout, Iterator[Line], bool]]:
+    stages = [
+        entry
+        for entry in model.journal.stages
+        if (entry.command == "ingest" if changes is None else entry.change in changes)
+    ]
+    with model.record() as record:
+        is_whole = not any(
+            each.command == "ingest" or each.resolved for each in record.warn_of_lost()
+        )
+        layout = Layout(model.catalogue, RECORDED, record.header(stages))
+        yield layout, (layout.recorded(r) for e in stages for r in record.of_stage(e)), is_whole
 
 
 def check(out: Path | None, folder: Path, source: Path | None = None) -> None:
@@ -39,12 +130,12 @@ def check(out: Path | None, folder: Path, source: Path | None = None) -> None:
         return
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise InputError(f"--out must be a .csv file, not {out}")
-    refuse_overwriting(out, [source, *(inputs_of(folder) if out.exists() else ())], _is_output)
+    refuse_overwriting(out, [source, *(inputs_of(folder) if out.exists() else ())], is_output)
 
 
-def _is_output(path: Path) -> bool:
+def is_output(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(header := ",".join(_COLUMNS).encode())) == header
+        return file.read(len(header := ",".join(_RELEASED).encode())) == header
 
 
 @contextmanager
@@ -54,26 +145,14 @@ def replacing_table(out: Path) -> Iterator[TextIO]:
     except OSError as error:
         raise InputError(f"cannot make the folder {out.parent}: {error.strerror}") from None
     with replacing(out) as file:
-        text = io.TextIOWrapper(file, "utf-8", newline="")
+        text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
         try:
             yield text
         finally:
             text.detach()
 
 
-def write(
-    file: TextIO, items: Iterable[str], verdicts: Iterable[Records], catalogue: Catalogue
-) -> None:
-    """Write the whole table through to the disk. `verdicts` come in parts."""
-    cells = {
-        class_id: (as_text(record["name"]), str(record["discovered"]).lower())
-        for class_id, record in catalogue.classes.items()
-    }
-    table = csv.writer(file)
-    table.writerow(_COLUMNS)
-    rows = (row.item() for part in verdicts for row in part)
-    for item, (class_id, confidence, _) in zip(items, rows, strict=True):
-        name, is_new = cells.get(class_id := catalogue.today(class_id), ("", "false"))
-        table.writerow((as_text(item), class_id, name, f"{confidence:.4f}", is_new))
-    file.flush()
-    os.fsync(file.fileno())
+def _csv_cell(cell: Any) -> Any:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return as_text(cell) if isinstance(cell, str) else cell

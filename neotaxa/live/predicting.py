@@ -1,31 +1,44 @@
 """Classes for an input, which leaves the model as it is."""
 
-from pathlib import Path
+from collections.abc import Iterator
 
 from neotaxa.base.errors import InputError
-from neotaxa.live import ledger, output
-from neotaxa.live.model import CommandOptions, LiveModel
+from neotaxa.live import judging
+from neotaxa.live.given import Given
+from neotaxa.live.intake import item_of
+from neotaxa.live.originals import plain_cells
+from neotaxa.live.output import PREDICTED, Layout, Line
+from neotaxa.live.record.schema import Verdict
+from neotaxa.live.running import LiveModel
 
 _CHUNK_ROWS = 20_000
 
 
-def predict(
-    folder: Path, source: Path, options: CommandOptions, out: Path, reject: bool = False
-) -> int:
-    """Returns the number of rows written."""
-    output.check(out, folder, source)
-    model = LiveModel.open(folder, options)
-    if not model.engine.classes:
+def predict(model: LiveModel, given: Given, reject: bool) -> tuple[Layout, Iterator[Line]]:
+    """A line for each row, those that cannot be read included."""
+    engine = model.engine
+    if not len(engine.state.memory):
         raise InputError(
-            f"{folder} has no classes to predict yet; `neotaxa ingest` or `neotaxa label` creates "
-            "the first"
+            f"{model.folder} has no classes to predict yet; `neotaxa ingest` or `neotaxa label` "
+            "creates the first"
         )
-    with output.replacing_table(out) as file:
-        intake = model.read(source)
-        verdicts = ledger.undecided(len(intake))
-        for chunk in model.embedder.chunks(intake, intake.usable, _CHUNK_ROWS):
-            x, views = model.engine.embedded(chunk.x(model.engine)), chunk.views
-            ids = model.engine.predict(x, views=views, reject=True) if reject else None
-            verdicts[chunk.positions] = model.verdicts(x, views, ids)
-        output.write(file, intake.items(), [verdicts], model.catalogue())
-    return len(intake)
+    intake = model.read(given)
+    layout = Layout(model.catalogue(), PREDICTED, intake.header)
+
+    def judged() -> Iterator[tuple[int, Verdict]]:
+        # Rows from memory are seldom sent twice, and caching one takes as long as embedding it.
+        for chunk in model.embedder.chunks(intake, intake.usable, _CHUNK_ROWS, given.is_file):
+            x, views = engine.embedded(chunk.x), chunk.views
+            ids = engine.predict(x, views=views, reject=True) if reject else None
+            yield from zip(chunk.positions, judging.verdicts(engine, x, views, ids), strict=True)
+
+    def lines() -> Iterator[Line]:
+        verdicts = judged()
+        due, verdict = next(verdicts)
+        for position, row in enumerate(intake):
+            own = verdict if position == due else Verdict()
+            yield layout.predicted(item_of(row, position), own, plain_cells(row))
+            if position == due:
+                due, verdict = next(verdicts, (-1, verdict))
+
+    return layout, lines()

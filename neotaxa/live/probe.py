@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
 from neotaxa.encoders import contents
-from neotaxa.live.embedder import Chunk
 from neotaxa.live.journal import Details, Probe, ProbeScore
 from neotaxa.metrics.accuracy import percent
 from neotaxa.metrics.calibration import reliability
@@ -22,21 +20,31 @@ from neotaxa.storage.snapshots import read_blob
 from neotaxa.stream.core import Core
 
 
-def pack(chunk: Chunk, labels: list[str], with_contents: bool) -> bytes:
-    """with_contents: for an encoder that is trained, and so must embed them again."""
-    views = {} if chunk.views is None else {"views": chunk.views}
-    arrays = {"features": chunk.features, "labels": np.array(json.dumps(labels)), **views}
-    if with_contents and chunk.source:
-        kept = json.dumps([contents.plain(row.content) for row in chunk.source.rows])
-        arrays["contents"] = np.frombuffer(kept.encode(), np.uint8)
-    np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+def pack(features: Any, views: Any, labels: list[str], kept: list[Any] | None) -> bytes:
+    """kept: its texts or images, for another encoder. With blocks, there are no `features`."""
+    arrays = {"features": features, "views": views, "labels": np.array(json.dumps(labels))}
+    if kept is not None:
+        arrays["contents"] = np.frombuffer(
+            json.dumps([*map(contents.plain, kept)]).encode(), np.uint8
+        )
+    present = {key: each for key, each in arrays.items() if each is not None}
+    np.savez(content := io.BytesIO(), allow_pickle=False, **present)
     return content.getvalue()
 
 
+def unpack(folder: Path, probe: Probe) -> tuple[Any, Any, list[str], list[Any] | None]:
+    """The arguments of `pack`."""
+    arrays = dict(np.load(io.BytesIO(read_blob(folder, probe.blob))))
+    plain = json.loads(arrays["contents"].tobytes()) if "contents" in arrays else None
+    kept = None if plain is None else [*map(contents.from_plain, plain)]
+    return arrays.get("features"), arrays.get("views"), json.loads(str(arrays["labels"])), kept
+
+
 def width(folder: Path, probe: Probe) -> int:
-    """0 if it is damaged."""
-    with suppress(DamagedError), np.load(io.BytesIO(read_blob(folder, probe.blob))) as arrays:
-        return int(arrays["features"].shape[1])
+    """0 if it is damaged, or has no embeddings."""
+    with suppress(DamagedError):
+        if (features := unpack(folder, probe)[0]) is not None:
+            return int(features.shape[1])
     return 0
 
 
@@ -45,18 +53,15 @@ def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeSc
     if not len(engine.state.memory):
         return ProbeScore(known=None, other=0, all=0, forgetting=None)
     try:
-        arrays = dict(np.load(io.BytesIO(read_blob(folder, probe.blob))))
-        x = (
-            _embedded_again(engine, arrays["contents"])
-            if "contents" in arrays
-            else arrays["features"]
-        )
+        x, views, named, kept = unpack(folder, probe)
+        x = engine.embedded(kept, keep=True) if x is None else x
     except InputError as error:
         warnings.warn(f"the probe is not scored: {error}", stacklevel=2)
         return None
-    odds = engine.predict_proba(x, views=arrays.get("views"))
-    labels, truth = np.unique(json.loads(str(arrays["labels"])), return_inverse=True)
+    odds = engine.predict_proba(x, views=views)
+    labels, truth = np.unique(named, return_inverse=True)
     predicted = np.array([record.id for record in engine.classes])[odds.argmax(1)]
+    predicted[(1 - odds.sum(1) > odds.max(1)) & bool(engine.state.discarded)] = -1
     owners = engine.state.owners()
     meant = np.array([owners.get(label, -1) for label in labels.tolist()])
     known = meant[truth] >= 0
@@ -81,7 +86,3 @@ def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeSc
         all=right.mean(),
         forgetting=sum(drops) / len(drops) if drops else None,
     )
-
-
-def _embedded_again(engine: Core, kept: NDArray[np.uint8]) -> Any:
-    return engine.embedded([*map(contents.from_plain, json.loads(kept.tobytes()))], keep=True)

@@ -1,95 +1,147 @@
-"""Writes what the engine has just done into the model's journal and ledger."""
+"""Writes what the engine has just done into the model's journal and record."""
 
-from pathlib import Path
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from neotaxa.encoders.contents import storable
-from neotaxa.live import ledger, probe
+from neotaxa.data.dates import Period
+from neotaxa.live import judging, probe
 from neotaxa.live.embedder import Chunk
 from neotaxa.live.intake import Intake
-from neotaxa.live.journal import Alarm, Change, Details, StageEntry
-from neotaxa.live.ledger import AMENDMENT, ROW, Records, side_by_side
-from neotaxa.live.model import LiveModel
+from neotaxa.live.journal import Alarm, Change, Command, Details, StageEntry
+from neotaxa.live.record import writing
+from neotaxa.live.record.schema import Decider, Recorded, Verdict
+from neotaxa.live.running import LiveModel
 from neotaxa.stream.core import Commit
 
 _RECENT_STAGES = 6
 
-Command = Literal["init", "ingest", "label"]
+
+@dataclass(frozen=True)
+class StageRows:
+    """What a stage consisted of: a chunk of an input, then rows that the record had already."""
+
+    command: Command
+    source: str
+    intake: Intake | None = None
+    chunk: Chunk | None = None
+    again: Sequence[Recorded] = ()
+    deciders: Sequence[Decider] = ()
+    """Who gave each of those its class."""
+    alongside: Sequence[tuple[Recorded, int]] = ()
+    """Recorded rows that take the class of a row of the chunk, and are not learned."""
+    period: str | None = None
+    staged_by: Period | None = None
 
 
-def record_stage(
-    model: LiveModel, command: Command, intake: Intake, chunk: Chunk, commit: Commit
-) -> StageEntry:
-    journal, result, keys = model.journal, commit.result, intake.keys[chunk.positions]
-    amendments, items = _resolved(model, chunk, commit), None
-    if command == "ingest":
+def record_stage(model: LiveModel, rows: StageRows, commit: Commit) -> tuple[StageEntry, range]:
+    """Also returns the numbers that the chunk's rows got in the record."""
+    record, intake, chunk, result = model.record, rows.intake, rows.chunk, commit.result
+    n_new = len(chunk.positions) if chunk else 0
+    verdicts = _verdicts(model, rows, commit, n_new)
+    later = _resolved(model, commit, chunk.n_views if chunk else 0)
+    later |= zip(rows.again, verdicts[n_new:], strict=True)
+    for row, place in rows.alongside:
+        later[row] = verdicts[place]._replace(weight=0, decided_by="correction")
+    if rows.command == "ingest":
         ids, sizes = np.unique(result.assignments, return_counts=True)
         counts = dict(zip(ids.tolist(), sizes.tolist(), strict=True))
-        journal.recent = [*journal.recent, counts][-_RECENT_STAGES:]
-        verdicts = model.verdicts(commit.features, chunk.views, result.assignments)
-        rows, items = side_by_side(ROW, keys, verdicts), model.store(ledger.pack_items(chunk.items))
-    else:  # Labels overrule earlier verdicts on the same rows.
-        rows = side_by_side(ROW, keys, class_id=result.assignments, confidence=1, labelled=True)
-        overruled = model.ledger.amendments(rows)
-        amendments = np.concatenate([amendments, overruled])
-        model.engine.forget_origins(set(overruled[["stage", "row"]].tolist()))
+        model.journal.recent = [*model.journal.recent, counts][-_RECENT_STAGES:]
+    else:  # No later stage may overrule these.
+        model.engine.forget_origins({(row.stage, row.place) for row in later})
 
-    return _entered(
-        model, command, intake.path, commit, rows, amendments, items, intake.image_folder
+    entries = chunk.entries(intake) if intake and chunk else []
+    numbers = range(0)
+    with record.changing(intake.header if intake and chunk else None) as change:
+        if intake and chunk:
+            keys, vectors = intake.keys[chunk.positions], commit.features[:n_new].cpu().numpy()
+            numbers = writing.add_rows(
+                record, change, result.stage, keys, entries, verdicts[:n_new], vectors
+            )
+        writing.overrule(record, change, [*later], later.values())
+    return _entered(model, rows, commit, change, len(later)), numbers
+
+
+def record_change(
+    model: LiveModel, class_id: int, what: str, former_name: str | None = None
+) -> None:
+    stage = model.engine.state.stage - 1
+    model.journal.changes.append(
+        Change(id=class_id, stage=stage, what=what, former_name=former_name)
     )
 
 
-def record_names(model: LiveModel, source: Path, commit: Commit) -> StageEntry:
-    """A start from class names, which is a stage without rows."""
-    return _entered(model, "init", source, commit, np.empty(0, ROW), np.empty(0, AMENDMENT))
+def _verdicts(model: LiveModel, rows: StageRows, commit: Commit, n_new: int) -> list[Verdict]:
+    n, engine = len(commit.features), model.engine
+    if not n:
+        return []
+    owners, weights = commit.owners[:n], commit.weights[:n].tolist()
+    if rows.command in ("ingest", "split"):
+        views = rows.chunk.views if rows.chunk else model.embedder.plain_views(commit.features)
+        said = judging.verdicts(engine, commit.features, views, owners)
+    else:
+        said = [Verdict(class_id, 1.0) for class_id in owners.tolist()]
+    first: Decider = "model" if rows.command == "ingest" else "label"
+    deciders, fits = (
+        [first] * n_new + [*rows.deciders],
+        judging.fits(engine, commit.features, owners),
+    )
+    return [
+        Verdict(
+            each.class_id,
+            1.0 if by in ("label", "correction") else each.confidence,
+            each.runner_up,
+            fit,
+            weight,
+            by,
+        )
+        for each, fit, weight, by in zip(said, fits, weights, deciders, strict=True)
+    ]
+
+
+def _resolved(model: LiveModel, commit: Commit, n_views: int) -> dict[Recorded, Verdict]:
+    """Verdicts on the recorded rows that the stage took out of the pool."""
+    if not (n := len(commit.resolved)):
+        return {}
+    # The pool keeps no views, so its rows stand in for their own.
+    rows = commit.resolved.rows.with_plain_views(n_views or model.journal.setup.views)
+    owners, weights = commit.owners[-n:], commit.weights[-n:].tolist()
+    said = judging.verdicts(model.engine, rows.features, rows.views, owners)
+    fits, recorded = judging.fits(model.engine, rows.features, owners), model.record
+    return {
+        row: verdict._replace(fit=fit, weight=weight)
+        for row, verdict, fit, weight in zip(
+            recorded.at(commit.resolved.origins), said, fits, weights, strict=True
+        )
+        if row
+    }
 
 
 def _entered(
-    model: LiveModel,
-    command: Command,
-    source: Path,
-    commit: Commit,
-    rows: Records,
-    amendments: Records,
-    items: str | None = None,
-    image_folder: str | None = None,
+    model: LiveModel, rows: StageRows, commit: Commit, change: int, resolved: int
 ) -> StageEntry:
     journal, result, drift = model.journal, commit.result, commit.drift
     shift = dict(zip(drift.class_ids, drift.shift, strict=True)) if drift else {}
-    details = Details(image_folder=image_folder, shift=shift)
+    image_folder = rows.intake.image_folder if rows.intake else None
+    details = Details(image_folder=image_folder, shift={} if rows.command == "split" else shift)
     scored = (
         probe.score(model.engine, model.folder, journal.probe, details) if journal.probe else None
     )
     entry = StageEntry(
         stage=result.stage,
-        command=command,
-        source=storable(str(source.resolve())),
-        rows=len(rows),
+        command=rows.command,
+        source=rows.source,
+        rows=len(result.assignments),
         new_classes=list(result.new_classes),
-        resolved=len(np.unique(amendments[["stage", "row"]])),
+        resolved=resolved,
         waiting=len(model.engine.state.waiting),
         alarms=[Alarm(kind=type(each).__name__, **vars(each)) for each in commit.alarms],
         probe=scored,
-        ledger=model.store(ledger.pack(rows, amendments)),
-        items=items,
+        period=rows.period,
+        staged_by=rows.staged_by,
+        change=change,
         details=model.store(details.model_dump_json().encode()),
     )
     journal.stages.append(entry)
     return entry
-
-
-def record_change(model: LiveModel, class_id: int, what: str) -> None:
-    stage = model.engine.state.stage - 1
-    model.journal.changes.append(Change(id=class_id, stage=stage, what=what))
-
-
-def _resolved(model: LiveModel, chunk: Chunk, commit: Commit) -> Records:
-    """Amendments for the recorded rows that the stage took out of the pool."""
-    stage, row = np.array(commit.resolved.origins, np.int64).reshape(-1, 2).T
-    # The pool keeps no views, so its rows stand in for their own.
-    rows = commit.resolved.rows.with_plain_views(0 if chunk.views is None else chunk.views.shape[1])
-    verdicts = model.verdicts(rows.features, rows.views, commit.resolved_ids)
-    recorded = np.isin(stage, [entry.stage for entry in model.journal.stages])
-    return side_by_side(AMENDMENT, verdicts, stage=stage, row=row).compress(recorded)

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-from numpy.typing import NDArray
 
 from neotaxa.live.emerging import Emerging
 from neotaxa.live.journal import Details, StageEntry
-from neotaxa.live.ledger import Ledger
+from neotaxa.live.record.reading import Record, distinct
+from neotaxa.live.record.schema import Recorded
 from neotaxa.live.saved import SavedModel
+from neotaxa.live.tree import class_tree
+from neotaxa.live.trends import Timeline, trends
 from neotaxa.report import charts, maps, sections
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, number
@@ -21,23 +22,34 @@ from neotaxa.report.table import Table
 from neotaxa.storage import snapshots
 from neotaxa.storage.pointer import DamagedError
 
+_TYPICAL = 5
+_MOST_DRAWN = 10
+
 
 def model_page(folder: Path) -> Page:
-    model = SavedModel(folder)
+    with (model := SavedModel(folder)).record() as record:
+        record.warn_of_lost()
+        return _page(model, record)
+
+
+def _page(model: SavedModel, record: Record) -> Page:
+    folder = model.folder
     description, stages, classes = model.description, model.journal.stages, model.catalogue.classes
     details = {entry.stage: _details(folder, entry) for entry in stages}
-    found = [record for record in classes.values() if record["discovered"]]
+    found = [each for each in classes.values() if each["discovered"]]
     headline = {
         "Classes": f"{len(classes):,}",
         "Discovered": f"{len(found):,}",
         "Rows": f"{description['rows_seen']:,}",
         "Waiting": f"{len(description['waiting_items']):,}",
     }
-    parts = [sections.discovered([_card(record, details.get(record["born"])) for record in found])]
+    parts = [sections.discovered([_class_card(model, record, each) for each in found])]
     emerging = model.emerging()
     headline["Emerging"] = f"{len(emerging):,}"
-    parts.append(_emerging(emerging))
-    parts += [_stages(model)] if stages else []
+    parts.append(_emerging(model, record, emerging))
+    parts += [_volume(model, record)] if any(e.command == "ingest" for e in stages) else []
+    parts += [_tree(model)] if len(classes) > 2 else []
+    parts += [_stages(model, record)] if stages else []
     parts += [_drift(model, details)] if stages and classes else []
     if stages and classes and (last := stages[-1].probe):
         headline["Probe"] = f"{number(last.all)}%"
@@ -65,22 +77,33 @@ def _details(folder: Path, entry: StageEntry) -> Details:
         return Details(image_folder=None, shift={})
 
 
-def _card(record: dict[str, Any], details: Details | None) -> Card:
-    facts = f"id {record['id']}, born in stage {record['born']}, {record['count']:,} rows"
-    facts += "".join(f", with id {merged}" for merged in record["merged"])
-    return Card(record["name"], facts, record["typical"], details.image_folder if details else None)
+def _class_card(model: SavedModel, record: Record, own: dict[str, Any]) -> Card:
+    facts = f"id {own['id']}, born in stage {own['born']}, {own['count']:,} rows"
+    facts += "".join(f", with id {merged}" for merged in own["merged"])
+    rows = record.listed(model.catalogue.parts(own["id"]), "typical", _TYPICAL)
+    if rows and all(row.is_filled for row in rows):
+        return _card(record, own["name"], facts, rows)
+    born = (entry for entry in model.journal.stages if entry.stage == own["born"])
+    folder = next((_details(model.folder, entry).image_folder for entry in born), None)
+    return Card(own["name"], facts, own["typical"], folder)
 
 
-def _emerging(groups: Sequence[Emerging]) -> Section:
-    cards = [
-        Card(
-            f"{rank}. {', '.join(group.terms)}" if group.terms else f"Group {rank}",
-            group.facts,
-            group.typical,
-            own_folders=group.image_folders,
+def _card(record: Record, name: str, facts: str, rows: Sequence[Recorded]) -> Card:
+    return Card(name, facts, [row.shown or "" for row in rows], thumbnails=record.thumbnails(rows))
+
+
+def _emerging(model: SavedModel, record: Record, groups: Sequence[Emerging]) -> Section:
+    cards = []
+    for rank, (group, saved) in enumerate(
+        zip(groups, model.description["emerging"], strict=True), 1
+    ):
+        name = f"{rank}. {', '.join(group.terms)}" if group.terms else f"Group {rank}"
+        rows = distinct(filter(None, record.at(saved["origins"])), _TYPICAL)
+        cards.append(
+            _card(record, name, group.facts, rows)
+            if rows
+            else Card(name, group.facts, group.typical)
         )
-        for rank, group in enumerate(groups, 1)
-    ]
     header = ["Group", "Rows", "Distinct", "Terms", "Nearest class", "Most typical"]
     cells: list[list[Cell]] = [
         [
@@ -99,24 +122,59 @@ def _emerging(groups: Sequence[Emerging]) -> Section:
     )
 
 
-def _rows_by_class(model: SavedModel) -> Figure:
-    stages, classes = model.journal.stages, model.catalogue.classes
-    ids, rows = np.array([*classes]), np.full((len(classes), stages[-1].stage + 1), np.nan)
-    for entry, own in Ledger(model.folder, stages).today():
-        today = model.catalogue.all_today(own["class_id"])
-        rows[:, entry.stage] = np.bincount(ids.searchsorted(today[today >= 0]), minlength=len(ids))
-    born = np.array([record["born"] for record in classes.values()])
+def _volume(model: SavedModel, record: Record) -> Section:
+    catalogue, timeline = model.catalogue, Timeline(model.journal, record.days(), None)
+    counts = timeline.by_class(record.volumes(), catalogue)
+    found, period = trends(timeline, counts, catalogue), timeline.by
+    cells: list[list[Cell]] = [
+        [
+            *(each.kind, each.class_id, catalogue.name(each.class_id), each.rows),
+            *(Number(100 * each.share), Number(100 * each.earlier_share)),
+        ]
+        for each in found
+    ]
+    header = ["Trend", "Id", "Class", "Rows", "Share (%)", "Before (%)"]
+    caption = f"The last {period}, against up to four before it."
+    largest = ([*catalogue.classes][n] for n in np.argsort(-counts[:-1].sum(1), kind="stable"))
+    drawn = [*dict.fromkeys([*(each.class_id for each in found), *largest])][:_MOST_DRAWN]
+    series = {catalogue.title(class_id): counts[catalogue.places[class_id]] for class_id in drawn}
+    svg = charts.volumes(
+        timeline.periods, period, {"All rows": counts.sum(0), "No class": counts[-1], **series}
+    )
+    figure = Figure("volume", f"Rows by {period}: new and growing classes, then the largest.", svg)
+    note = "" if found else f"No class is new or growing in the last {period}."
+    return Section("Volume", [figure], [Table("trends", caption, header, cells)], note=note)
+
+
+def _tree(model: SavedModel) -> Section:
+    def named(branch: Any) -> Any:
+        if isinstance(branch, list):
+            return [*map(named, branch)]
+        return f"{model.catalogue.title(branch)}, {model.catalogue.classes[branch]['count']:,} rows"
+
+    tree = named(class_tree([*model.catalogue.classes], model.prototypes))
+    return Section("Class tree", note="Classes that share a line are alike.", tree=tree)
+
+
+def _rows_by_class(model: SavedModel, record: Record) -> Figure:
+    stages, catalogue = model.journal.stages, model.catalogue
+    classes = catalogue.classes
+    rows = np.zeros((len(classes) + 1, stages[-1].stage + 1))
+    for class_id, stage, _, n in record.volumes():
+        rows[catalogue.places.get(catalogue.today(class_id), -1), stage] += n
+    rows = rows[:-1]
+    born = np.array([each["born"] for each in classes.values()])
     rows[(born[:, None] > np.arange(rows.shape[1])) & (rows == 0)] = np.nan
     heat = maps.Heat(rows, "Rows", max(float(np.nanquantile(rows, 0.95)), 1), "Blues")
-    svg = maps.heat_maps({"": heat}, [record["name"] for record in classes.values()])
+    svg = maps.heat_maps({"": heat}, [each["name"] for each in classes.values()])
     return Figure("rows", "Each class's rows by stage, after all corrections.", svg)
 
 
-def _stages(model: SavedModel) -> Section:
+def _stages(model: SavedModel, record: Record) -> Section:
     scored = ("all", "forgetting") if model.journal.probe else ()
     cells: list[list[Cell]] = [
         [
-            *(each.stage, each.command, Path(each.source).name, each.time[:10]),
+            *(each.stage, each.command, Path(each.source).name, each.period or each.time[:10]),
             *(each.rows, len(each.new_classes), each.waiting),
             *(Number(getattr(each.probe, key, None)) for key in scored),
         ]
@@ -124,7 +182,9 @@ def _stages(model: SavedModel) -> Section:
     ]
     header = ["Stage", "Command", "Input", "Date", "Rows", "New", "Waiting", "Probe", "Forgetting"]
     table = Table("stages", "What each stage brought.", header[: len(cells[0])], cells)
-    return Section("Stages", [_rows_by_class(model)] if model.catalogue.classes else [], [table])
+    return Section(
+        "Stages", [_rows_by_class(model, record)] if model.catalogue.classes else [], [table]
+    )
 
 
 def _drift(model: SavedModel, details: dict[int, Details]) -> Section:
@@ -142,7 +202,9 @@ def _drift(model: SavedModel, details: dict[int, Details]) -> Section:
 
 
 def _probe(stages: Sequence[StageEntry], details: Sequence[Details]) -> list[Section]:
-    lines = {key: [[getattr(s.probe, key) for s in stages]] for key in ("all", "known", "other")}
+    lines = {
+        key: [[getattr(s.probe, key, None) for s in stages]] for key in ("all", "known", "other")
+    }
     figures = [
         Figure(
             "accuracy",
@@ -163,13 +225,10 @@ def _probe(stages: Sequence[StageEntry], details: Sequence[Details]) -> list[Sec
 
 
 def _map(model: SavedModel) -> Section:
-    records = model.description["memory"]
-    tensors = dict(safetensors.deserialize(model.snapshot.files[snapshots.TENSORS]))
-    directions: NDArray[Any] = np.frombuffer(tensors["memory.directions"]["data"], "<f4")
-    directions = directions.reshape(len(records), -1)
-    vectors = directions / np.linalg.norm(directions, axis=1, keepdims=True).clip(min=1e-12)
-    catalogue, born = model.catalogue, [record["born"] for record in records]
-    names = [catalogue.classes[catalogue.today(record["id"])]["name"] for record in records]
+    catalogue, memory = model.catalogue, model.description["memory"]
+    shown = [n for n, each in enumerate(memory) if each["id"] not in catalogue.discarded]
+    vectors, born = model.directions[shown], [memory[n]["born"] for n in shown]
+    names = [catalogue.name(memory[n]["id"]) for n in shown]
     ends = np.searchsorted(born, range(model.description["stage"]), side="right")
     stages = [maps.Prototypes(vectors[:end], names) for end in ends]
     return sections.prototypes(stages, "Each class is drawn where it lies today.")

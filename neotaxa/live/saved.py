@@ -1,17 +1,22 @@
 """A model folder's current snapshot, read without torch and without a lock."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.emerging import Emerging, emerging_in
 from neotaxa.live.journal import Journal
+from neotaxa.live.record.opening import OpenRecord, kept_journals
 from neotaxa.storage import snapshots
 from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
-from neotaxa.storage.pointer import DamagedError, Pointer
 
 
 class SavedModel:
@@ -21,10 +26,7 @@ class SavedModel:
         self.folder, self.snapshot = folder, snapshots.read_current(folder)
         files = self.snapshot.files
         self.description: dict[str, Any] = json.loads(files[DESCRIPTION])
-        if JOURNAL in files:
-            self.journal = Journal.model_validate_json(files[JOURNAL])
-        else:
-            self.journal = Journal()
+        self.journal = Journal.model_validate_json(files.get(JOURNAL, "{}"))
 
     def component(self, role: str) -> str | None:
         """The name of its strategy, discoverer or classifier."""
@@ -33,20 +35,42 @@ class SavedModel:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.description["classes"], self.description["taught"])
+        return Catalogue(*(self.description[key] for key in ("classes", "taught", "discarded")))
+
+    @contextmanager
+    def record(self) -> Iterator[OpenRecord]:
+        with closing(OpenRecord(self.folder, self.journal)) as record:
+            yield record
 
     def emerging(self) -> list[Emerging]:
-        groups = self.description["emerging"]
-        return emerging_in(self.folder, groups, self.journal.stages, self.catalogue)
+        return emerging_in(self.folder, self.description["emerging"], self.journal, self.catalogue)
+
+    @cached_property
+    def directions(self) -> NDArray[np.float32]:
+        """(K, d) the prototypes of the memory, which has the merged classes apart."""
+        tensors = dict(safetensors.deserialize(self.snapshot.files[snapshots.TENSORS]))
+        found = tensors["memory.directions"]
+        return _unit(np.frombuffer(found["data"], "<f4").reshape(found["shape"]))
+
+    @cached_property
+    def prototypes(self) -> NDArray[np.float32]:
+        """A unit row for each class of the catalogue."""
+        memory, places = self.description["memory"], self.catalogue.places
+        sums = np.zeros((len(places), self.directions.shape[1]), np.float32)
+        for each, direction in zip(memory, self.directions, strict=True):
+            if (today := self.catalogue.today(each["id"])) >= 0:
+                sums[places[today]] += direction * max(each["count"], 1)
+        return _unit(sums)
 
 
 def inputs_of(folder: Path) -> list[Path]:
     """The files and folders that a model has read, those of undone commands included."""
     snapshots.refuse_unsaved(folder)
-    pointer, found = Pointer.read(folder), set[str]()
-    parents = {origin.parent for origin in pointer.kept.values()}  # Their children repeat them.
-    for number in {pointer.snapshot, *pointer.kept.keys() - parents}:
-        with suppress(DamagedError, KeyError):
-            journal = Journal.model_validate_json(snapshots.read_files(folder, number)[JOURNAL])
-            found |= {*journal.other_inputs, *(entry.source for entry in journal.stages)}
+    found = set[str]()
+    for journal in filter(None, kept_journals(folder).values()):
+        found |= {*journal.other_inputs, *(entry.source for entry in journal.stages)}
     return [*map(Path, sorted(found))]
+
+
+def _unit(rows: NDArray[Any]) -> NDArray[np.float32]:
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12))

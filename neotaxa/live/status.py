@@ -5,29 +5,32 @@ from pathlib import Path
 from typing import Any
 
 from neotaxa.live.saved import SavedModel
+from neotaxa.live.tree import class_tree
 
 
-def status(folder: Path) -> dict[str, Any]:
-    model = SavedModel(folder)
+def status(model: SavedModel) -> dict[str, Any]:
     description, journal, pointer = model.description, model.journal, model.snapshot.pointer
-    line = pointer.line
+    line, trains = pointer.line, description["options"].get("train_blocks", 0)
     return {
         "snapshot": pointer.snapshot,
         "strategy": model.component("strategy"),
         "encoder": journal.setup.encoder,
         "waiting": len(description["waiting_items"]),
         "classes": _classes(model),
-        "stages": [
-            entry.model_dump(exclude={"ledger", "items", "details"}) for entry in journal.stages
-        ],
+        "stages": [entry.model_dump(exclude={"change", "details"}) for entry in journal.stages],
         "snapshots": [
             {"snapshot": number, **origin.model_dump(), "undone": number not in line}
             for number, origin in pointer.kept.items()
         ],
         "discoverer": model.component("discoverer"),
         "classifier": model.component("classifier"),
-        "train_blocks": description["options"].get("train_blocks", 0),
+        "train_blocks": trains,
         "emerging": [vars(group) for group in model.emerging()],
+        "tuned_blocks": 0
+        if trains or not description.get("encoder")
+        else description["encoder"]["blocks"],
+        "tree": class_tree([*model.catalogue.classes], model.prototypes),
+        "discarded": [c.model_dump() for c in journal.changes if c.what.startswith("discarded ")],
     }
 
 
@@ -37,6 +40,7 @@ def _classes(model: SavedModel) -> list[dict[str, Any]]:
     for entry in journal.stages:
         verb = "discovered" if entry.command == "ingest" else "labelled" if entry.rows else "named"
         what = f"{verb} in {Path(entry.source).name}"
+        what = f"split from {entry.source}" if entry.command == "split" else what
         for class_id in entry.new_classes:
             history[class_id].append({"stage": entry.stage, "time": entry.time, "what": what})
     for class_id, record in catalogue.classes.items():
@@ -44,7 +48,7 @@ def _classes(model: SavedModel) -> list[dict[str, Any]]:
             class_id, [{"stage": record["born"], "time": "", "what": "made in Python"}]
         )
     for change in journal.changes:
-        history[catalogue.today(change.id)].append(change.model_dump(exclude={"id"}))
+        history[catalogue.today(change.id)].append(change.model_dump(exclude={"id", "former_name"}))
 
     recent = [Counter[int]() for _ in journal.recent]
     for total, counts in zip(recent, journal.recent, strict=True):

@@ -12,6 +12,8 @@ from neotaxa.ops.affine import Affine
 from neotaxa.ops.groups import group_sizes, group_sums, unit
 
 _PER_CLASS = ("means", "directions", "counts", "support", "deviation")
+_NO_SUPPORT = 1e-2
+"""What rounding may leave of a class's weight."""
 
 
 def empty(width: int, device: torch.device) -> PrototypeMemory:
@@ -64,6 +66,38 @@ def with_rows(
         "scatter": old["scatter"] + within.T @ within + between.T @ between,
     }
     return replace(memory, _tensors=tensors)
+
+
+def without_rows(
+    memory: PrototypeMemory, rows: Tensor, positions: Tensor, weights: Tensor
+) -> PrototypeMemory:
+    """As before `with_rows` had these. A class that loses all its weight has no mean."""
+    old = memory._tensors
+    blank = with_classes(empty(memory.width, rows.device), memory.ids, memory.names, 0)
+    leaving = with_rows(blank, rows, positions, weights)._tensors
+    support = old["support"] - leaving["support"]
+    remains = (support > _NO_SUPPORT) | (leaving["support"] == 0)
+    support = support * remains
+    push = (leaving["support"] / support.clamp(min=_NO_SUPPORT) * remains)[:, None]
+    gap = old["means"] - leaving["means"]
+    between = gap * (old["support"][:, None] * push).sqrt()
+    deviation = old["deviation"] - leaving["deviation"] - between.square().sum(1)
+    # The rows may be rounded, or an encoder have moved them, so the rest could fall below zero.
+    variances, axes = torch.linalg.eigh(old["scatter"] - leaving["scatter"] - between.T @ between)
+    tensors = {
+        "means": (old["means"] + push * gap) * remains[:, None],
+        "directions": old["directions"].lerp(leaving["means"], -push) * remains[:, None],
+        "counts": (old["counts"] - leaving["counts"]).clamp(min=0),
+        "support": support,
+        "deviation": deviation.clamp(min=0) * remains,
+        "scatter": axes * variances.clamp(min=0) @ axes.T,
+    }
+    return replace(memory, _tensors=tensors)
+
+
+def with_history_of(memory: PrototypeMemory, other: PrototypeMemory) -> PrototypeMemory:
+    """With the ids, names, births and counts that the same classes have in `other`."""
+    return replace(other, _tensors={**memory._tensors, "counts": other.counts})
 
 
 def moved(memory: PrototypeMemory, by: Affine, errors: Tensor) -> PrototypeMemory:

@@ -4,7 +4,9 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from neotaxa.encoders.contents import UnreadableError, opened
 
@@ -19,7 +21,7 @@ class Card:
     image_folder: str | None = None
     truth: Sequence[str] = ()
     """What its rows really are, where that is known."""
-    own_folders: Sequence[str | None] = ()
+    thumbnails: Sequence[bytes | None] = ()
     """In place of `image_folder`, one for each typical item."""
 
     def examples(self) -> list[tuple[str, str | None]]:
@@ -28,20 +30,25 @@ class Card:
             return [(f"Typical rows: {', '.join(map(str, self.typical))}", None)] * bool(
                 self.typical
             )
-        folders = self.own_folders or [self.image_folder] * len(self.typical)
-        texts = map(str, self.typical)
+        texts, folder = [*map(str, self.typical)], self.image_folder
+        pictures = self.thumbnails or [
+            thumbnail(Path(folder, text.replace("\\", "/"))) if folder else None for text in texts
+        ]
         return [
-            (text, _thumbnail(Path(folder, text.replace("\\", "/"))) if folder else None)
-            for text, folder in zip(texts, folders, strict=True)
+            (text, "data:image/webp;base64," + base64.b64encode(each).decode() if each else None)
+            for text, each in zip(texts, pictures, strict=True)
         ]
 
 
-def _thumbnail(path: Path) -> str | None:
+def thumbnail(image: Any) -> bytes | None:
+    """A small square WebP of a path or a PIL image."""
+    if not find_spec("PIL"):
+        return None
     from PIL import ImageOps
 
     try:
-        image = ImageOps.fit(opened(path), (_SIDE, _SIDE))
+        square = ImageOps.fit(opened(image), (_SIDE, _SIDE))
     except UnreadableError:  # The images have moved since they were embedded.
         return None
-    image.save(content := io.BytesIO(), "WEBP")
-    return "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()
+    square.save(content := io.BytesIO(), "WEBP")
+    return content.getvalue()

@@ -47,5 +47,10 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
+def from_text(cell: str) -> str:
+    """As before `as_text`."""
+    return cell[1:] if as_text(cell[1:]) == cell else cell
+
+
 def number(value: float | None, decimals: int = 1, missing: str = "") -> str:
     return missing if value is None else f"{value:z.{decimals}f}"

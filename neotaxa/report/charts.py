@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from neotaxa.report.canvas import GREY, Canvas, canvas, look, short
+from neotaxa.report.canvas import COLOURS, GREY, Canvas, canvas, look, short
 from neotaxa.storage.summary import Bin
 
 Series = Sequence[float | None]
@@ -45,6 +45,24 @@ def by_stage(panels: Mapping[str, Panel], unit: str, counts: bool = False) -> st
             axes.grid(axis="y")
         drawn.axes[0].set_ylabel(unit)
         _legend(drawn, width)
+    return drawn.svg
+
+
+def volumes(periods: Sequence[Any], unit: str, series: Mapping[str, Any]) -> str:
+    """A small panel of bars for each series. periods: stages, or first days as text."""
+    columns, places = min(len(series), 4), np.arange(len(periods))
+    rows = -(-len(series) // columns)
+    ticks = sorted({0, len(periods) // 2, len(periods) - 1})
+    with canvas(11, 0.3 + 1.6 * rows, rows, columns) as drawn:
+        for axes, (name, counts) in zip(drawn.axes, series.items(), strict=False):
+            axes.bar(places, counts, color=COLOURS[0])
+            axes.set_title(short(name, 32), fontsize=9.5)
+            axes.set_xticks(ticks, [str(periods[n]) for n in ticks], fontsize=8)
+            axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+            axes.set_ylim(0, max(1.05 * max(counts), 1))
+        for axes in drawn.axes[len(series) :]:
+            axes.set_visible(False)
+        drawn.figure.supxlabel(unit.title(), fontsize=9.5)
     return drawn.svg
 
 

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -44,6 +45,8 @@ class Section:
     note: str = ""
     links: Mapping[str, str] = field(default_factory=dict)
     """Relative addresses, and their texts."""
+    tree: Sequence[Any] = ()
+    """Texts, and lists of more."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 import shutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,9 +14,11 @@ from neotaxa.base.errors import InputError
 from neotaxa.storage import snapshots
 from neotaxa.storage.atomic import PARTIAL, sync_folder, write_atomically
 from neotaxa.storage.pointer import FORMAT, POINTER, DamagedError, Origin, Pointer
-from neotaxa.storage.snapshots import BLOBS, MANIFEST, Manifest, digest, has_snapshot, place
+from neotaxa.storage.snapshots import BLOBS, MANIFEST, RECORD, Manifest, digest, has_snapshot, place
 
 _LOCK = ".lock"
+_WHOLE = ".whole"
+_RECORD_FILES = (RECORD, f"{RECORD}-journal")
 _BLOB = re.compile(r"[0-9a-f]{64}")
 
 
@@ -48,18 +50,32 @@ class Writer:
         number = max([0, *kept, *snapshots.numbers_on_disk(folder)]) + 1
         now = datetime.now(UTC).isoformat(timespec="seconds")
         origin = Origin(parent=before.snapshot if before else None, action=action, time=now)
-        sha256 = {name: digest(content) for name, content in files.items()}
-        manifest = Manifest(
-            format=FORMAT, origin=origin, next_id=next_id, sha256=sha256, blobs=sorted({*blobs})
-        )
-
-        place(folder, number).mkdir()
-        for name, content in {**files, MANIFEST: manifest.model_dump_json().encode()}.items():
-            write_atomically(place(folder, number) / name, content)
-        sync_folder(folder)
+        _write_snapshot(place(folder, number), files, origin, next_id, blobs)
         pointer = Pointer(snapshot=number, next_id=next_id, kept=kept | {number: origin})
         pointer.keeping(keep).write(folder)
         return number
+
+    def rewrite(self, number: int, files: Mapping[str, bytes], blobs: Iterable[str]) -> None:
+        """Replace a snapshot other than the current. If it is cut off, the next writer goes on."""
+        old, home = snapshots.read_manifest(self.folder, number), place(self.folder, number)
+        _write_snapshot(home.with_suffix(PARTIAL), files, old.origin, old.next_id, blobs)
+        home.with_suffix(PARTIAL).replace(home.with_suffix(_WHOLE))
+        self._put_rewritten_in_place()
+
+    def drop(self, number: int) -> None:
+        """Stop keeping a snapshot that is not the current one."""
+        pointer = Pointer.read(self.folder)
+        kept = {n: origin for n, origin in pointer.kept.items() if n != number}
+        pointer.model_copy(update={"kept": kept}).write(self.folder)
+
+    def _put_rewritten_in_place(self) -> None:
+        for partial in self.folder.glob(f"snapshot-*{PARTIAL}"):
+            shutil.rmtree(partial)
+        for whole in self.folder.glob(f"snapshot-*{_WHOLE}"):
+            sync_folder(self.folder)
+            if (home := whole.with_suffix("")).exists():
+                shutil.rmtree(home)
+            whole.replace(home)
 
     def roll_back(self, to: int | None) -> Pointer:
         """Make the snapshot `to` current; by default, the last whole one before the current."""
@@ -99,12 +115,12 @@ class Writer:
             kept={number: manifest.origin for number, manifest in manifests.items()},
         )
 
-    def _sweep(self) -> None:
+    def sweep(self, must_succeed: bool = False) -> None:
         """Delete what the pointer does not lead to: old snapshots, and what a failure left."""
         folder = self.folder
-        with suppress(
-            InputError, OSError
-        ):  # Where there is damage, all that is left may be needed.
+        # Where there is damage, all that is left may be needed.
+        with nullcontext() if must_succeed else suppress(InputError, OSError):
+            self._put_rewritten_in_place()
             kept = Pointer.read(folder).kept if has_snapshot(folder) else {}
             for number in {*snapshots.numbers_on_disk(folder)} - {*kept}:
                 shutil.rmtree(place(folder, number))
@@ -112,6 +128,19 @@ class Writer:
             for path in (folder / BLOBS).glob("*"):
                 if path.name not in used and _BLOB.fullmatch(path.name.removesuffix(PARTIAL)):
                     path.unlink()
+
+
+def _write_snapshot(
+    home: Path, files: Mapping[str, bytes], origin: Origin, next_id: int, blobs: Iterable[str]
+) -> None:
+    sha256 = {name: digest(content) for name, content in files.items()}
+    manifest = Manifest(
+        format=FORMAT, origin=origin, next_id=next_id, sha256=sha256, blobs=sorted({*blobs})
+    )
+    home.mkdir()
+    for name, content in {**files, MANIFEST: manifest.model_dump_json().encode()}.items():
+        write_atomically(home / name, content)
+    sync_folder(home.parent)
 
 
 @contextmanager
@@ -128,11 +157,11 @@ def writing(folder: Path) -> Iterator[Writer]:
         warnings.warn(f"waiting for another process that is writing to {folder}", stacklevel=3)
         held = lock.acquire()
     with held:
-        writer._sweep()
+        writer.sweep()
         try:
             yield writer
         finally:
-            writer._sweep()
+            writer.sweep()
 
 
 @contextmanager
@@ -150,9 +179,13 @@ def creating(folder: Path, refuse_used: Callable[[Path], object]) -> Iterator[Wr
                 yield writer
             except BaseException:
                 is_failed = True
-                for name in (POINTER, POINTER + PARTIAL):  # The sweep then takes the rest.
+                for name in (
+                    POINTER,
+                    POINTER + PARTIAL,
+                    *_RECORD_FILES,
+                ):  # The sweep takes the rest.
                     (folder / name).unlink(missing_ok=True)
-                writer._sweep()
+                writer.sweep()
                 with suppress(OSError):
                     (folder / BLOBS).rmdir()
                 raise
@@ -164,18 +197,16 @@ def creating(folder: Path, refuse_used: Callable[[Path], object]) -> Iterator[Wr
                 each.rmdir()
 
 
-def roll_back(folder: Path, to: int | str | None = None) -> Pointer:
-    """`to` is a snapshot's number or the name of its folder."""
-    snapshots.refuse_unsaved(folder)
+def snapshot_number(to: int | str | None) -> int | None:
+    """From a snapshot's number or the name of its folder."""
     number = None if to is None else str(to).rstrip("/").rpartition("snapshot-")[2]
     if number is not None and not (number.isdecimal() and len(number) < 19):
         raise InputError(f"--to takes a snapshot's number, not {to!r}")
-    with writing(folder) as writer:
-        return writer.roll_back(None if number is None else int(number))
+    return None if number is None else int(number)
 
 
 def foreign_files(folder: Path) -> list[Path]:
     """What `folder` holds that no writer made. Hidden files do not count."""
-    own = {folder / name for name in (POINTER, POINTER + PARTIAL, BLOBS)}
+    own = {folder / name for name in (POINTER, POINTER + PARTIAL, BLOBS, *_RECORD_FILES)}
     own |= {place(folder, number) for number in snapshots.numbers_on_disk(folder)}
     return sorted({*folder.glob("[!.]*")} - own)

@@ -14,6 +14,8 @@ from neotaxa.storage.pointer import FORMAT, POINTER, DamagedError, Origin, Point
 MANIFEST = "manifest.json"
 TENSORS = "tensors.safetensors"
 BLOBS = "blobs"
+RECORD = "record.sqlite"
+"""A live model's rows, which all its snapshots share."""
 
 
 class Manifest(BaseModel, frozen=True):
@@ -65,11 +67,13 @@ def read_manifest(folder: Path, number: int) -> Manifest:
         raise DamagedError(f"{path} is damaged or missing") from None
 
 
-def read_files(folder: Path, number: int) -> dict[str, bytes]:
+def read_files(folder: Path, number: int, with_tensors: bool = True) -> dict[str, bytes]:
     """In today's format."""
     files, manifest = {}, read_manifest(folder, number)
     check_format(manifest.format, FORMAT, folder)
     for name, expected in manifest.sha256.items():
+        if name == TENSORS and not with_tensors:
+            continue
         path = place(folder, number) / name
         try:
             files[name] = path.read_bytes()

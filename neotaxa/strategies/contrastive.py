@@ -50,8 +50,10 @@ class Pairs(NamedTuple):
     temperature: float
 
 
-def learn_labels(stage: Stage, labels: Tensor, settings: TrainingSettings) -> None:
-    """Rows belong together if they have one label."""
+def learn_labels(
+    stage: Stage, labels: Tensor, settings: TrainingSettings, is_asked_for: bool = False
+) -> None:
+    """Rows belong together if they have one label. Unless asked for, easy labels train nothing."""
     assert stage.held_out is not None
     rows = distinct_rows(stage.features)[0]
     taught, held = rows[~stage.held_out[rows]], rows[stage.held_out[rows]]
@@ -68,7 +70,7 @@ def learn_labels(stage: Stage, labels: Tensor, settings: TrainingSettings) -> No
     head = fit_linear(stage.features[taught], labels[taught], int(labels.max()) + 1)
     error = (linear_scores(stage.features[held], head).argmax(1) != labels[held]).float().mean()
     stage.log(held_out_error=error)
-    if error > _ERROR_WORTH_TRAINING:
+    if is_asked_for or error > _ERROR_WORTH_TRAINING:
         _train(
             stage, Pairs(partners, related, _LABEL_TEMPERATURE), taught, held, rows[:0], settings
         )

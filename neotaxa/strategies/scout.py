@@ -84,6 +84,13 @@ class Scout(Assembled):
         self.classifier.load_state_dict(state)
 
 
+class Tuner(Scout):
+    """Scout's training on labels, for a user who asks for it."""
+
+    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
+        learn_labels(stage, labels, self.settings, is_asked_for=True)
+
+
 def _regrouped(rows: Tensor, groups: Tensor, stage: Stage) -> Tensor:
     """K-means from the discoverer's groups, in which none may become too small for a class."""
     assert stage.n_new is not None

@@ -53,6 +53,7 @@ class Backbone:
         self.n_blocks, self.device, self.size, self.is_cached = n_blocks, device, size, is_cached
         self.kind: Kind | None = None
         self.version = Version()
+        self._in_use: tuple[Mapping[str, Tensor], Blocks] | None = None
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -73,6 +74,18 @@ class Backbone:
             blocks.load_state_dict(weights)
         return blocks
 
+    def embedded(
+        self, weights: Mapping[str, Tensor], contents: Sequence[Any], keep: bool
+    ) -> Tensor:
+        """(N, d) the contents' rows. keep: whether their activations will be needed again."""
+        if self._in_use is None or self._in_use[0] is not weights:
+            self._in_use = weights, self.blocks(weights)
+        return self.activations.through(self._in_use[1], contents, keep)
+
+    def share(self, kind: Kind, encoder: Encoder) -> None:
+        """Use its own encoder as another part has loaded it."""
+        self.kind, self.version, self.encoder = kind, encoder.verify(), encoder
+
     def batch(self, x: Any, weights: Mapping[str, Tensor], is_first: bool, keep: bool) -> Batch:
         """A caller's texts or images. A PIL image gets no item.
 
@@ -81,8 +94,8 @@ class Backbone:
         refuse_frame(x, "x")
         if not holds_contents(x):
             raise InputError(
-                "this engine trains its encoder, so it takes a list of texts or images, and no "
-                "embeddings"
+                "this engine trains its encoder, or has done so; it takes a list of texts or "
+                "images, and no embeddings"
             )
         source = x if isinstance(x, Source) else read_list(x)
         if keep:
@@ -95,7 +108,7 @@ class Backbone:
         has_items = not is_picture(contents[0])
         items = tuple(storable(row.item) for row in source.rows) if has_items else ()
         if self.n_blocks:
-            features = settled.activations.through(settled.blocks(weights), contents, keep)
+            features = settled.embedded(weights, contents, keep)
             digests = tuple(each.hex() for each in digests_of(contents)) if keep else ()
             batch = Batch(features, None, items, contents, digests)
         else:
@@ -111,12 +124,13 @@ class Backbone:
     def plain(self) -> dict[str, Any]:
         name = self.encoder.name if self.kind and not self.name else self.name
         version = self.version.model_dump()
-        return {"name": name, "kind": self.kind, "size": self.size, "version": version}
+        keys = {"kind": self.kind, "size": self.size, "blocks": self.n_blocks}
+        return {"name": name, **keys, "version": version}
 
     @classmethod
-    def from_plain(cls, values: Mapping[str, Any], n_blocks: int, device: torch.device) -> Self:
+    def from_plain(cls, values: Mapping[str, Any], device: torch.device) -> Self:
         """The folder that it names need not exist until a row is embedded."""
-        backbone = cls(None, n_blocks, device, values["size"])
+        backbone = cls(None, values["blocks"], device, values["size"])
         backbone.name, backbone.kind = values["name"], values["kind"]
         backbone.version = Version.model_validate(values["version"])
         return backbone

@@ -55,11 +55,14 @@ class Commit(NamedTuple):
     result: StageResult
     resolved: Waiting
     """The rows that it took out of the pool."""
-    resolved_ids: Ids
     drift: DriftMeasured | None
     alarms: list[DriftAlarm]
     features: Tensor
     """Its rows, by the encoder as the stage left it."""
+    owners: Ids
+    """For its rows and then the `resolved` ones, their class's id before any merge."""
+    weights: NDArray[np.float32]
+    """Likewise, how much each row went into that class's statistics."""
 
 
 class Core:
@@ -185,7 +188,7 @@ class Core:
         for part in batch.parts(stage_rows, self.open_rows):
             if backbone and (now := self.state.block_weights) is not weights:
                 with without_autocast():
-                    rows = backbone.activations.through(backbone.blocks(now), part.contents, True)
+                    rows = backbone.embedded(now, part.contents, True)
                 part = replace(part, features=rows)
             yield part
 
@@ -258,7 +261,7 @@ class Core:
 
     def batch(self, x: Any, items: Any = None, views: Any = None) -> Batch:
         """A caller's rows, checked."""
-        read = self._read(x, views, keep=True)
+        read = self._read(x, views, keep=self.driver.trains or not self.driver.has_blocks)
         width = self.state.memory.width or None
         features, views = unit_inputs(read.features if read else x, views, width, self.device)
         first, rows = self.state.rows_seen, len(features)
@@ -283,10 +286,14 @@ class Core:
         return read.features if read else x
 
     def use_encoder(
-        self, name: str | PathLike[str] | None, size: int | None = None, is_cached: bool = True
+        self,
+        name: str | PathLike[str] | None,
+        size: int | None = None,
+        is_cached: bool = True,
+        n_blocks: int | None = None,
     ) -> None:
-        """Take texts or images from now on, and train the blocks if the options say so."""
-        n_blocks = self.options.train_blocks
+        """Take texts or images from now on. By default, with the blocks that it is to train."""
+        n_blocks = self.options.train_blocks if n_blocks is None else n_blocks
         self.driver.backbone = Backbone(name, n_blocks, self.device, size, is_cached)
 
     def refuse_without_start(self) -> None:
@@ -338,7 +345,7 @@ class Core:
 
     def _commit(self, closed: stages.Closed, adapted: Tensor, labelled: bool) -> Commit:
         """adapted: the old prototypes as the strategy's adapter saw them before the stage."""
-        state, positions, placed, before, batch = closed
+        state, positions, placed, before, batch, weights = closed
         index, emit, unmoved = before.stage, self.events.emit, self.state.memory
         self.state, self._open, self.open_rows = state, [], 0
         classes, rows = self.classes, batch.features
@@ -363,7 +370,9 @@ class Core:
         for alarm in raised:
             emit(alarm)
         emit(events.finished(result, labelled, classes=len(classes)))
-        return Commit(result, resolved, ids, drift, raised, rows)
+        is_told = torch.cat([torch.ones_like(positions, dtype=torch.bool), placed >= 0])
+        owners = state.own_ids_at(torch.cat([positions, placed])[is_told])
+        return Commit(result, resolved, drift, raised, rows, owners, weights[is_told].cpu().numpy())
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:

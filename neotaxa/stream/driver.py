@@ -64,6 +64,11 @@ class Driver:
 
     @property
     def trains(self) -> bool:
+        return self.has_blocks and self.options.train_blocks > 0
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether rows go through blocks of the engine's own, be they still in training or not."""
         return self.backbone is not None and self.backbone.n_blocks > 0
 
     def refuse_if_used(self) -> None:

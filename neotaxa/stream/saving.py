@@ -33,7 +33,7 @@ from neotaxa.stream.backbone import Backbone
 from neotaxa.stream.components import REGISTRIES, Components
 from neotaxa.stream.emerging import EmergingGroup
 from neotaxa.stream.options import Options
-from neotaxa.stream.state import State
+from neotaxa.stream.state import NOISE, State
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,7 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "labels": state.labels,
         "taught": state.taught,
         "classes": state.records(),
+        "discarded": state.discarded,
         "memory": updates.records_of(state.memory),
         "lexicon": saved.lexicon.plain(),
         "words": vars(state.words),
@@ -174,7 +175,8 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
         labelled_contents=kept.get("labelled", ()),
         block_weights=groups.get("blocks", {}),
         drift=Affine(**groups["moved"]) if "moved" in groups else None,
-        aliases={old: c["id"] for c in description["classes"] for old in c["merged"]},
+        aliases={old: c["id"] for c in description["classes"] for old in c["merged"]}
+        | dict.fromkeys(description["discarded"], NOISE),
         emerging=tuple(map(_emerging_group, description["emerging"])),
         taught=tuple(description["taught"]),
         next_id=max(description["next_id"], snapshot.pointer.next_id),
@@ -194,7 +196,7 @@ def read(snapshot: snapshots.Snapshot, device: torch.device, given: Mapping[str,
         Lexicon.from_plain(description["lexicon"], device),
     )
     encoder = description.get("encoder")
-    backbone = encoder and Backbone.from_plain(encoder, options.train_blocks, device)
+    backbone = encoder and Backbone.from_plain(encoder, device)
     return Saved(parts, description["seed"], options, state, open_stage, lexicon, backbone)
 
 

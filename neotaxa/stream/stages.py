@@ -29,23 +29,34 @@ class Closed(NamedTuple):
     """With the old classes where the encoder now has them."""
     batch: Batch
     """The stage's rows, likewise."""
+    weights: Tensor
+    """How much the stage's rows, and then the waiting ones, moved their classes."""
 
 
 def labelled(
-    driver: Driver, before: State, state: State, batch: Batch, positions: Tensor, calibrates: bool
+    driver: Driver,
+    before: State,
+    state: State,
+    batch: Batch,
+    positions: Tensor,
+    calibrates: bool,
+    held_out: Tensor | None = None,
 ) -> Closed:
-    """`state` is `before` with the stage's classes, but not yet its rows."""
+    """`state` is `before` with the stage's classes, but not yet its rows.
+
+    held_out: (N,) the rows that the encoder was not trained on, if it has been on the others.
+    """
     n_old, requires = len(before.memory), driver.strategy.requires
-    counted, unseen, novelty = driver.counted(batch, positions), None, None
+    counted = driver.counted(batch, positions)
     if driver.trains:
-        move, held_out = driver.learn_with_blocks(state, batch, positions, counted)
+        move, left_out = driver.learn_with_blocks(state, batch, positions, counted)
         if move:
-            unseen = held_out[counted]
-            before, batch = driver.follow(move, before), move.rows(batch)
+            before, batch, held_out = driver.follow(move, before), move.rows(batch), left_out
             state = before.with_classes_of(state)
     if calibrates:
+        unseen = None if held_out is None else held_out[counted]
         novelty = calibrate(driver, state, batch.select(counted), positions[counted], True, unseen)
-    state = replace(state, novelty=novelty)
+        state = replace(state, novelty=novelty)
     state = state.after_learning(batch, positions, counted)
     state = state.with_descriptions(n_old, batch, positions)
     has_modes = torch.isin(positions, state.modes.owners)
@@ -57,7 +68,8 @@ def labelled(
     state, placed = state.after_waiting(_fitting(driver, state, n_old), batch, positions)
     settled = {*batch.items, *before.waiting.select(placed >= 0).rows.items}
     left = (g for g in state.emerging if 2 * sum(item in settled for item in g.items) < g.size)
-    return Closed(replace(state, emerging=tuple(left)), positions, placed, before, batch)
+    weights = torch.nn.functional.pad(counted.float(), (0, len(placed)))
+    return Closed(replace(state, emerging=tuple(left)), positions, placed, before, batch, weights)
 
 
 def named(driver: Driver, before: State, state: State, names: Batch, positions: Tensor) -> Closed:
@@ -72,6 +84,7 @@ def named(driver: Driver, before: State, state: State, names: Batch, positions: 
         positions.new_full((len(state.waiting),), -1),
         before,
         names.sliced(0, 0),
+        names.features.new_zeros(len(state.waiting)),
     )
 
 
@@ -112,7 +125,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     state = replace(state, emerging=emerging)
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
-    return Closed(state, positions, placed, before, batch)
+    return Closed(state, positions, placed, before, batch, proposal.weights * (everywhere >= 0))
 
 
 def _with_first_training(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,8 @@ from neotaxa.ops.neighbours import nearest
 from neotaxa.stream.emerging import EmergingGroup
 from neotaxa.stream.proposal import CheckedProposal
 
+NOISE = -1
+"""What a discarded class is an alias of."""
 _SAME_ROW = 0.9999
 
 
@@ -45,7 +48,10 @@ class State:
     taught: tuple[int, ...] = ()
     """The stages that had labels."""
     aliases: Mapping[int, int] = field(default_factory=dict)
-    """The id of each class that was merged away, and that of the class it is now part of."""
+    """The id of each class that was merged away, and that of the class it is now part of.
+
+    That of a discarded class is `NOISE`. It stays in the memory, so as to win the rows like it.
+    """
     shares: Tensor
     """The last stage's `class_shares`."""
     last_rows: int = 0
@@ -125,8 +131,10 @@ class State:
             for each in updates.records_of(self.memory)
         }
         for old, new in sorted(self.aliases.items()):
-            records[new]["count"] += records.pop(old)["count"]
-            records[new]["merged"] += (old,)
+            gone = records.pop(old)
+            if new != NOISE:
+                records[new]["count"] += gone["count"]
+                records[new]["merged"] += (old,)
         return list(records.values())
 
     def resolve(self, class_id: Any, name: str = "a class id") -> int:
@@ -134,19 +142,27 @@ class State:
         number = whole_number(class_id, name)
         if number not in self.memory.ids:
             raise InputError(f"class {number} does not exist")
+        if self.aliases.get(number) == NOISE:
+            raise InputError(f"class {number} was discarded")
         return self.aliases.get(number, number)
 
     def emerging_today(self) -> tuple[EmergingGroup, ...]:
         """With each group's nearest class as it goes by after all merges."""
+        today = {old: None if new == NOISE else new for old, new in self.aliases.items()}
         return tuple(
-            group if group.nearest is None else replace(group, nearest=self.resolve(group.nearest))
+            replace(group, nearest=today[group.nearest]) if group.nearest in today else group
             for group in self.emerging
         )
+
+    @property
+    def discarded(self) -> list[int]:
+        return sorted(old for old, new in self.aliases.items() if new == NOISE)
 
     def owners(self) -> dict[str, int]:
         """Today's id for each label, and for each name that a class has or had when merged."""
         names = dict(zip(self.memory.names, self.memory.ids, strict=True))
-        return {key: self.aliases.get(id_, id_) for key, id_ in (names | dict(self.labels)).items()}
+        today = {key: self.aliases.get(id_, id_) for key, id_ in {**names, **self.labels}.items()}
+        return {key: id_ for key, id_ in today.items() if id_ != NOISE}
 
     @cached_property
     def ids(self) -> NDArray[np.int64]:
@@ -161,13 +177,21 @@ class State:
     def ids_at(self, positions: Tensor) -> NDArray[np.int64]:
         return np.asarray(self.ids[positions.cpu().numpy()])
 
+    def own_ids_at(self, positions: Tensor) -> NDArray[np.int64]:
+        """As `ids_at`, as if no class had been merged or discarded."""
+        return np.asarray(np.array([*self.memory.ids, -1])[positions.cpu().numpy()])
+
     def best_ids(self, scores: Tensor) -> NDArray[np.int64]:
         """The most probable class of each row. scores: (N, positions)."""
-        columns = (self.probabilities(scores) if self.aliases else scores).argmax(1)
+        columns = (self._shares(scores) if self.aliases else scores).argmax(1)
         return np.asarray(np.unique(self.ids[:-1])[columns.cpu().numpy()])
 
     def probabilities(self, scores: Tensor) -> Tensor:
-        """From a column per position to one per record, in which merged classes add up."""
+        """From a column per position to one per record. What they lack of 1 is that of noise."""
+        return self._shares(scores)[:, int(NOISE in self.aliases.values()) :]
+
+    def _shares(self, scores: Tensor) -> Tensor:
+        """A column for each of today's ids, in which merged classes add up."""
         if self.novelty is None:
             return scores
         probabilities = (scores / self.novelty.temperature).softmax(1)
@@ -232,6 +256,16 @@ class State:
         rows = Labelled(torch.cat([earlier[0], batch.features]), torch.cat([earlier[1], positions]))
         contents = (*self.labelled_contents, *batch.contents)
         return replace(self, labelled=rows, labelled_contents=contents)
+
+    def without_labelled(self, rows: Tensor, positions: Tensor) -> Self:
+        """Without the kept rows that are among these, in the same class."""
+        if not (self.labelled and len(rows)):
+            return self
+        cosines, twins = (each[:, 0] for each in nearest(self.labelled.features, rows, 1))
+        kept = (cosines <= _SAME_ROW) | (positions[twins] != self.labelled.labels)
+        contents = tuple(compress(self.labelled_contents, kept.tolist()))
+        left = Labelled(*(each[kept] for each in self.labelled))
+        return replace(self, labelled=left, labelled_contents=contents)
 
     def after_waiting(
         self, fitting: Tensor, batch: Batch, positions: Tensor

@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from neotaxa.live.model import CommandOptions
-from neotaxa.live.starting import init
+from neotaxa import Model
 
 from desks import Desk, write_rows
 
@@ -19,7 +18,7 @@ def started(tmp_path_factory):
     write_rows(folder / "labelled.npz", range(4))
     write_rows(folder / "probe.npz", range(6), 10, seed=9)
     write_rows(folder / "week.npz", range(5), seed=1)
-    init(folder / "m", folder / "labelled.npz", CommandOptions(), probe_path=folder / "probe.npz")
+    Model.create(folder / "m", folder / "labelled.npz", probe=folder / "probe.npz")
     return folder
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from neotaxa.base import limits
-from neotaxa.live.output import as_text
+from neotaxa.report.cells import as_text
 
 from desks import read_table
 from models import picture, write_pictures
@@ -42,7 +42,10 @@ def test_a_table_gives_the_same_model_however_it_was_saved(tickets, sentences):
         write("saved.csv", rows, "Export of week 3\r\n\r\n", "utf-8-sig", delimiter=separator)
         tickets(f"init m{n} saved.csv {START} {sentences}")
         tickets(f"predict m{n} saved.csv --out out.csv")
-        assert read_table("out.csv") == read_table("clean.csv")
+        table = read_table("out.csv")
+        for row in table:
+            row["label"] = row.pop("Category")
+        assert table == read_table("clean.csv")
         assert "has these rows already" in tickets("ingest m saved.csv")
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from neotaxa.live.corrections import rename
-from neotaxa.live.model import CommandOptions
+from neotaxa import Model
 from neotaxa.storage import snapshots
 from neotaxa.storage.publishing import writing
 
@@ -135,7 +134,7 @@ def test_a_kill_at_any_step_of_an_ingest_leaves_the_model_as_before_or_as_after(
 
 
 def test_a_second_writer_waits_its_turn_while_readers_go_on(model):
-    second = threading.Thread(target=rename, args=(Path("m"), "c0", "cards", CommandOptions()))
+    second = threading.Thread(target=Model.open("m").rename, args=("c0", "cards"))
     with pytest.warns(UserWarning, match="waiting for another process"), writing(Path("m")):  # noqa: PT031
         second.start()
         second.join(1.5)
@@ -151,7 +150,7 @@ def test_a_reader_whose_snapshot_is_dropped_takes_the_next(tight, monkeypatch):
 
     def overtaken(folder, number):
         monkeypatch.setattr(snapshots, "read_files", read_files)
-        rename(folder, "c0", "cards", CommandOptions())
+        Model.open(folder).rename("c0", "cards")
         return read_files(folder, number)
 
     monkeypatch.setattr(snapshots, "read_files", overtaken)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from neotaxa import Engine, InputError, Proposal, StageFinished, Strategy
-from neotaxa.storage.publishing import roll_back
+from neotaxa.live.session import Session
 from neotaxa.storage.snapshots import has_snapshot
 from neotaxa.stream.saving import as_files
 
@@ -110,7 +110,7 @@ class Life(RuleBasedStateMachine):
     @rule(to=st.none() | st.integers(1, 4))
     def rollback(self, to):
         try:
-            self.current = roll_back(self.folder, to).snapshot
+            self.current = Session(self.folder, {}).roll_back(to).snapshot
         except InputError:
             assert has_snapshot(self.folder)
         self.load()

@@ -1,0 +1,124 @@
+"""An output table that a person has edited, read back as labels for the record's rows."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from neotaxa.base.errors import InputError
+from neotaxa.data.headers import Record as TableRecord
+from neotaxa.data.headers import refuse_twin_columns
+from neotaxa.data.inputs import is_table
+from neotaxa.data.options import EmbedOptions
+from neotaxa.data.records import records
+from neotaxa.data.source import some_of
+from neotaxa.data.tables import Columns, cell_text
+from neotaxa.encoders.contents import storable
+from neotaxa.live.given import Given
+from neotaxa.live.journal import Setup
+from neotaxa.live.naming_rows import rows_named
+from neotaxa.live.record.reading import in_parts
+from neotaxa.live.record.schema import BY_A_PERSON, Recorded
+from neotaxa.live.running import LiveModel
+from neotaxa.report.cells import from_text
+
+_NO = ("", "0", "no", "false")
+
+
+class _Line(NamedTuple):
+    where: str
+    row_id: str
+    item: str
+    class_id: str
+    class_name: str
+    confirmed: str
+
+
+def is_output(given: Given, setup: Setup, reading: EmbedOptions) -> bool:
+    """Whether it is one of the model's own tables, and no option names other columns."""
+    is_named = reading.label_column or reading.text_column or reading.image_column
+    if is_named or not (given.is_frame or (given.is_file and is_table(given.path))):
+        return False
+    try:
+        columns = {*next(_records(given, reading.encoding or setup.encoding), ("", {}))[1]}
+    except InputError:
+        return False
+    usual = EmbedOptions(**setup.model_dump(include={"text_column", "image_column"}))
+    has_content = bool(columns & {*Columns.of(reading, usual).content})
+    is_marked = {"class_name", "item"} <= columns and ("runner_up_id" in columns or not has_content)
+    return is_marked or ("row_id" in columns and ("class_name" in columns or not has_content))
+
+
+def read(model: LiveModel, given: Given, one: str | None) -> tuple[dict[Recorded, str], int]:
+    """The rows that were given a label, and the number that had it already.
+
+    one: a label for every row, edited or not.
+    """
+    catalogue, owners = model.catalogue(), model.engine.state.owners()
+    names, labels = _names_ever(model), dict[Recorded, tuple[str, str]]()
+    blanked, unknown, skipped = list[str](), list[str](), 0
+    for part in in_parts(_lines(model, given)):
+        # Against the file's own id, so that an old export cannot undo what has happened since.
+        lines = [line for line in part if one or not _is_as_written(line, names)]
+        found = rows_named(model.record, [(line.row_id, line.item) for line in lines])
+        for line, rows in zip(lines, found, strict=True):
+            name = one or model.journal.setup.label_names.get(line.class_name, line.class_name)
+            unknown += [f"{line.where} ({line.item[:40]!r})"] * (not rows)
+            for row in rows:
+                is_same = owners.get(name, None if name else -1) == catalogue.today(row.class_id)
+                is_said = one or line.class_id or line.confirmed.casefold() not in _NO
+                if is_same and not is_said:
+                    continue
+                if not name:
+                    blanked.append(line.where)
+                elif is_same and row.decided_by in (BY_A_PERSON if one else ("correction",)):
+                    skipped += 1
+                elif labels.setdefault(row, (name, line.where))[0] != name:
+                    raise InputError(f"{labels[row][1]} and {line.where} give one row two classes")
+    if unknown:
+        raise InputError(
+            f"the model has no row for {some_of(unknown)}; for new rows, or those of `predict`, "
+            "name the columns with --label-column and --text-column or --image-column"
+        )
+    if blanked:
+        warnings.warn(f"a blank class_name changes nothing: {some_of(blanked)}", stacklevel=2)
+    if not (labels or skipped):
+        warnings.warn(f"no class_name in {given.path} was changed or confirmed", stacklevel=2)
+    return {row: name for row, (name, _) in labels.items()}, skipped
+
+
+def _is_as_written(line: _Line, names: dict[str, set[str]]) -> bool:
+    is_confirmed = line.confirmed.casefold() not in _NO
+    return not is_confirmed and line.class_name in names.get(line.class_id, ())
+
+
+def _names_ever(model: LiveModel) -> dict[str, set[str]]:
+    """By each id that an output may have shown."""
+    catalogue, memory = model.catalogue(), model.engine.state.memory
+    names = defaultdict(set, {"-1": {""}})
+    for class_id, name in zip(memory.ids, memory.names, strict=True):
+        names[str(class_id)] |= {name, catalogue.name(class_id)}
+    for change in model.journal.changes:
+        names[str(change.id)] |= {change.former_name} if change.former_name else set()
+    return dict(names)
+
+
+def _lines(model: LiveModel, given: Given) -> Iterator[_Line]:
+    known, columns = {*map(str, (-1, *model.engine.state.memory.ids)), ""}, _Line._fields[1:]
+    for where, cells in _records(
+        given, model.options.reading.encoding or model.journal.setup.encoding
+    ):
+        refuse_twin_columns(columns, cells, given.path)
+        texts = (storable(cell_text(cells.get(key), key, where)) for key in columns)
+        line = _Line(where, *(map(from_text, texts) if given.is_file else texts))
+        if (class_id := line.class_id.removesuffix(".0")) not in known:
+            raise InputError(
+                f"{where}: the model has no class {class_id}; if it was rolled back, export again"
+            )
+        if line.row_id or line.item:
+            yield line._replace(class_id=class_id)
+
+
+def _records(given: Given, encoding: str | None) -> Iterator[TableRecord]:
+    table = given.data if given.is_frame else given.path
+    return records(table, ["class_name", "row_id"], encoding, InputError)

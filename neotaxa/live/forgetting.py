@@ -1,0 +1,156 @@
+"""Which rows a `forget` means, and the snapshot by which they are gone."""
+
+import json
+import warnings
+from collections.abc import Iterable, Sequence
+from datetime import date
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from neotaxa.base.errors import InputError
+from neotaxa.data.dates import read_days
+from neotaxa.data.headers import column_key
+from neotaxa.data.records import format_of, is_frame, records
+from neotaxa.data.source import some_of
+from neotaxa.data.tables import cell_text
+from neotaxa.data.text_files import text_file
+from neotaxa.encoders.contents import storable
+from neotaxa.live import erasing, output
+from neotaxa.live.journal import Journal
+from neotaxa.live.naming_rows import rows_named
+from neotaxa.live.outcome import Outcome
+from neotaxa.live.record.opening import OpenRecord, kept_journals
+from neotaxa.live.record.schema import Recorded
+from neotaxa.live.saved import SavedModel
+from neotaxa.report.cells import from_text
+from neotaxa.storage.publishing import Writer
+
+
+def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | None) -> Outcome:
+    """It needs no engine, and so neither the model's encoder nor its plug-ins."""
+    if ids is None and before is None:
+        raise InputError("say which rows to forget, with --ids or --before")
+    model = SavedModel(folder := writer.folder)
+    journal = model.journal
+    names = [] if ids is None else _names(ids, journal, encoding or journal.setup.encoding)
+    day = None if before is None else str(read_days([before], lambda _: "--before")[0])
+    with model.record() as record:
+        rows = _chosen(record, names, day)
+        if rows:
+            with record.changing() as change:
+                marks = ((row, change) for row in rows)
+                record.database.many("INSERT INTO forgetting VALUES (?, ?)", marks)
+            files = erasing.scrubbed(writer, record.database, change, model.snapshot.files, journal)
+            _warn_of_copies(record, change)
+    done = f"{len(rows):,} row{'s' * (len(rows) != 1)}"
+    if not rows:
+        return Outcome(folder=folder, catalogue=model.catalogue, done=done)
+    snapshot = writer.publish(
+        files,
+        next_id=model.snapshot.pointer.next_id,
+        keep=journal.setup.keep,
+        action=f"forget {done}",
+        blobs=journal.blobs(),
+    )
+    try:
+        erasing.complete(writer)
+    except OSError as error:
+        advice = "the rows are hidden, but not yet erased; the same command completes that"
+        raise OSError(f"{error}; {advice}") from error
+    return Outcome(folder=folder, catalogue=model.catalogue, snapshot=snapshot, done=done)
+
+
+def _chosen(record: OpenRecord, names: Sequence[tuple[str, str]], day: str | None) -> set[int]:
+    """Among the rows of every kept snapshot, those that were undone included."""
+    own, rows, unmatched = record.journal, set[int](), {*names}
+    journals = kept_journals(record.folder)
+    record.adopt_all()
+    try:
+        for journal in _tips([*filter(None, journals.values())]):
+            record.journal = journal
+            record.count_only(journal.record)
+            for name, found in zip(names, _named(record, names), strict=True):
+                rows |= {row.row for row in found}
+                unmatched -= {name} if found else set()
+            rows |= _older(record, day) if day else set()
+    finally:
+        record.journal = own
+        record.count_only(own.record)
+    if lacking := [row_id or item for row_id, item in names if (row_id, item) in unmatched]:
+        warnings.warn(
+            f"the model has no row for {len(lacking)} ids: {some_of(lacking)}", stacklevel=2
+        )
+    return rows
+
+
+def _tips(journals: Sequence[Journal]) -> list[Journal]:
+    """Without those whose rows another has too."""
+    tips: list[Journal] = []
+    for journal in sorted(journals, key=lambda each: -len(each.record)):
+        own = {entry.change for entry in journal.stages}
+        tips += [journal] * (not any(own <= {*tip.record} for tip in tips))
+    return tips
+
+
+def _named(record: OpenRecord, names: Sequence[tuple[str, str]]) -> list[list[Recorded]]:
+    """A lone value may be an item or a `row_id`. A row's id stands for all rows that have it."""
+    found = rows_named(record, names)
+    for rows, (row_id, item) in zip(found, names, strict=True):
+        rows += () if rows or row_id else filter(None, [record.by_row_id(item)])
+        rows += record.among("id_key", {row.id_key for row in rows} - {0}, "AND id_key != 0")
+    return found
+
+
+def _older(record: OpenRecord, day: str) -> set[int]:
+    """A row without a date is as old as its stage."""
+    stages = [entry.change for entry in record.journal.stages if entry.time[:10] < day]
+    sql = """SELECT row FROM rows WHERE content != 0 AND +change IN counted
+        AND iif(day = '', change IN (SELECT value FROM json_each(?)), day < ?)"""
+    return {*record.database.column(sql, json.dumps(stages), day)}
+
+
+def _names(ids: Any, journal: Journal, encoding: str | None) -> list[tuple[str, str]]:
+    """As `rows_named` takes them: from a list, a table, or a file with an id on each line."""
+    if not (isinstance(ids, PathLike) or is_frame(ids)):
+        listed = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        texts = (storable(cell_text(each, "ids", "the list")) for each in listed)
+        return [("", text) for text in texts if text]
+    table = ids if is_frame(ids) else Path(ids).expanduser()
+    if not is_frame(table) and not table.is_file():
+        raise InputError(f"there is no file {table}")
+    wanted = [*map(column_key, filter(None, ["row_id", journal.setup.id_column, "item", "id"]))]
+    try:
+        return [*_table_names(table, wanted, encoding)]
+    except _NoColumnError:
+        if is_frame(table) or format_of(table) not in (None, ".txt", ".csv", ".tsv"):
+            raise InputError(
+                f"the table of ids has none of the columns {', '.join(wanted)}"
+            ) from None
+    with text_file(table, encoding) as file:
+        return [("", text) for line in file if (text := line.strip())]
+
+
+class _NoColumnError(InputError):
+    """The table has no column of ids."""
+
+
+def _table_names(
+    table: Any, wanted: Sequence[str], encoding: str | None
+) -> Iterable[tuple[str, str]]:
+    for where, cells in records(table, wanted, encoding, _NoColumnError):
+        if (key := next((each for each in wanted if each in cells), None)) is None:
+            raise _NoColumnError
+        if text := from_text(storable(cell_text(cells[key], key, where))):
+            yield (text, "") if key == "row_id" else ("", text)
+
+
+def _warn_of_copies(record: OpenRecord, change: int) -> None:
+    marked = "SELECT row FROM forgetting WHERE change = ?1"
+    same = f"content IN (SELECT content FROM rows WHERE row IN ({marked}))"
+    if twins := record.database.run(f"SELECT count(*) FROM today WHERE {same}", change)[0][0]:
+        warnings.warn(
+            f"{twins:,} rows with other ids have the same content, and stay", stacklevel=2
+        )
+    if tables := [str(each) for each in record.folder.glob("*.csv") if output.is_output(each)]:
+        warnings.warn(f"these outputs may still have the rows: {some_of(tables)}", stacklevel=2)

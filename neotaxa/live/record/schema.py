@@ -1,0 +1,149 @@
+"""The record's tables, and their rows as Python values."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neotaxa.encoders.contents import Kind
+
+Keys = NDArray[Any]
+KEYS = np.dtype([("content", "<u8"), ("id", "<u8")])
+"""A row is known by two 64-bit hashes, of its content and of its id. 0 means that it has none."""
+VECTOR = np.dtype("<f2")
+
+Decider = Literal["model", "label", "correction", "split"]
+BY_A_PERSON = ("label", "correction")
+
+TABLES = """
+CREATE TABLE changes (
+    change INTEGER PRIMARY KEY, header TEXT NOT NULL, is_lost INTEGER NOT NULL,
+    first_day TEXT, last_day TEXT
+);
+CREATE TABLE rows (
+    row INTEGER PRIMARY KEY, change INTEGER NOT NULL, stage INTEGER NOT NULL,
+    place INTEGER NOT NULL, content INTEGER NOT NULL, id_key INTEGER NOT NULL,
+    is_filled INTEGER NOT NULL, id TEXT, shown TEXT, day TEXT NOT NULL, kind TEXT,
+    columns TEXT NOT NULL, original, thumbnail BLOB
+);
+CREATE UNIQUE INDEX rows_by_place ON rows (change, place);
+CREATE INDEX rows_by_content ON rows (content);
+CREATE INDEX rows_by_id ON rows (id_key, content, change) WHERE id_key != 0;
+CREATE INDEX unfilled_rows ON rows (change, content) WHERE NOT is_filled;
+CREATE TABLE spaces (space INTEGER PRIMARY KEY);
+CREATE TABLE vectors (row INTEGER NOT NULL, space INTEGER NOT NULL, vector BLOB NOT NULL);
+CREATE UNIQUE INDEX vectors_by_row ON vectors (row, space);
+CREATE TABLE verdicts (
+    verdict INTEGER PRIMARY KEY, change INTEGER NOT NULL, row INTEGER NOT NULL,
+    day TEXT NOT NULL, was INTEGER, class_id INTEGER NOT NULL, confidence REAL NOT NULL,
+    runner_up INTEGER NOT NULL, fit REAL NOT NULL, weight REAL NOT NULL, decided_by TEXT NOT NULL
+);
+CREATE INDEX verdicts_by_row ON verdicts (row, change);
+CREATE INDEX typical ON verdicts (class_id, fit);
+CREATE INDEX doubtful ON verdicts (class_id, confidence);
+CREATE INDEX newest ON verdicts (class_id, day);
+CREATE INDEX labelled ON verdicts (row) WHERE decided_by IN ('label', 'correction');
+CREATE TABLE volumes (
+    change INTEGER NOT NULL, class_id INTEGER NOT NULL, stage INTEGER NOT NULL,
+    day TEXT NOT NULL, rows INTEGER NOT NULL
+);
+CREATE INDEX volumes_by_class ON volumes (class_id);
+CREATE TABLE forgetting (row INTEGER NOT NULL, change INTEGER NOT NULL, PRIMARY KEY (row, change))
+"""
+
+SNAPSHOT = """
+CREATE TEMP TABLE counted (change INTEGER PRIMARY KEY);
+CREATE TEMP VIEW today AS
+    SELECT
+        r.row, r.change, stage, place, content, id_key, is_filled, id, shown, v.day, kind, columns,
+        original, class_id, confidence, runner_up, fit, weight, decided_by, verdict,
+        v.row AS judged
+    FROM verdicts v JOIN rows r ON r.row = v.row
+    WHERE +v.change IN counted
+    AND NOT EXISTS (
+        SELECT 1 FROM verdicts later
+        WHERE later.row = v.row AND later.verdict > v.verdict AND +later.change IN counted
+    )
+    AND NOT EXISTS (SELECT 1 FROM forgetting f WHERE f.row = v.row AND +f.change IN counted)
+"""
+"""`today` has each row of one snapshot with its latest verdict. A plus sign rules out an index."""
+
+
+class Verdict(NamedTuple):
+    class_id: int = -1
+    """As it was before any merge."""
+    confidence: float = 0.0
+    runner_up: int = -1
+    fit: float = 0.0
+    """The cosine to its class's prototype."""
+    weight: float = 0.0
+    """How much the row went into that class's statistics."""
+    decided_by: Decider = "model"
+
+
+class Entry(NamedTuple):
+    """What an input says of a row."""
+
+    id: str | None
+    shown: str | None
+    """The start of its text, its path within the input, or its position."""
+    day: str = ""
+    kind: Kind | None = None
+    """None if only its embedding came."""
+    columns: str = "{}"
+    """JSON, by header."""
+    original: str | bytes | None = None
+    """An image's whole path or its PNG; a text, unless `shown` has all of it."""
+    thumbnail: bytes | None = None
+
+
+class Recorded(NamedTuple):
+    """A row with its latest verdict."""
+
+    row: int
+    stage: int
+    place: int
+    content: int
+    id_key: int
+    is_filled: bool
+    """False for a row of format 1, until its input is given again."""
+    id: str | None
+    shown: str | None
+    day: str
+    kind: Kind | None
+    columns: str
+    class_id: int
+    confidence: float
+    runner_up: int
+    fit: float
+    weight: float
+    decided_by: Decider
+
+    @property
+    def item(self) -> str:
+        """What an output calls it."""
+        return self.id or self.shown or ""
+
+    @property
+    def row_id(self) -> str:
+        """After a rollback, another row may take its stage and place, but hardly its hash."""
+        return f"r{self.stage}-{self.place}-{self.content & 0xFFFF:04x}"
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(*self[-len(Verdict._fields) :])  # type: ignore[arg-type]
+
+
+def signed(keys: Keys) -> list[int]:
+    """Hashes as SQLite holds them."""
+    listed: list[int] = keys.astype("<u8").view("<i8").tolist()
+    return listed
+
+
+def key_of(digest: bytes) -> int:
+    return int.from_bytes(digest[:8], "little") or 1
+
+
+def digest_start(content: int) -> bytes:
+    """The first bytes of the digest behind a recorded row's `content`."""
+    return content.to_bytes(8, "little", signed=True)

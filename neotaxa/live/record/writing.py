@@ -1,0 +1,137 @@
+"""Additions to the record. Each function is part of a transaction that its caller holds."""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from neotaxa.live.record.reading import Record
+from neotaxa.live.record.schema import VECTOR, Entry, Keys, Recorded, Verdict, signed
+from neotaxa.storage.database import Database
+
+_DAYS = """
+UPDATE changes SET (first_day, last_day) = (
+    SELECT min(day), max(day) FROM rows WHERE change = ?1 AND day != ''
+) WHERE change = ?1
+"""
+_VOLUMES = """
+INSERT INTO volumes SELECT change, class_id, stage, day, sum(rows) FROM (
+    SELECT v.change, class_id, stage, v.day, 1 AS rows
+    FROM verdicts v JOIN rows USING (row) WHERE verdict > ?1
+    UNION ALL SELECT v.change, was, stage, v.day, -1
+    FROM verdicts v JOIN rows USING (row) WHERE verdict > ?1 AND was IS NOT NULL
+) GROUP BY 1, 2, 3, 4
+"""
+
+
+def add_change(
+    record: Record, change: int, header: Sequence[str] = (), is_lost: bool = False
+) -> None:
+    sql = "INSERT INTO changes (change, header, is_lost) VALUES (?, ?, ?)"
+    record.database.run(sql, change, json.dumps(header), is_lost)
+    record.database.run("INSERT OR IGNORE INTO counted VALUES (?)", change)
+
+
+def add_rows(
+    record: Record,
+    change: int,
+    stage: int,
+    keys: Keys,
+    entries: Sequence[Entry],
+    verdicts: Iterable[Verdict],
+    vectors: NDArray[Any] | None,
+) -> range:
+    """Returns their numbers in the record."""
+    database, first = record.database, _last(record.database, "row", "rows") + 1
+    rows, is_filled = range(first, first + len(keys)), vectors is not None
+    listed = zip(rows, signed(keys["content"]), signed(keys["id"]), entries, strict=True)
+    database.many(
+        f"INSERT INTO rows VALUES ({', '.join('?' * (7 + len(Entry._fields)))})",
+        (
+            (row, change, stage, row - first, content, id_, is_filled, *entry)
+            for row, content, id_, entry in listed
+        ),
+    )
+    database.run(_DAYS, change)
+    if vectors is not None:
+        add_vectors(record, record.journal.space, rows, vectors)
+    _judge(database, change, rows, (entry.day for entry in entries), [None] * len(rows), verdicts)
+    return rows
+
+
+def overrule(
+    record: Record, change: int, rows: Sequence[Recorded], verdicts: Iterable[Verdict]
+) -> None:
+    """rows: distinct ones, as the record has them now."""
+    numbers, days, were = (
+        [getattr(row, key) for row in rows] for key in ("row", "day", "class_id")
+    )
+    _judge(record.database, change, numbers, days, were, verdicts)
+
+
+def add_vectors(record: Record, space: int, rows: Iterable[int], vectors: NDArray[Any]) -> None:
+    record.database.run("INSERT OR IGNORE INTO spaces VALUES (?)", space)
+    pairs = zip(rows, vectors.astype(VECTOR), strict=True)
+    record.database.many(
+        "INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)",
+        ((row, space, vector.tobytes()) for row, vector in pairs),
+    )
+
+
+def fill(
+    record: Record,
+    rows: Sequence[Recorded],
+    entries: Iterable[Entry],
+    fits: Iterable[float],
+    vectors: NDArray[Any],
+    header: Sequence[str],
+) -> None:
+    """Complete rows of format 1. This alters no verdict, so it holds for every snapshot."""
+    database, numbers = record.database, [each.row for each in rows]
+    fields = ", ".join(f"{name} = ?" for name in Entry._fields)
+    for row, entry, fit in zip(rows, entries, fits, strict=True):
+        entry = entry._replace(id=row.id or entry.id) if row.id_key else entry._replace(id=None)
+        entry = entry._replace(shown=row.shown or entry.shown)
+        database.run(f"UPDATE rows SET is_filled = 1, {fields} WHERE row = ?", *entry, row.row)
+        database.run("UPDATE verdicts SET day = ?, fit = ? WHERE row = ?", entry.day, fit, row.row)
+    add_vectors(record, record.journal.space, numbers, vectors)
+    stages = {each.stage for each in rows}
+    for stage in (each for each in record.journal.stages if each.stage in stages):
+        names = json.dumps([*dict.fromkeys([*record.header([stage]), *header])])
+        database.run("UPDATE changes SET header = ? WHERE change = ?", names, stage.change)
+        database.run(_DAYS, stage.change)
+    database.run("DELETE FROM volumes")
+    database.run(_VOLUMES, 0)
+
+
+def sweep(database: Database, changes: Collection[int], spaces: Collection[int]) -> None:
+    """Delete all but these changes and spaces."""
+    for change in {*database.column("SELECT change FROM changes")} - {*changes}:
+        rows = "SELECT row FROM rows WHERE change = ?"
+        database.run(f"DELETE FROM vectors WHERE row IN ({rows})", change)
+        for table in ("rows", "verdicts", "volumes", "forgetting", "changes"):
+            database.run(f"DELETE FROM {table} WHERE change = ?", change)
+    for space in {*database.column("SELECT space FROM spaces")} - {*spaces}:
+        for table in ("vectors", "spaces"):
+            database.run(f"DELETE FROM {table} WHERE space = ?", space)
+
+
+def _judge(
+    database: Database,
+    change: int,
+    rows: Iterable[int],
+    days: Iterable[str],
+    were: Iterable[int | None],
+    verdicts: Iterable[Verdict],
+) -> None:
+    last = _last(database, "verdict", "verdicts")
+    database.many(
+        f"INSERT INTO verdicts VALUES (NULL, {', '.join('?' * (4 + len(Verdict._fields)))})",
+        ((change, *each[:3], *each[3]) for each in zip(rows, days, were, verdicts, strict=True)),
+    )
+    database.run(_VOLUMES, last)
+
+
+def _last(database: Database, key: str, table: str) -> int:
+    return int(database.run(f"SELECT max({key}) FROM {table}")[0][0] or 0)

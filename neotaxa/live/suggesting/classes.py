@@ -1,0 +1,91 @@
+"""Classes that look like one, and classes that look like two."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import torch
+from torch import Generator, Tensor
+
+from neotaxa.discovery.parting import mingling, parts_of
+from neotaxa.live.record.opening import OpenRecord
+from neotaxa.live.record.reading import distinct
+from neotaxa.live.record.schema import Recorded
+from neotaxa.live.running import LiveModel, features_of
+from neotaxa.live.suggesting.suggestion import Suggestion
+from neotaxa.ops.groups import group_means, group_sums, unit
+from neotaxa.ops.neighbours import nearest_others
+
+_CANDIDATES = 100
+"""The closest pairs and the widest classes. Only their rows are read."""
+_SAMPLE, _LEAST_ROWS = 150, 6
+_MOST = 5
+_ONE_CLASS = 0.35
+_TWO_CLASSES = 0.05
+
+Sample = Callable[[int], tuple[list[Recorded], Tensor]]
+
+
+def doubtful_classes(
+    model: LiveModel, record: OpenRecord, generator: Generator
+) -> list[Suggestion]:
+    catalogue, state = model.catalogue(), model.engine.state
+    if not (ids := [*catalogue.classes]):
+        return []
+    memory, places = state.memory, [catalogue.places.get(each, len(ids)) for each in state.ids[:-1]]
+    owners = torch.tensor(places, device=memory.support.device)
+    support = group_sums(memory.support, owners, len(ids) + 1)[:-1]
+    means = group_sums(memory.means * memory.support[:, None], owners, len(ids) + 1)[:-1]
+    means = means / support.clamp(min=1e-6)[:, None]
+
+    @cache
+    def sample(place: int) -> tuple[list[Recorded], Tensor]:
+        rows = distinct(record.listed(catalogue.parts(ids[place]), "newest", _SAMPLE), None)
+        return rows, features_of(model, record, rows) if rows else means[:0]
+
+    title = [catalogue.title(class_id) for class_id in ids]
+    cosines, closest = means.new_ones(1), owners[:0]
+    if len(ids) > 1:
+        cosines, closest = (each[:, 0] for each in nearest_others(unit(means), 1))
+    order = cosines.argsort(descending=True)[:_CANDIDATES].tolist() if len(closest) else []
+    pairs = dict.fromkeys(tuple(sorted((n, int(closest[n])))) for n in order)
+    widest = means.norm(dim=1).argsort()[:_CANDIDATES].tolist()
+    merges = [
+        Suggestion(
+            "merge",
+            sample(b)[0][0]._replace(runner_up=ids[a]),
+            f"{title[b]} and {title[a]} look like one class: their rows mingle {share:.0%} as "
+            "much as those of one class would",
+            share,
+        )
+        for a, b in pairs
+        if (share := _mingling(sample(a)[1], sample(b)[1])) >= _ONE_CLASS
+    ]
+    splits = [*_splits(widest, sample, title, float(cosines.median()), generator)]
+    return [s for found in (merges, splits) for s in sorted(found, key=lambda s: -s.worth)[:_MOST]]
+
+
+def _mingling(first: Tensor, second: Tensor) -> float:
+    if min(len(first), len(second)) < _LEAST_ROWS:
+        return 0
+    sides = torch.arange(len(first) + len(second), device=first.device) < len(first)
+    return mingling(torch.cat([first, second]), sides)
+
+
+def _splits(
+    places: list[int], sample: Sample, title: list[str], usual: float, generator: Generator
+) -> Iterator[Suggestion]:
+    """usual: the cosine from a class to its nearest other."""
+    for place in places:
+        rows, features = sample(place)
+        if len(rows) < 2 * _LEAST_ROWS:
+            continue
+        parts = parts_of(features, 2, generator)
+        centres, smaller = unit(group_means(features, parts, 2)), int(2 * parts.sum() < len(rows))
+        size, cosine = int((parts == smaller).sum()), float(centres[0] @ centres[1])
+        if size >= _LEAST_ROWS and cosine < usual and mingling(features, parts > 0) < _TWO_CLASSES:
+            example = rows[int((features @ centres[smaller]).argmax())]
+            reason = (
+                f"{title[place]} looks like two classes: {size / len(rows):.0%} of its rows, such "
+                "as this one, lie further from the rest than most classes do from their nearest"
+            )
+            yield Suggestion("split", example, reason, usual - cosine)

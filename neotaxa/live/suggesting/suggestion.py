@@ -1,0 +1,14 @@
+"""One thing to look at."""
+
+from typing import Literal, NamedTuple
+
+from neotaxa.live.record.schema import Recorded
+
+
+class Suggestion(NamedTuple):
+    kind: Literal["label", "check", "merge", "split"]
+    row: Recorded
+    """For a class, one of its rows as an example."""
+    reason: str
+    worth: float = 0
+    """For a row, the chance that its class is not the one that it has."""

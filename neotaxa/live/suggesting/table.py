@@ -1,0 +1,52 @@
+"""All suggestions, as a table that `label` takes back."""
+
+from contextlib import closing
+
+from neotaxa.base.numbers import whole_number
+from neotaxa.live.output import RECORDED, Layout, Line
+from neotaxa.live.record.opening import OpenRecord
+from neotaxa.live.record.reading import distinct
+from neotaxa.live.running import LiveModel, features_of
+from neotaxa.live.suggesting.classes import doubtful_classes
+from neotaxa.live.suggesting.labels import doubtful_labels
+from neotaxa.live.suggesting.rows import worth_labelling
+from neotaxa.live.suggesting.suggestion import Suggestion
+from neotaxa.ops.precision import without_autocast
+from neotaxa.stream.randomness import stage_randomness
+
+_LATEST = 20_000
+"""Rows are chosen from so many of the latest ingested ones, and as many labelled ones."""
+_MOST_SCORES = 2**25
+
+
+@without_autocast()
+def suggest(model: LiveModel, most: int) -> tuple[Layout, list[Line]]:
+    """At most so many rows, the likeliest to be wrong first; then classes."""
+    most, engine, catalogue = whole_number(most, "--rows"), model.engine, model.catalogue()
+    latest = min(_LATEST, _MOST_SCORES // max(len(catalogue.classes), 1))
+    found: list[Suggestion] = []
+    with (
+        closing(OpenRecord(model.folder, model.journal)) as record,
+        stage_randomness(engine.driver.seed, engine.state.stage, engine.device) as generator,
+    ):
+        record.refuse_unfilled()
+        record.warn_of_lost()
+        labelled, others = (
+            [row for row in record.latest(latest, by) if row.class_id not in catalogue.discarded]
+            for by in (True, False)
+        )
+        answered = {row.content for row in labelled}
+        if labelled := distinct(labelled, None):
+            found += doubtful_labels(
+                labelled, features_of(model, record, labelled), catalogue, generator
+            )
+        if others := distinct((row for row in others if row.content not in answered), None):
+            found += worth_labelling(model, others, features_of(model, record, others), most)
+        found = sorted(found, key=lambda each: -each.worth)[:most]
+        found += doubtful_classes(model, record, generator)
+        fixed = (*RECORDED, "kind", "reason", "confirmed")
+        layout = Layout(catalogue, fixed, record.header(model.journal.stages))
+    lines = [layout.recorded(each.row) for each in found]
+    for line, each in zip(lines, found, strict=True):
+        line[len(RECORDED) : len(RECORDED)] = each.kind, each.reason, ""
+    return layout, lines

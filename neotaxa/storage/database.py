@@ -1,0 +1,82 @@
+"""An SQLite file whose failures read like those of any other file."""
+
+import errno
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from neotaxa.storage.pointer import DamagedError
+
+_MOST_WAIT = 600
+"""Seconds. Only a `VACUUM` of a large file holds the lock for more than a moment."""
+_CACHE_KB = 64_000
+"""Readers are locked out once a transaction outgrows it."""
+
+
+class Database:
+    """With a rollback journal: a write-ahead log fails in read-only and in network folders.
+
+    is_temporary: a private one that stands in for `path`, and is gone when it is closed.
+    """
+
+    def __init__(self, path: Path, is_temporary: bool = False) -> None:
+        self.path, self.is_temporary = path, is_temporary
+        with self._named():
+            self._connection = sqlite3.connect(
+                "" if is_temporary else path,
+                timeout=_MOST_WAIT,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+        try:
+            self.run(f"PRAGMA cache_size = -{_CACHE_KB}")
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def run(self, sql: str, *values: Any) -> list[Any]:
+        with self._named():
+            return self._connection.execute(sql, values).fetchall()
+
+    def each(self, sql: str, *values: Any) -> Iterator[Any]:
+        """Writers wait until this is exhausted or dropped."""
+        with self._named():
+            yield from self._connection.execute(sql, values)
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [first for first, *_ in self.run(sql, *values)]
+
+    def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self._named():
+            self._connection.executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.run("BEGIN IMMEDIATE")
+        with self._named(), self._connection:
+            yield
+
+    def copy_to(self, other: "Database") -> None:
+        """Replace all that `other` holds, in one transaction."""
+        with self._named():
+            self._connection.backup(other._connection)
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                advice = "restore it from a copy, or delete it to go on without the rows"
+                raise DamagedError(f"{self.path} is damaged; {advice}") from None
+            if name == "SQLITE_FULL":
+                raise OSError(errno.ENOSPC, "No space left on device", str(self.path)) from None
+            if isinstance(error, sqlite3.OperationalError):
+                raise OSError(errno.EIO, str(error), str(self.path)) from None
+            raise
