@@ -1,19 +1,19 @@
-"""A live model's costs over 200 stages, and its memory on 1,000,000 rows. For docs/live.md."""
+"""A live model's costs: over 200 stages, at 1,000,000 rows, for one text. For docs/live.md."""
 
 import os
 import subprocess
 import sys
 import time
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 from harness import FIXED_DISCOVERER, Harness
 
-from neotaxa.data.options import EmbedOptions
-from neotaxa.live.ingesting import ingest
-from neotaxa.live.model import CommandOptions
-from neotaxa.live.starting import init
+from neotaxa import Model
 
 WIDTH, LABELLED, ROWS, WINDOW = 384, 20, 500, 25
 RANDOM = np.random.default_rng(0)
@@ -24,17 +24,12 @@ def rows_of(classes: np.ndarray) -> np.ndarray:
     return CENTRES[classes] + RANDOM.standard_normal((len(classes), WIDTH), np.float32)
 
 
-def start(folder: Path, given: CommandOptions) -> Path:
+def start(folder: Path, device: str, **keys: str) -> Model:
     labels = np.arange(LABELLED).repeat(100)
     ids = [f"0-{row}" for row in range(len(labels))]
     np.savez(folder / "labelled.npz", features=rows_of(labels), labels=labels, id=ids)
-    init(
-        folder / "model",
-        folder / "labelled.npz",
-        given,
-        engine_options={"discoverer": FIXED_DISCOVERER},
-    )
-    return folder / "model"
+    keys |= {"discoverer": FIXED_DISCOVERER, "device": device}
+    return Model.create(folder / "model", folder / "labelled.npz", **keys)
 
 
 def size(paths: list[Path]) -> int:
@@ -42,8 +37,7 @@ def size(paths: list[Path]) -> int:
 
 
 def many_stages(folder: Path, device: str) -> list[list[str]]:
-    given = CommandOptions(EmbedOptions(device=device), id_column="id")
-    model, seconds, table, classes = start(folder, given), [], [], LABELLED
+    model, seconds, table, classes = start(folder, device, id_column="id"), [], [], LABELLED
     for stage in range(1, 201):
         truth = RANDOM.integers(classes, size=ROWS)
         if stage > 100:
@@ -51,18 +45,18 @@ def many_stages(folder: Path, device: str) -> list[list[str]]:
         ids = [f"{stage}-{row}" for row in range(ROWS)]
         np.savez(folder / "week.npz", features=rows_of(truth), id=ids)
         started = time.perf_counter()
-        outcome = ingest(model, folder / "week.npz", given)
+        model.ingest(folder / "week.npz")
         seconds.append(time.perf_counter() - started)
         if stage in (3 * WINDOW, 100, 150, 200):
             now, first = np.median(seconds[-WINDOW:]), np.median(seconds[2 * WINDOW : 3 * WINDOW])
-            snapshot = max(model.glob("snapshot-*"))
+            snapshot = max(model.folder.glob("snapshot-*"))
             journal = [snapshot / "journal.json"]
             engine = size([*snapshot.iterdir()]) - size(journal)
-            record = size([*journal, *(model / "blobs").iterdir()])
+            record = size([*journal, model.folder / "record.sqlite", *model.folder.glob("blobs/*")])
             table.append(
                 [
                     f"{stage - WINDOW + 1} to {stage}",
-                    f"{len(outcome.catalogue.classes)} of {classes}",
+                    f"{len(model.classes())} of {classes}",
                     f"{now:.2f} ({now / first:.2f})",
                     f"{engine / 1e6:.2f}",
                     f"{record / (stage * ROWS + 100 * LABELLED):.0f}",
@@ -81,26 +75,70 @@ def costs(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
+def median_time(work: Callable[[], object], repeats: int) -> float:
+    return float(np.median(timeit.repeat(work, number=1, repeat=repeats)))
+
+
+def costs_of_model(
+    folder: Path, stream: Path, device: str
+) -> dict[str, tuple[float, float | None]]:
+    """Seconds and peak MB. `show` and `label` are timed within Python, as a process hides them."""
+    model, out = start(folder, device), folder / "out.csv"
+    found = {
+        "`ingest`": costs("-m", "neotaxa", "ingest", model.folder, stream, "--device", device),
+        "`export`": costs("-m", "neotaxa", "export", model.folder, "--out", out),
+    }
+    edits = (model.rows(n, order="doubtful", limit=30).assign(class_name="0") for n in range(1, 9))
+    times = {
+        "`show`": median_time(lambda: Model.open(model.folder).show(0), 21),
+        "`label`, 30 edited rows": median_time(lambda: model.label(next(edits)), 7),
+        "`suggest`": median_time(model.suggest, 1),
+        "`forget`, one row": median_time(lambda: model.forget(next(edits).head(1)), 1),
+    }
+    return found | {name: (seconds, None) for name, seconds in times.items()}
+
+
 def a_million_rows(folder: Path, device: str) -> list[list[str]]:
-    model, stream = (
-        start(folder, CommandOptions(EmbedOptions(device=device))),
-        folder / "stream.npz",
+    costs(__file__, "--make", folder)
+    peer = costs(
+        "-c", f"import torch, numpy; numpy.load('{folder}/large.npz')['features'].astype('f')"
     )
-    costs(__file__, "--make", stream)
-    ours = costs(
-        "-m", "neotaxa", "ingest", model, stream, "--out", folder / "out.csv", "--device", device
-    )
-    peer = costs("-c", f"import torch, numpy; numpy.load({str(stream)!r})['features'].astype('f')")
-    return [
-        [name, f"{seconds:.0f}", f"{peak:,.0f} ({peak / peer[1]:.2f})"]
-        for name, (seconds, peak) in {"`ingest --out`": ours, "`numpy.load`": peer}.items()
+    small, large = ((folder / name, folder / f"{name}.npz") for name in ("small", "large"))
+    for each, _ in (small, large):
+        each.mkdir()
+    small, large = costs_of_model(*small, device), costs_of_model(*large, device)
+    table = [
+        [
+            name,
+            *(f"{each[name][0]:.3g}" for each in (small, large)),
+            f"{large[name][0] / small[name][0]:.1f}",
+            " to ".join(f"{each[name][1]:,.0f}" for each in (small, large) if each[name][1]),
+        ]
+        for name in small
     ]
+    return [*table, ["`numpy.load` of the input", "", f"{peer[0]:.3g}", "", f"{peer[1]:,.0f}"]]
 
 
-def write_stream(path: str) -> None:
+def one_text(folder: Path, device: str) -> list[list[str]]:
+    from sentence_transformers import SentenceTransformer
+
+    table = pd.read_csv(harness.options.data / "banking77/train.csv").groupby("category").head(10)
+    model = Model.create(folder, table, device=device)
+    peer = SentenceTransformer("all-MiniLM-L6-v2", device=None if device == "auto" else device)
+    times = [
+        [median_time(lambda: work([f"{text} {n}"]), 1) for work in (model.predict, peer.encode)]  # noqa: B023
+        for n, text in enumerate(table.text[::2])
+    ]
+    ours, theirs = 1000 * np.median(times, 0)
+    return [[f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]]
+
+
+def write_stream(folder: str) -> None:
     """Two classes are new in every 50,000 rows."""
     parts = [RANDOM.integers(LABELLED + 2 * stage, size=50_000) for stage in range(1, 21)]
-    np.savez(path, features=np.concatenate([rows_of(part).astype(np.float16) for part in parts]))
+    features = np.concatenate([rows_of(part).astype(np.float16) for part in parts])
+    np.savez(f"{folder}/large.npz", features=features)
+    np.savez(f"{folder}/small.npz", features=features[:10_000])
 
 
 if __name__ == "__main__":
@@ -115,7 +153,12 @@ if __name__ == "__main__":
             many_stages,
             ["Stages", "classes", "seconds", "engine MB", "record bytes a row"],
         ),
-        ("million", a_million_rows, ["Process", "seconds", "peak MB"]),
+        (
+            "million",
+            a_million_rows,
+            ["Command", "Seconds at 10,000", "at 1,000,000", "Ratio", "Peak MB"],
+        ),
+        ("one-text", one_text, ["`predict`, ms", "Bare encoder, ms", "Ratio"]),
     ]:
         if harness.options.only in name:
             with TemporaryDirectory() as folder:

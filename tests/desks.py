@@ -5,7 +5,9 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from models import topic_texts
 from worlds import blobs
 
 
@@ -15,6 +17,15 @@ def write_rows(name, classes, rows=30, *, seed=0, first=None, **arrays):
     ids = {} if first is None else {"ticket": [f"t{first + n}" for n in range(len(x))]}
     np.savez(name, features=x, labels=[f"c{axis}" for axis in axes], **ids, **arrays)
     return axes
+
+
+def tickets(topics, week, rows=25):
+    """A week's export of `topic_texts`, with ids, dates and the topic that the model is to find."""
+    texts, labels = topic_texts(topics, rows, seed=week)
+    days = np.datetime64("2024-01-01") + 7 * week + np.arange(len(texts)) % 7
+    ids = [f"w{week}-{n}" for n in range(len(texts))]
+    topic = [f"topic {label}" for label in labels]
+    return pd.DataFrame({"Ticket": ids, "text": texts, "Date": days.astype(str), "topic": topic})
 
 
 def read_table(name):

@@ -48,7 +48,8 @@ def test_a_live_model_keeps_its_rows_corrections_and_snapshots(version, neotaxa,
     assert "Ingested" not in desk("ingest m week.npz")
     assert "Probe: 100.0%" in desk("ingest m probe.npz")
     desk("rollback m --to 2")
-    assert desk.exported() == read_table("ingested.csv")
+    then = read_table("ingested.csv")
+    assert [{key: row[key] for key in then[0]} for row in desk.exported()] == then
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)

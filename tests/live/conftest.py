@@ -4,7 +4,7 @@ import pytest
 
 from neotaxa import Model
 
-from desks import Desk, write_rows
+from desks import Desk, tickets, write_rows
 
 
 @pytest.fixture
@@ -27,3 +27,20 @@ def model(desk, started, tmp_path):
     """A desk whose model knows c0 to c3. `week.npz` adds c4, and `probe.npz` c4 and c5."""
     shutil.copytree(started, tmp_path, dirs_exist_ok=True)
     return desk
+
+
+@pytest.fixture
+def opened(model):
+    """That model in Python, after its first week."""
+    (opened := Model.open("m")).ingest("week.npz")
+    return opened
+
+
+@pytest.fixture
+def support(sentences, tmp_path, monkeypatch):
+    """A model of texts that knows three topics, after a week that brought a fourth."""
+    monkeypatch.chdir(tmp_path)
+    keys = {"encoder": sentences, "id_column": "ticket"}
+    model = Model.create("m", tickets(range(3), 0).assign(label=lambda t: t.topic), **keys)
+    model.ingest(tickets(range(4), 1), new=1)
+    return model

@@ -20,7 +20,7 @@ def test_a_week_shows_its_new_class_and_gives_each_row_a_line(model):
     assert f"      {model.status()['classes'][4]['typical'][0]}\n" in said
 
     table, found = read_table("week.csv"), class_ids("week.csv")
-    assert list(table[0]) == ["item", "class_id", "class_name", "confidence", "is_new"]
+    assert list(table[0])[:5] == ["item", "class_id", "class_name", "confidence", "is_new"]
     assert [row["item"] for row in table] == [f"row {n}" for n in range(150)]
     assert ((found == axes) | (found == -1)).all()
     assert f"Waiting for a class: {(found < 0).sum()} row" in said

@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from neotaxa.live.saved import SavedModel
-
 from desks import files_in, read_table, write_rows
 
 TABLE = "text,label\nred cat,a\nmy card is lost,b\n"
@@ -77,26 +75,29 @@ def test_embed_and_report_spare_inputs_too(tickets, sentences):
     assert not Path("report.html").exists()
 
 
-@pytest.mark.parametrize("blob", ["ledger", "items"])
-def test_export_writes_what_is_whole_and_names_the_rest(model, blob):
-    write_rows("later.npz", range(5), 4, seed=2)
+def test_export_writes_what_is_whole_and_names_the_rest(model):
     model("ingest m week.npz")
+    whole, earlier = model.exported(), Path("m/record.sqlite").read_bytes()
+    write_rows("later.npz", range(5), 4, seed=2)
     model("ingest m later.npz")
-    whole = model.exported()
-    Path("m/blobs", getattr(SavedModel(Path("m")).journal.stages[1], blob)).write_bytes(b"x")
+    Path("m/record.sqlite").write_bytes(earlier)
     code, _, error = model.attempt("export m --out rest.csv")
-    assert (code, read_table("rest.csv")) == (1, whole[150:])
-    assert "the 150 rows of stage 1 (week.npz)" in error
+    assert (code, read_table("rest.csv")) == (1, whole)
+    assert "the 20 rows of stage 2 (later.npz)" in error
     assert "rollback" not in error
 
 
-def test_no_damaged_blob_stops_the_model(model):
+def test_neither_damaged_blobs_nor_a_lost_record_stop_the_model(model):
     model("ingest m week.npz")
-    for blob in Path("m/blobs").iterdir():
-        blob.unlink()
+    Path("m/record.sqlite").write_bytes(b"x" * 5000)
+    assert "delete it to go on without the rows" in model.refused("export m --out rest.csv")
+    assert len(model.predicted("probe.npz")) == 60
+    assert len(model.names()) == 5
+    for lost in (*Path("m/blobs").iterdir(), Path("m/record.sqlite")):
+        lost.unlink()
     write_rows("later.npz", range(5), 4, seed=2, first=0)
     assert "the probe is not scored" in model("ingest m later.npz --id-column ticket")
-    for line in ("label m probe.npz", "report m"):
+    for line in ("label m probe.npz", "report m", "show m c0"):
         assert "left out the 150 rows of stage 1" in model(line)
     assert model.attempt("export m --out rest.csv")[0] == 1
     assert len(read_table("rest.csv")) == 20

@@ -1,14 +1,16 @@
-import errno
 import itertools
 import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from neotaxa import Model
@@ -16,31 +18,25 @@ from neotaxa.storage import snapshots
 from neotaxa.storage.publishing import writing
 
 from desks import files_in, write_rows
+from faults import fill_the_disk
 
-WRITE_STEPS = ("mkdir", "fsync", "replace", "unlink", "rmdir")
+FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1/live"
 
-# One ingest does the imports for all kills, each of which runs in a fork.
+# One run does the imports for all kills, each of which runs in a fork.
 KILLER = """
 import contextlib, itertools, os, shutil, signal, sys, torch
 torch.set_num_threads(1)
-import neotaxa.cli
+sys.path.insert(0, sys.argv[1])
+import faults, neotaxa.cli
+line = sys.argv[2]
 with contextlib.suppress(SystemExit):
-    neotaxa.cli.main(["ingest", shutil.copytree("m", "warm"), "week.npz", "--device", "cpu"])
-
-def fatal(call):
-    def step(*arguments, **keys):
-        if next(steps) == at:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return call(*arguments, **keys)
-    return step
+    neotaxa.cli.main(line.format(shutil.copytree("m", "done")).split())
 
 for at in itertools.count():
     shutil.copytree("m", f"killed-{at}")
     if not (child := os.fork()):
-        steps = itertools.count()
-        for name in sys.argv[1:]:
-            setattr(os, name, fatal(getattr(os, name)))
-        neotaxa.cli.main(["ingest", f"killed-{at}", "week.npz", "--device", "cpu"])
+        faults.kill(at)
+        neotaxa.cli.main(line.format(f"killed-{at}").split())
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     print("ended", status, flush=True)
     if status != -signal.SIGKILL:
@@ -48,28 +44,11 @@ for at in itertools.count():
 """
 
 
-def seen(desk, model):
+def seen(folder):
     """All that a user can read of a model."""
-    names = [each["name"] for each in desk.status(model)["classes"]]
-    return names, desk.predicted("probe.npz", model).tolist(), desk.exported(model)
-
-
-def fill_the_disk(patch, at):
-    """Every write step from number `at` on fails. Returns their counter."""
-    steps = itertools.count()
-
-    def failing(call):
-        def step(*arguments, **keys):
-            if next(steps) >= at and call not in (unlink, rmdir):
-                raise OSError(errno.ENOSPC, "No space left on device")
-            return call(*arguments, **keys)
-
-        return step
-
-    unlink, rmdir = os.unlink, os.rmdir
-    for name in WRITE_STEPS:
-        patch.setattr(os, name, failing(getattr(os, name)))
-    return steps
+    model, probe = Model.open(folder, device="cpu"), np.load("probe.npz")["features"]
+    classes = model.classes()[["name", "count"]].to_csv()
+    return classes, model.predict(probe).class_name.tolist(), model.export().to_csv()
 
 
 @pytest.fixture
@@ -83,26 +62,47 @@ def tight(desk):
 
 
 @pytest.mark.parametrize(
-    "line", ["ingest {} week.npz --out out.csv", "label {} week.npz", "merge {} c0 c1"]
+    "line",
+    [
+        "ingest {} later.npz --out out.csv",
+        "label {} week.npz",
+        "split {} c0",
+        "forget {} --before 2100-01-01",
+    ],
 )
 def test_a_full_disk_at_any_step_leaves_the_model_as_before_or_as_after(tight, line):
+    write_rows("later.npz", range(6), 15, seed=2)
+    tight("ingest m week.npz")
     tight(line.format(shutil.copytree("m", "done")))
-    after, outcomes = seen(tight, "done"), []
-    assert after != seen(tight, "m")
+    states, outcomes = [seen("m"), seen("done")], []
+    assert states[0] != states[1]
     for at in itertools.count():
         folder = shutil.copytree("m", f"full-{at}")
-        files = files_in(folder)
         with pytest.MonkeyPatch.context() as patch:
             steps = fill_the_disk(patch, at)
             code, _, error = tight.attempt(line.format(folder))
         assert code == 0 or "No space left" in error
-        outcomes.append(files_in(folder) != files)
-        assert seen(tight, folder) == after if outcomes[-1] else code
+        outcomes.append(states.index(seen(folder)))
+        assert code or outcomes[-1]
         if next(steps) <= at:
             break
     assert outcomes == sorted(outcomes)
-    assert outcomes.count(False) > 10
+    assert outcomes.count(0) > 10
     assert outcomes[-1]
+
+
+def test_a_record_that_cannot_grow_names_its_file_and_keeps_its_rows(tight, monkeypatch):
+    before, connect = seen("m"), sqlite3.connect
+
+    def cramped(*arguments, **keys):
+        (connection := connect(*arguments, **keys)).execute("PRAGMA max_page_count = 1")
+        return connection
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", cramped)
+        code, _, error = tight.attempt("ingest m week.npz")
+    assert (code, seen("m")) == (1, before)
+    assert "No space left on device: 'm/record.sqlite'" in error
 
 
 def test_a_failed_init_can_be_repeated(desk):
@@ -117,20 +117,49 @@ def test_a_failed_init_can_be_repeated(desk):
     assert len(desk.names()) == 4
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_kill_at_any_step_of_an_ingest_leaves_the_model_as_before_or_as_after(tight):
-    command = [sys.executable, "-c", KILLER, *WRITE_STEPS]
+def killed_at_every_step(line):
+    """The model `m` as each kill leaves it. `done` is as the whole command does."""
+    command = [sys.executable, "-c", KILLER, Path(__file__).parents[1], line]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     *killed, last = (int(line[6:]) for line in said.splitlines() if line.startswith("ended"))
     assert (set(killed), last) == ({-signal.SIGKILL}, 0)
+    return [f"killed-{at}" for at in range(len(killed))]
 
-    before, after = seen(tight, "m"), seen(tight, f"killed-{len(killed)}")
-    outcomes = [[before, after].index(seen(tight, f"killed-{at}")) for at in range(len(killed))]
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_kill_at_any_step_of_an_ingest_that_migrates_leaves_it_before_or_after(desk, tmp_path):
+    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
+    write_rows("later.npz", range(6), 15, seed=3, first=500)
+    folders = killed_at_every_step("ingest {} later.npz --device cpu")
+    states = [seen("m"), seen("done")]
+    outcomes = [states.index(seen(folder)) for folder in folders]
     assert set(outcomes) == {0, 1}
-    latest = f"killed-{outcomes.index(1) - 1}"
-    tight(f"ingest {latest} week.npz")
-    assert seen(tight, latest)[:2] == after[:2]
-    assert len(files_in(latest)) == len(files_in(f"killed-{len(killed)}"))
+    desk(f"ingest {(latest := folders[outcomes.index(1) - 1])} later.npz --device cpu")
+    assert seen(latest) == states[1]
+    assert len(files_in(latest)) == len(files_in("done"))
+    for folder in (latest, "m"):
+        desk(f"rollback {folder} --to 2")
+    assert seen(latest) == seen("m")
+
+
+def test_a_forget_that_is_cut_off_at_any_step_is_completed_by_the_next_writer(desk):
+    write_rows("labelled.npz", range(2), 5)
+    write_rows("probe.npz", range(2), 2, seed=9)
+    write_rows("week.npz", [7], 2, items=["Ann of Elm Street", "all is well"])
+    desk("init m labelled.npz --strategy frozen --keep 2")
+    desk("ingest m week.npz")
+    for at in itertools.count():
+        model = Model.open(shutil.copytree("m", f"full-{at}"))
+        with pytest.MonkeyPatch.context() as patch, suppress(OSError):
+            steps = fill_the_disk(patch, at)
+            model.forget(["Ann of Elm Street"])
+        is_hidden = len(model.export()) == 1
+        model.rollback(2)
+        assert len(model.export()) == 2 - is_hidden
+        assert any(b"Elm Street" in each for each in files_in(model.folder).values()) != is_hidden
+        if next(steps) <= at:
+            break
+    assert is_hidden
 
 
 def test_a_second_writer_waits_its_turn_while_readers_go_on(model):
@@ -161,7 +190,7 @@ def test_a_reader_whose_snapshot_is_dropped_takes_the_next(tight, monkeypatch):
     "name", ["tensors.safetensors", "engine.json", "journal.json", "manifest.json"]
 )
 def test_damage_is_noticed_and_the_advice_mends_it(model, name):
-    before = seen(model, "m")
+    before = seen("m")
     model("ingest m week.npz")
     path = Path("m/snapshot-000002", name)
     path.write_bytes(path.read_bytes()[:-1] + b"x")
@@ -169,7 +198,7 @@ def test_damage_is_noticed_and_the_advice_mends_it(model, name):
         assert "is damaged" in (error := model.refused(line))
         assert "`neotaxa rollback m`" in error
     model("rollback m")
-    assert seen(model, "m") == before
+    assert seen("m") == before
     model("ingest m week.npz")
     assert list(model.names())[4:] == [5]
 

@@ -19,8 +19,8 @@ _CANDIDATES = 100
 """The closest pairs and the widest classes. Only their rows are read."""
 _SAMPLE, _LEAST_ROWS = 150, 6
 _MOST = 5
-_ONE_CLASS = 0.35
-_TWO_CLASSES = 0.05
+_ONE_CLASS = 0.7
+_TWO_CLASSES = 0.06
 
 Sample = Callable[[int], tuple[list[Recorded], Tensor]]
 
@@ -60,7 +60,7 @@ def doubtful_classes(
         for a, b in pairs
         if (share := _mingling(sample(a)[1], sample(b)[1])) >= _ONE_CLASS
     ]
-    splits = [*_splits(widest, sample, title, float(cosines.median()), generator)]
+    splits = [*_splits(widest, sample, title, generator)]
     return [s for found in (merges, splits) for s in sorted(found, key=lambda s: -s.worth)[:_MOST]]
 
 
@@ -72,9 +72,8 @@ def _mingling(first: Tensor, second: Tensor) -> float:
 
 
 def _splits(
-    places: list[int], sample: Sample, title: list[str], usual: float, generator: Generator
+    places: list[int], sample: Sample, title: list[str], generator: Generator
 ) -> Iterator[Suggestion]:
-    """usual: the cosine from a class to its nearest other."""
     for place in places:
         rows, features = sample(place)
         if len(rows) < 2 * _LEAST_ROWS:
@@ -82,10 +81,10 @@ def _splits(
         parts = parts_of(features, 2, generator)
         centres, smaller = unit(group_means(features, parts, 2)), int(2 * parts.sum() < len(rows))
         size, cosine = int((parts == smaller).sum()), float(centres[0] @ centres[1])
-        if size >= _LEAST_ROWS and cosine < usual and mingling(features, parts > 0) < _TWO_CLASSES:
+        if size >= _LEAST_ROWS and mingling(features, parts > 0) < _TWO_CLASSES:
             example = rows[int((features @ centres[smaller]).argmax())]
             reason = (
                 f"{title[place]} looks like two classes: {size / len(rows):.0%} of its rows, such "
-                "as this one, lie further from the rest than most classes do from their nearest"
+                f"as this one, lie apart from the rest, at a cosine of {cosine:.2f}"
             )
-            yield Suggestion("split", example, reason, usual - cosine)
+            yield Suggestion("split", example, reason, -cosine)

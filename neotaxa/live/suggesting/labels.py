@@ -6,15 +6,16 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.classifiers.calibration import FOLDS, fit_temperature
+from neotaxa.classifiers.calibration import FOLDS
 from neotaxa.classifiers.linear import fit_linear, linear_scores
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.suggesting.suggestion import Suggestion
-from neotaxa.ops.groups import group_sizes, rank_in_group
+from neotaxa.ops.groups import group_sizes, group_sums, rank_in_group
 
 _LEAST_ROWS = 3
 """Of a class, for its other rows to say anything of one."""
+_EM_STEPS = 20
 
 
 def doubtful_labels(
@@ -26,31 +27,55 @@ def doubtful_labels(
     is_tested = group_sizes(classes, len(ids))[classes] >= _LEAST_ROWS
     if len(classes[is_tested].unique()) < 2:
         return []
-    scores = _held_out_scores(features, classes, len(ids), generator)
-    odds = (scores / fit_temperature(scores[is_tested], classes[is_tested])).softmax(1)
-    own = odds.gather(1, classes[:, None])[:, 0]
-    best, rivals = odds.scatter(1, classes[:, None], 0).max(1)
-    columns = (each.tolist() for each in (own, best, rivals, is_tested))
+    folds = (rank_in_group(classes, len(ids), generator) + classes) % FOLDS
+    scores = _held_out_scores(features, classes, folds, torch.ones_like(is_tested))
+    # Wrong labels draw their class toward themselves, so a second round leaves the suspects out.
+    agrees = scores.argmax(1) == classes
+    is_sound = group_sums(agrees.long(), classes, len(ids))[classes] >= _LEAST_ROWS
+    scores = _held_out_scores(features, classes, folds, agrees | ~is_sound)
+    is_odd = (is_tested & (scores.argmax(1) != classes)).tolist()
+    own, suspicion = classes[is_tested], scores.new_zeros(len(rows))
+    suspicion[is_tested] = chances_of_error(scores[is_tested], own)
+    rivals = ids[scores.scatter(1, classes[:, None], -torch.inf).argmax(1).cpu().numpy()].tolist()
     return [
         Suggestion(
             "check",
-            row._replace(runner_up=int(ids[rival]), confidence=mine),
-            f"its label looks wrong: the other labelled rows give it {mine:.0%}, and "
-            f"{catalogue.name(ids[rival])} {theirs:.0%}",
-            theirs - mine,
+            row._replace(runner_up=rival, confidence=1 - chance),
+            f"the other labelled rows say {catalogue.name(rival)}; its label is wrong with a "
+            f"chance of {chance:.0%}",
+            chance,
         )
-        for row, mine, theirs, rival, tested in zip(rows, *columns, strict=True)
-        if tested and theirs > mine and row.decided_by == "label"
+        for row, chance, rival, odd in zip(rows, suspicion.tolist(), rivals, is_odd, strict=True)
+        if odd and row.decided_by == "label"
     ]
 
 
-def _held_out_scores(rows: Tensor, classes: Tensor, k: int, generator: Generator) -> Tensor:
-    """(N, k) by a linear discriminant that has not seen the row."""
-    folds = (rank_in_group(classes, k, generator) + classes) % FOLDS
+def chances_of_error(scores: Tensor, labels: Tensor) -> Tensor:
+    """(N,) under a model in which some share of the labels was drawn at random.
+
+    That share is fitted by EM, for each of some temperatures. scores: (N, K) held-out ones.
+    """
+    gaps, chance = scores - scores.amax(1, keepdim=True), 1 / scores.shape[1]
+    scale = -gaps.nan_to_num(neginf=0).mean().clamp(max=-1e-6)
+    temperatures = scale * torch.logspace(-2, 0, 21, device=scores.device)
+    own = torch.stack(
+        [(gaps / t).softmax(1).gather(1, labels[:, None])[:, 0] for t in temperatures]
+    )
+    share = own.new_full((len(own), 1), 0.1)
+    for _ in range(_EM_STEPS):
+        likelihood = share * chance + (1 - share) * own
+        wrong = share * chance / likelihood
+        share = wrong.mean(1, keepdim=True).clamp(min=1e-6)
+    return wrong[likelihood.log().mean(1).argmax()]
+
+
+def _held_out_scores(rows: Tensor, classes: Tensor, folds: Tensor, is_taught: Tensor) -> Tensor:
+    """(N, K) by a linear discriminant that has not seen the row."""
+    k = int(classes.max()) + 1
     scores = rows.new_empty(len(rows), k)
     for fold in range(FOLDS):
-        held = folds == fold
-        head = fit_linear(rows[~held], classes[~held], k)
-        head[:, -1].masked_fill_(group_sizes(classes[~held], k) == 0, -torch.inf)
+        held, taught = folds == fold, (folds != fold) & is_taught
+        head = fit_linear(rows[taught], classes[taught], k)
+        head[:, -1].masked_fill_(group_sizes(classes[taught], k) == 0, -torch.inf)
         scores[held] = linear_scores(rows[held], head)
     return scores

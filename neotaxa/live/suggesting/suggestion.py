@@ -11,4 +11,4 @@ class Suggestion(NamedTuple):
     """For a class, one of its rows as an example."""
     reason: str
     worth: float = 0
-    """For a row, the chance that its class is not the one that it has."""
+    """A label that is more likely wrong than right has over 0.5, and no unlabelled row has."""
