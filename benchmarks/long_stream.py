@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from harness import FIXED_DISCOVERER, Harness
 
-from neotaxa import Model
+import neotaxa
 
 WIDTH, LABELLED, ROWS, WINDOW = 384, 20, 500, 25
 RANDOM = np.random.default_rng(0)
@@ -24,12 +24,11 @@ def rows_of(classes: np.ndarray) -> np.ndarray:
     return CENTRES[classes] + RANDOM.standard_normal((len(classes), WIDTH), np.float32)
 
 
-def start(folder: Path, device: str, **keys: str) -> Model:
+def write_labelled(folder: Path) -> Path:
     labels = np.arange(LABELLED).repeat(100)
     ids = [f"0-{row}" for row in range(len(labels))]
     np.savez(folder / "labelled.npz", features=rows_of(labels), labels=labels, id=ids)
-    keys |= {"discoverer": FIXED_DISCOVERER, "device": device}
-    return Model.create(folder / "model", folder / "labelled.npz", **keys)
+    return folder / "labelled.npz"
 
 
 def size(paths: list[Path]) -> int:
@@ -37,7 +36,9 @@ def size(paths: list[Path]) -> int:
 
 
 def many_stages(folder: Path, device: str) -> list[list[str]]:
-    model, seconds, table, classes = start(folder, device, id_column="id"), [], [], LABELLED
+    keys = {"discoverer": FIXED_DISCOVERER, "device": device, "id_column": "id"}
+    model = neotaxa.Model.create(folder / "model", write_labelled(folder), **keys)
+    seconds, table, classes = [], [], LABELLED
     for stage in range(1, 201):
         truth = RANDOM.integers(classes, size=ROWS)
         if stage > 100:
@@ -79,23 +80,28 @@ def median_time(work: Callable[[], object], repeats: int) -> float:
     return float(np.median(timeit.repeat(work, number=1, repeat=repeats)))
 
 
-def costs_of_model(
-    folder: Path, stream: Path, device: str
-) -> dict[str, tuple[float, float | None]]:
-    """Seconds and peak MB. `show` and `label` are timed within Python, as a process hides them."""
-    model, out = start(folder, device), folder / "out.csv"
-    found = {
-        "`ingest`": costs("-m", "neotaxa", "ingest", model.folder, stream, "--device", device),
-        "`export`": costs("-m", "neotaxa", "export", model.folder, "--out", out),
+def in_processes(folder: Path, device: str) -> dict[str, tuple[float, float]]:
+    """Seconds and peak MB, which is never less than this process's own."""
+    model, program = folder / "model", ("-m", "neotaxa")
+    costs(*program, "init", model, folder.parent / "labelled.npz", "--discoverer", FIXED_DISCOVERER)
+    return {
+        "`ingest`": costs(*program, "ingest", model, f"{folder}.npz", "--device", device),
+        "`export`": costs(*program, "export", model, "--out", folder / "out.csv"),
     }
-    edits = (model.rows(n, order="doubtful", limit=30).assign(class_name="0") for n in range(1, 9))
+
+
+def in_python(folder: Path, device: str) -> dict[str, tuple[float, float]]:
+    """Without the start of a process, which would hide them."""
+    model = neotaxa.Model.open(folder / "model", device=device)
+    doubtful = (model.rows(n, order="doubtful", limit=30) for n in range(1, 13))
+    edits = iter([rows.assign(class_name="0") for rows in doubtful])
     times = {
-        "`show`": median_time(lambda: Model.open(model.folder).show(0), 21),
-        "`label`, 30 edited rows": median_time(lambda: model.label(next(edits)), 7),
+        "`show`": median_time(lambda: neotaxa.Model.open(model.folder).show(0), 21),
+        "`label`, 30 edited rows": median_time(lambda: model.label(next(edits)), 11),
         "`suggest`": median_time(model.suggest, 1),
         "`forget`, one row": median_time(lambda: model.forget(next(edits).head(1)), 1),
     }
-    return found | {name: (seconds, None) for name, seconds in times.items()}
+    return {name: (seconds, 0) for name, seconds in times.items()}
 
 
 def a_million_rows(folder: Path, device: str) -> list[list[str]]:
@@ -103,10 +109,9 @@ def a_million_rows(folder: Path, device: str) -> list[list[str]]:
     peer = costs(
         "-c", f"import torch, numpy; numpy.load('{folder}/large.npz')['features'].astype('f')"
     )
-    small, large = ((folder / name, folder / f"{name}.npz") for name in ("small", "large"))
-    for each, _ in (small, large):
-        each.mkdir()
-    small, large = costs_of_model(*small, device), costs_of_model(*large, device)
+    small, large = (in_processes(folder / name, device) for name in ("small", "large"))
+    small |= in_python(folder / "small", device)
+    large |= in_python(folder / "large", device)
     table = [
         [
             name,
@@ -123,7 +128,7 @@ def one_text(folder: Path, device: str) -> list[list[str]]:
     from sentence_transformers import SentenceTransformer
 
     table = pd.read_csv(harness.options.data / "banking77/train.csv").groupby("category").head(10)
-    model = Model.create(folder, table, device=device)
+    model = neotaxa.Model.create(folder, table, device=device)
     peer = SentenceTransformer("all-MiniLM-L6-v2", device=None if device == "auto" else device)
     times = [
         [median_time(lambda: work([f"{text} {n}"]), 1) for work in (model.predict, peer.encode)]  # noqa: B023
@@ -136,6 +141,7 @@ def one_text(folder: Path, device: str) -> list[list[str]]:
 def write_stream(folder: str) -> None:
     """Two classes are new in every 50,000 rows."""
     parts = [RANDOM.integers(LABELLED + 2 * stage, size=50_000) for stage in range(1, 21)]
+    write_labelled(Path(folder))
     features = np.concatenate([rows_of(part).astype(np.float16) for part in parts])
     np.savez(f"{folder}/large.npz", features=features)
     np.savez(f"{folder}/small.npz", features=features[:10_000])

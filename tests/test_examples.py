@@ -18,7 +18,13 @@ PRINTS = {
 
 
 def test_every_example_is_run_here_or_by_another_test():
-    elsewhere = {"trained_blocks.py", "avalanche_replay.py", "banking_weeks.py", "photo_weeks.py"}
+    elsewhere = {
+        "trained_blocks.py",
+        "avalanche_replay.py",
+        "banking_review.py",
+        "banking_weeks.py",
+        "photo_weeks.py",
+    }
     elsewhere |= {"custom_classifier.py", "custom_discoverer.py"}
     assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTS, *elsewhere}
 

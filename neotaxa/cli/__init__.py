@@ -16,6 +16,7 @@ from neotaxa.cli.listing import list_command
 from neotaxa.cli.printing import say, say_aside
 from neotaxa.cli.report import report_command
 from neotaxa.cli.run import run_command
+from neotaxa.cli.serve import serve_command
 
 app = typer.Typer(
     help="Find new classes in unlabelled data, stage by stage, and keep the old ones.",
@@ -44,6 +45,7 @@ app.command("reencode")(correcting.reencode_command)
 app.command("tune")(correcting.tune_command)
 app.command("forget")(correcting.forget_command)
 app.command("rollback")(correcting.rollback_command)
+app.command("serve")(serve_command)
 app.command("list")(list_command)
 
 

@@ -123,7 +123,10 @@ def reencode_command(
     device: options.Device = "auto",
 ) -> None:
     """Move a model to another encoder or discoverer, with every id, name and correction."""
-    opened, _ = open_model(locals() | {"encoder": None, "discoverer": None})
+    given = locals() | {"encoder": None, "discoverer": None}
+    opened, _ = open_model(given)
+    if discoverer and discoverer.endswith(f":{opened.status()['discoverer']}"):  # It has that one.
+        opened, _ = open_model(given | {"discoverer": discoverer})
     _show("Moved", opened.reencode(encoder, size=size, discoverer=discoverer))
 
 

@@ -38,7 +38,7 @@ def show_suggestions(found: Sequence[Mapping[str, Any]], model: Path, out: Path 
     for kind, heading in _KINDS.items():
         lines = []
         for each in (each for each in found if each["kind"] == kind):
-            item = _cut(each["item"])
+            item = _named(each["item"], each["excerpt"])
             if kind in ("label", "check"):
                 lines += [f"{item}  [{each['class_name'] or 'no class'}]", f"    {each['reason']}"]
             else:
@@ -53,8 +53,7 @@ def show_suggestions(found: Sequence[Mapping[str, Any]], model: Path, out: Path 
 
 
 def _row_line(row: Mapping[str, Any], order: str) -> str:
-    text = _cut(row["text"] or row["item"] or row["row_id"])
-    text = f"{row['item']}: {text}" if row["text"] and row["text"] != row["item"] else text
+    text = _named(row["item"] or row["row_id"], row["text"])
     if order == "doubtful":
         rival = f"  (or {row['runner_up_name']})" if row["runner_up_name"] else ""
         return f"{row['confidence']:4.0%}  {text}{rival}"
@@ -70,5 +69,7 @@ def _show_part(heading: str, lines: Sequence[str]) -> None:
             say(f"  {line}")
 
 
-def _cut(text: str) -> str:
-    return text[:_LONGEST] + "..." * (len(text) > _LONGEST)
+def _named(item: str, text: str) -> str:
+    """A row by its id, if it has one, and the start of its text."""
+    whole = f"{item}: {text}" if text not in ("", item) else item
+    return whole[:_LONGEST] + "..." * (len(whole) > _LONGEST)

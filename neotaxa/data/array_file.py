@@ -91,7 +91,8 @@ class HeldArrays(ArrayFile):
 
     def __init__(self, path: Path, arrays: Mapping[str, Any]) -> None:
         self.path, self._members = path, dict.fromkeys(arrays, "")
-        self._arrays = {key: np.asarray(each) for key, each in arrays.items()}
+        with self._reading():
+            self._arrays = {key: np.asarray(each) for key, each in arrays.items()}
 
     def shape(self, key: str) -> tuple[int, ...]:
         return self._arrays[key].shape

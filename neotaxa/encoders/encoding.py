@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neotaxa.base.progress import watcher
 from neotaxa.encoders import contents
 from neotaxa.encoders.cache import Cache, Vector
 from neotaxa.encoders.encoder import Encoder
@@ -127,6 +128,11 @@ def cache_keys(digest: bytes, n_views: int) -> list[bytes]:
 
 def tracked(every: Sequence[Any]) -> Iterator[Any]:
     """With a bar on a terminal; in a log file, a line now and then."""
+    if tell := watcher.get():
+        for done, content in enumerate(every):
+            tell("Embedding", done, len(every))
+            yield content
+        return
     from rich.console import Console
     from rich.progress import track
 

@@ -74,6 +74,8 @@ class OpenWorldClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             check_classification_targets(np.array(y[~unlabelled].tolist()))
         engine = self._new_engine() if is_first else self.engine_
         ids: dict[Any, int] = {} if is_first else dict(self._ids)
+        if len({isinstance(each, str) for each in (*ids, *y[~unlabelled].tolist())}) > 1:
+            raise ValueError("labels must be all numbers or all texts, those of earlier calls too")
         found = np.full(len(x), -1)
         if not unlabelled.all():
             found[~unlabelled] = _learn(engine, x[~unlabelled], y[~unlabelled].tolist(), ids)

@@ -9,6 +9,7 @@ from neotaxa.base.numbers import whole_number
 from neotaxa.discovery.parting import parts_of
 from neotaxa.encoders.contents import storable
 from neotaxa.live import labelling
+from neotaxa.live.journal import StageEntry
 from neotaxa.live.looking import group_rows, is_group
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record.schema import BY_A_PERSON, Decider
@@ -23,9 +24,13 @@ def rename(model: LiveModel, which: str | int, name: str) -> Outcome:
     if not isinstance(name, str):
         raise InputError(f"a name must be text, not {name!r}")
     before, name = model.catalogue(), storable(name).strip()
+    if is_group(which, before):
+        return _founded(model, str(which), name)
     former = before.name(class_id := before.find(which))
     model.engine.rename(class_id, name)
-    record_change(model, class_id, f"renamed from {former} to {name}", former)
+    record_change(
+        model, class_id, f"renamed from {former} to {name}", former_name=former, name=name
+    )
     return _published(model, "rename", f"{before.title(class_id)} to {name}")
 
 
@@ -42,15 +47,14 @@ def discard(model: LiveModel, which: str | int) -> Outcome:
     """An emerging group becomes a class first, since it takes a class to win the rows like it."""
     engine, done = model.engine, ""
     if is_group(which, model.catalogue()):
-        groups = [*map(vars, engine.state.emerging)]
-        rows, which = group_rows(model.record, groups, str(which)), engine.state.next_id
-        labelling.teach(model, "an emerging group", dict.fromkeys(rows, f"discarded-{which}"))
-        done = f"an emerging group of {len(rows):,} rows (id {which})"
+        group, which = str(which), engine.state.next_id
+        rows = _teach_group(model, group, f"discarded-{which}").rows
+        done = f"an emerging group of {rows:,} rows (id {which})"
     before = model.catalogue()
     class_id = before.find(which)
     engine.state = corrections.discarded(engine.state, class_id)
     done = done or before.title(class_id)
-    record_change(model, class_id, f"discarded {done}", before.name(class_id))
+    record_change(model, class_id, f"discarded {done}", former_name=before.name(class_id))
     return _published(model, "discard", done)
 
 
@@ -93,6 +97,18 @@ def split(model: LiveModel, which: str | int, into: int) -> Outcome:
         stages=[entry],
         shown=[class_id, *entry.new_classes],
     )
+
+
+def _founded(model: LiveModel, group: str, name: str) -> Outcome:
+    if not name:
+        raise InputError("a name must be text that is not blank")
+    entry = _teach_group(model, group, name)
+    return replace(_published(model, "rename", f"{group} to {name}"), stages=[entry])
+
+
+def _teach_group(model: LiveModel, group: str, name: str) -> StageEntry:
+    rows = group_rows(model.record, [*map(vars, model.engine.state.emerging)], group)
+    return labelling.teach(model, "an emerging group", dict.fromkeys(rows, name))
 
 
 def _published(model: LiveModel, verb: str, done: str) -> Outcome:

@@ -1,8 +1,9 @@
 """An output table that a person has edited, read back as labels for the record's rows."""
 
+import re
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from neotaxa.base.errors import InputError
@@ -17,11 +18,13 @@ from neotaxa.encoders.contents import storable
 from neotaxa.live.given import Given
 from neotaxa.live.journal import Setup
 from neotaxa.live.naming_rows import rows_named
-from neotaxa.live.record.reading import in_parts
+from neotaxa.live.record.opening import kept_journals
+from neotaxa.live.record.reading import ROW_ID, in_parts
 from neotaxa.live.record.schema import BY_A_PERSON, Recorded
 from neotaxa.live.running import LiveModel
 from neotaxa.report.cells import from_text
 
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _NO = ("", "0", "no", "false")
 
 
@@ -33,6 +36,10 @@ class _Line(NamedTuple):
     class_name: str
     confirmed: str
 
+    @property
+    def is_confirmed(self) -> bool:
+        return self.confirmed.casefold() not in _NO
+
 
 def is_output(given: Given, setup: Setup, reading: EmbedOptions) -> bool:
     """Whether it is one of the model's own tables, and no option names other columns."""
@@ -40,9 +47,10 @@ def is_output(given: Given, setup: Setup, reading: EmbedOptions) -> bool:
     if is_named or not (given.is_frame or (given.is_file and is_table(given.path))):
         return False
     try:
-        columns = {*next(_records(given, reading.encoding or setup.encoding), ("", {}))[1]}
+        first = next(_records(given, reading.encoding or setup.encoding), ("", {}))[1]
     except InputError:
         return False
+    columns = {*first} - (set() if ROW_ID.fullmatch(str(first.get("row_id"))) else {"row_id"})
     usual = EmbedOptions(**setup.model_dump(include={"text_column", "image_column"}))
     has_content = bool(columns & {*Columns.of(reading, usual).content})
     is_marked = {"class_name", "item"} <= columns and ("runner_up_id" in columns or not has_content)
@@ -55,18 +63,20 @@ def read(model: LiveModel, given: Given, one: str | None) -> tuple[dict[Recorded
     one: a label for every row, edited or not.
     """
     catalogue, owners = model.catalogue(), model.engine.state.owners()
-    names, labels = _names_ever(model), dict[Recorded, tuple[str, str]]()
+    unedited, labels = _as_written(model, given), dict[Recorded, tuple[str, str]]()
     blanked, unknown, skipped = list[str](), list[str](), 0
     for part in in_parts(_lines(model, given)):
         # Against the file's own id, so that an old export cannot undo what has happened since.
-        lines = [line for line in part if one or not _is_as_written(line, names)]
+        lines = [
+            e for e in part if one or e.is_confirmed or (e.class_id, e.class_name) not in unedited
+        ]
         found = rows_named(model.record, [(line.row_id, line.item) for line in lines])
         for line, rows in zip(lines, found, strict=True):
             name = one or model.journal.setup.label_names.get(line.class_name, line.class_name)
             unknown += [f"{line.where} ({line.item[:40]!r})"] * (not rows)
             for row in rows:
                 is_same = owners.get(name, None if name else -1) == catalogue.today(row.class_id)
-                is_said = one or line.class_id or line.confirmed.casefold() not in _NO
+                is_said = one or line.class_id or line.is_confirmed
                 if is_same and not is_said:
                     continue
                 if not name:
@@ -87,34 +97,60 @@ def read(model: LiveModel, given: Given, one: str | None) -> tuple[dict[Recorded
     return {row: name for row, (name, _) in labels.items()}, skipped
 
 
-def _is_as_written(line: _Line, names: dict[str, set[str]]) -> bool:
-    is_confirmed = line.confirmed.casefold() not in _NO
-    return not is_confirmed and line.class_name in names.get(line.class_id, ())
+def _as_written(model: LiveModel, given: Given) -> set[tuple[str, str]]:
+    """The pairs of `class_id` and `class_name` in the table that are no edits.
+
+    A name that a class once had is one of them, unless another class has it now and the table
+    does not use it for most of the class's rows.
+    """
+    catalogue, state = model.catalogue(), model.engine.state
+    names = zip(state.memory.ids, state.memory.names, strict=True)
+    pairs = {(str(id_), each) for id_, name in names for each in (name, catalogue.name(id_))}
+    pairs = {pair for pair in pairs if pair[1]} | {("-1", "")}
+    journals = filter(None, kept_journals(model.folder).values())
+    changes = (change for journal in journals for change in journal.changes)
+    former = {(str(c.id), name) for c in changes for name in (c.former_name, c.name) if name}
+    owners = state.owners()
+    reused = {
+        pair
+        for pair in former - pairs
+        if owners.get(pair[1]) not in (None, catalogue.today(int(pair[0])))
+    }
+    if reused:
+        counts = Counter((line.class_id, line.class_name) for line in _lines(model, given))
+        totals = Counter(class_id for class_id, _ in counts.elements())
+        for class_id, name in sorted(reused):
+            if 2 * counts[class_id, name] > totals[class_id]:
+                pairs.add((class_id, name))
+                warnings.warn(
+                    f"class {class_id} was once called {name}, so its rows under that name count "
+                    "as unchanged; to move them, put an x under confirmed",
+                    stacklevel=2,
+                )
+    return pairs | (former - reused)
 
 
-def _names_ever(model: LiveModel) -> dict[str, set[str]]:
-    """By each id that an output may have shown."""
-    catalogue, memory = model.catalogue(), model.engine.state.memory
-    names = defaultdict(set, {"-1": {""}})
-    for class_id, name in zip(memory.ids, memory.names, strict=True):
-        names[str(class_id)] |= {name, catalogue.name(class_id)}
-    for change in model.journal.changes:
-        names[str(change.id)] |= {change.former_name} if change.former_name else set()
-    return dict(names)
+def _as_numbers(names: Iterable[str]) -> dict[float, str]:
+    """A spreadsheet makes 7 of 007."""
+    return {float(name): name for name in names if _NUMBER.fullmatch(name)}
 
 
 def _lines(model: LiveModel, given: Given) -> Iterator[_Line]:
     known, columns = {*map(str, (-1, *model.engine.state.memory.ids)), ""}, _Line._fields[1:]
+    names = {*model.engine.state.owners()}
+    numbers = _as_numbers(names)
     for where, cells in _records(
         given, model.options.reading.encoding or model.journal.setup.encoding
     ):
         refuse_twin_columns(columns, cells, given.path)
         texts = (storable(cell_text(cells.get(key), key, where)) for key in columns)
-        line = _Line(where, *(map(from_text, texts) if given.is_file else texts))
+        line = _Line(where, *map(from_text, texts))
         if (class_id := line.class_id.removesuffix(".0")) not in known:
             raise InputError(
                 f"{where}: the model has no class {class_id}; if it was rolled back, export again"
             )
+        if line.class_name not in names and _NUMBER.fullmatch(line.class_name):
+            line = line._replace(class_name=numbers.get(float(line.class_name), line.class_name))
         if line.row_id or line.item:
             yield line._replace(class_id=class_id)
 

@@ -58,8 +58,11 @@ class Chunk:
         pairs = zip(self.positions, self.rows, strict=True)
         return [storable(row.item) or str(position) for position, row in pairs]
 
+    def days(self, intake: Intake) -> list[str]:
+        return [day * (day != "NaT") for day in intake.days[self.positions].astype(str).tolist()]
+
     def entries(self, intake: Intake) -> list[Entry]:
-        days = np.char.replace(intake.days[self.positions].astype(str), "NaT", "").tolist()
+        days = self.days(intake)
         listed = zip(self.rows, map(intake.original, self.rows), self.shown, days, strict=True)
         return [entry_of(*each, intake.original_kind) for each in listed]
 

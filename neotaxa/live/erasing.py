@@ -7,18 +7,18 @@ record until all of this is done, so the next writer completes what a failure ha
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from neotaxa.encoders.contents import UnreadableError, digest
 from neotaxa.live.journal import Journal
+from neotaxa.live.originals import content_of
 from neotaxa.live.record.opening import kept_journals, made_file
-from neotaxa.live.record.schema import digest_start, key_of
+from neotaxa.live.record.schema import digest_start
 from neotaxa.storage import snapshots
 from neotaxa.storage.database import Database
 from neotaxa.storage.migrations import JOURNAL
-from neotaxa.storage.pointer import DamagedError
+from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.publishing import Writer
 
 _MARKED = "SELECT row FROM forgetting WHERE change = ?"
@@ -37,32 +37,64 @@ def complete(writer: Writer) -> None:
 
 def scrubbed(
     writer: Writer, database: Database, change: int, files: Mapping[str, bytes], journal: Journal
-) -> dict[str, bytes]:
-    """A snapshot's files without the rows that `change` has marked. It then counts that change."""
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """A snapshot's files without the rows that `change` has marked, and the names that went too."""
     from neotaxa.stream.scrubbing import Traces, without
 
-    sql = f"""SELECT change, stage, place, content, shown, iif(kind = 'texts', original, NULL)
-        FROM rows WHERE row IN ({_MARKED})"""
-    rows, counted = database.run(sql, change), {*journal.record}
-    contents = {digest_start(content) for _, _, _, content, _, _ in rows}
+    sql = f"SELECT change, stage, place, shown FROM rows WHERE row IN ({_MARKED})"
+    rows, counted, contents = (
+        database.run(sql, change),
+        {*journal.record},
+        _digests(database, change),
+    )
     vectors = database.column(
         f"SELECT vector FROM vectors WHERE space = ? AND row IN ({_MARKED})", journal.space, change
     )
 
     def is_gone(content: object) -> bool:
         with suppress(UnreadableError):
-            return key_of(digest(content)).to_bytes(8, "little") in contents
+            return digest(content)[:8] in contents
         return False
 
     traces = Traces(
-        origins={(stage, place) for own, stage, place, *_ in rows if own in counted},
-        items=[shown for *_, shown, _ in rows if shown],
+        origins={(stage, place) for own, stage, place, _ in rows if own in counted},
+        items=[shown for *_, shown in rows if shown],
+        counted=[shown for own, stage, _, shown in rows if shown and own in counted and stage >= 0],
         vectors=vectors,
         is_gone=is_gone,
     )
+    former = {each.former_name: each.id for each in journal.changes if each.former_name}
+    cleaned, renamed = without(files, traces, former)
     _scrub_probe(writer, journal, is_gone)
     journal.record += [change] * (change not in counted)
-    return without(files, traces) | {JOURNAL: journal.model_dump_json().encode()}
+    journal.changes = [
+        each.model_copy(
+            update={
+                "what": _reworded(each.what, renamed),
+                "former_name": renamed.get(each.former_name or "", each.former_name),
+            }
+        )
+        for each in journal.changes
+    ]
+    return cleaned | {JOURNAL: journal.model_dump_json().encode()}, renamed
+
+
+def _reworded(text: str, renamed: Mapping[str, str]) -> str:
+    for name in sorted(renamed, key=len, reverse=True):
+        text = text.replace(f" {name} ", f" {renamed[name]} ")
+    return text
+
+
+def _digests(database: Database, change: int) -> set[bytes]:
+    """The start of each marked row's. One that came as an embedding or a file has another too."""
+    sql = f"""SELECT content, kind, coalesce(original, shown) FROM rows
+        WHERE content != 0 AND row IN ({_MARKED})"""
+    found = set()
+    for content, kind, original in database.each(sql, change):
+        found.add(digest_start(content))
+        with suppress(UnreadableError):
+            found |= {digest(content_of(original, kind))[:8]} if kind else set()
+    return found
 
 
 def _erase(
@@ -83,13 +115,13 @@ def _erase(
             )
             writer.drop(number)
         else:
-            files = scrubbed(writer, database, change, files, journal)
-            writer.rewrite(number, files, journal.blobs())
+            files, renamed = scrubbed(writer, database, change, files, journal)
+            action = _reworded(Pointer.read(folder).kept[number].action, renamed)
+            writer.rewrite(number, files, journal.blobs(), action)
     writer.sweep(must_succeed=True)
     for name in _REPORT if (folder / _REPORT[0]).exists() else ():
         Path(folder, name).unlink(missing_ok=True)
-    contents = database.column(f"SELECT content FROM rows WHERE row IN ({_MARKED})", change)
-    purge({digest_start(content) for content in contents if content})
+    purge(_digests(database, change))
 
     # The hash of an id stays, so that an overlapping input does not bring the row back.
     blank = "content = 0, is_filled = 1, id = NULL, shown = NULL, day = '', columns = '{}'"
@@ -108,10 +140,7 @@ def _scrub_probe(writer: Writer, journal: Journal, is_gone: Callable[[Any], bool
     if journal.probe is None:
         return
     with suppress(DamagedError):
-        features, views, labels, kept = probe.unpack(writer.folder, journal.probe)
-        if not kept or all(left := [not is_gone(content) for content in kept]):
-            return
-        features, views = (None if each is None else each[left] for each in (features, views))
-        packed = probe.pack(features, views, [*compress(labels, left)], [*compress(kept, left)])
-        journal.probe.blob = writer.store(packed)
-        journal.probe = journal.probe if any(left) else None
+        rows = probe.unpack(writer.folder, journal.probe)
+        if not all(left := [not is_gone(content) for content in rows.contents or ()]):
+            journal.probe.blob = writer.store(probe.pack(rows.select(left)))
+            journal.probe = journal.probe if any(left) else None

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 import numpy as np
 
 from neotaxa.live import judging
-from neotaxa.live.intake import Intake
+from neotaxa.live.intake import Intake, Mask
 from neotaxa.live.record import writing
 from neotaxa.live.record.schema import Recorded, signed
 from neotaxa.live.running import LiveModel
@@ -14,10 +14,10 @@ from neotaxa.ops.rows import unit_inputs
 _CHUNK_ROWS = 50_000
 
 
-def fill(model: LiveModel, intake: Intake) -> int:
-    """Complete each stage of which the input has all rows. Returns the number of those."""
+def fill(model: LiveModel, intake: Intake) -> Mask:
+    """Complete each stage of which the input has all rows. Returns the rows that served."""
     record, pairs = model.record, _pairs(model, intake)
-    wanted, filled = np.zeros(len(intake), bool), 0
+    wanted = np.zeros(len(intake), bool)
     wanted[[*pairs]] = True
     for chunk in model.embedder.chunks(intake, wanted, _CHUNK_ROWS):
         places = [n for n, position in enumerate(chunk.positions) for _ in pairs[position]]
@@ -29,8 +29,7 @@ def fill(model: LiveModel, intake: Intake) -> int:
         with record.database.transaction():
             own = (entries[place] for place in places)
             writing.fill(record, rows, own, fits, vectors.cpu().numpy(), intake.header)
-        filled += len(rows)
-    return filled
+    return wanted
 
 
 def _pairs(model: LiveModel, intake: Intake) -> dict[int, list[Recorded]]:

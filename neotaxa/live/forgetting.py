@@ -2,11 +2,14 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.dates import read_days
@@ -15,15 +18,18 @@ from neotaxa.data.records import format_of, is_frame, records
 from neotaxa.data.source import some_of
 from neotaxa.data.tables import cell_text
 from neotaxa.data.text_files import text_file
-from neotaxa.encoders.contents import storable
+from neotaxa.encoders.contents import UnreadableError, digest, storable
 from neotaxa.live import erasing, output
 from neotaxa.live.journal import Journal
 from neotaxa.live.naming_rows import rows_named
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.record import writing
 from neotaxa.live.record.opening import OpenRecord, kept_journals
-from neotaxa.live.record.schema import Recorded
+from neotaxa.live.record.reading import ROW_ID
+from neotaxa.live.record.schema import KEYS, Entry, Recorded, Verdict, key_of
 from neotaxa.live.saved import SavedModel
 from neotaxa.report.cells import from_text
+from neotaxa.storage.pointer import DamagedError
 from neotaxa.storage.publishing import Writer
 
 
@@ -36,12 +42,16 @@ def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | 
     names = [] if ids is None else _names(ids, journal, encoding or journal.setup.encoding)
     day = None if before is None else str(read_days([before], lambda _: "--before")[0])
     with model.record() as record:
-        rows = _chosen(record, names, day)
-        if rows:
+        probed, in_probe = _in_probe(model, names, day)
+        rows = _chosen(record, names, day, in_probe)
+        if rows or probed:
             with record.changing() as change:
+                rows |= {*_as_rows(record, change, probed)}
                 marks = ((row, change) for row in rows)
                 record.database.many("INSERT INTO forgetting VALUES (?, ?)", marks)
-            files = erasing.scrubbed(writer, record.database, change, model.snapshot.files, journal)
+            files, _ = erasing.scrubbed(
+                writer, record.database, change, model.snapshot.files, journal
+            )
             _warn_of_copies(record, change)
     done = f"{len(rows):,} row{'s' * (len(rows) != 1)}"
     if not rows:
@@ -61,9 +71,15 @@ def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | 
     return Outcome(folder=folder, catalogue=model.catalogue, snapshot=snapshot, done=done)
 
 
-def _chosen(record: OpenRecord, names: Sequence[tuple[str, str]], day: str | None) -> set[int]:
+def _chosen(
+    record: OpenRecord, names: Sequence[tuple[str, str]], day: str | None, elsewhere: set[str]
+) -> set[int]:
     """Among the rows of every kept snapshot, those that were undone included."""
-    own, rows, unmatched = record.journal, set[int](), {*names}
+    own, rows, unmatched = (
+        record.journal,
+        set[int](),
+        {name for name in names if name[1] not in elsewhere},
+    )
     journals = kept_journals(record.folder)
     record.adopt_all()
     try:
@@ -82,6 +98,34 @@ def _chosen(record: OpenRecord, names: Sequence[tuple[str, str]], day: str | Non
             f"the model has no row for {len(lacking)} ids: {some_of(lacking)}", stacklevel=2
         )
     return rows
+
+
+def _in_probe(
+    model: SavedModel, names: Sequence[tuple[str, str]], day: str | None
+) -> tuple[list[Any], set[str]]:
+    """The texts or images of the probe's rows that are meant, and the items that name them."""
+    from neotaxa.live import probe
+
+    found, named, items = [], set[str](), {item for _, item in names}
+    with suppress(DamagedError):
+        if (held := model.journal.probe) and (rows := probe.unpack(model.folder, held)).contents:
+            start = min((entry.time[:10] for entry in model.journal.stages), default="")
+            for content, (id_, own_day) in zip(rows.contents, rows.marks or (), strict=True):
+                named |= (hits := {id_, str(content)} & items - {""})
+                found += [content] * bool(hits or (day and (own_day or start) < day))
+    if found:
+        warnings.warn(f"{len(found):,} of the rows are the probe's", stacklevel=2)
+    return found, named
+
+
+def _as_rows(record: OpenRecord, change: int, contents: Sequence[Any]) -> range:
+    """Rows of the probe enter the record outside any stage, only to be marked like the others."""
+    keys = np.zeros(len(contents), KEYS)
+    for n, content in enumerate(contents):
+        with suppress(UnreadableError):
+            keys["content"][n] = key_of(digest(content))
+    entries, verdicts = [Entry(None, None)] * len(keys), [Verdict()] * len(keys)
+    return writing.add_rows(record, change, -1, keys, entries, verdicts, None)
 
 
 def _tips(journals: Sequence[Journal]) -> list[Journal]:
@@ -139,10 +183,15 @@ def _table_names(
     table: Any, wanted: Sequence[str], encoding: str | None
 ) -> Iterable[tuple[str, str]]:
     for where, cells in records(table, wanted, encoding, _NoColumnError):
-        if (key := next((each for each in wanted if each in cells), None)) is None:
+        if (key := next((each for each in wanted if _is_usable(each, cells)), None)) is None:
             raise _NoColumnError
         if text := from_text(storable(cell_text(cells[key], key, where))):
             yield (text, "") if key == "row_id" else ("", text)
+
+
+def _is_usable(key: str, cells: Mapping[str, Any]) -> bool:
+    """A user's table may have a `row_id` of its own."""
+    return key in cells and (key != "row_id" or bool(ROW_ID.fullmatch(str(cells[key]))))
 
 
 def _warn_of_copies(record: OpenRecord, change: int) -> None:

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from neotaxa.live import looking
-from neotaxa.live.output import RECORDED, Layout
+from neotaxa.live.output import SHOWN, Layout
 from neotaxa.live.saved import SavedModel
-from neotaxa.live.trends import Timeline
+from neotaxa.live.trends import Timeline, trends_in
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,8 +28,19 @@ def rows(
     with model.record() as record:
         record.warn_of_lost()
         found = looking.rows_of(model, record, which, order, most, search)
-        layout = Layout(model.catalogue, RECORDED, record.header(model.journal.stages))
-    return layout.frame(map(layout.recorded, found))
+        layout = Layout(model.catalogue, SHOWN, record.header(model.journal.stages))
+    return layout.frame(map(layout.shown, found))
+
+
+def trends(model: SavedModel) -> "DataFrame":
+    catalogue = model.catalogue
+    with model.record() as record:
+        timeline = Timeline(model.journal, record.days(), None)
+        found = trends_in(timeline, timeline.by_class(record.volumes(), catalogue), catalogue)
+    listed = [vars(each) | {"class_name": catalogue.name(each.class_id)} for each in found]
+    return _frame(
+        listed, columns=["class_id", "class_name", "kind", "rows", "share", "earlier_share"]
+    )
 
 
 def volume(model: SavedModel, by: str | None) -> "DataFrame":

@@ -5,6 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_file import ARRAY_SUFFIXES, ArrayFile, HeldArrays
 from neotaxa.data.embeddings import Embeddings, arrays_of
@@ -19,7 +21,10 @@ from neotaxa.stream.backbone import holds_contents
 class Given:
     """labels: one for each row of a list or an array. None, NaN or a blank text stands for none."""
 
-    def __init__(self, data: Any, labels: Any = None) -> None:
+    def __init__(self, data: Any, labels: Any = None, is_upload: bool = False) -> None:
+        self.is_upload = is_upload
+        """Whether it comes from someone else, and will be gone: no path in it is followed, and
+        the record takes a copy of its images."""
         self.is_file, self.is_frame = isinstance(data, str | PathLike), is_frame(data)
         if labels is not None and (self.is_file or self.is_frame):
             raise InputError("labels= go with a list or an array; a table has a column of them")
@@ -58,8 +63,10 @@ class Given:
     def listed(self, kind: Kind | None) -> Source:
         """kind: the model's. For images, a text is a path."""
         contents = self.data
-        if kind == "images":
+        if kind == "images" and not self.is_upload:
             contents = [Path(each) if isinstance(each, str) else each for each in contents]
+        if isinstance(contents, list | tuple):
+            contents = ["" if each is None else each for each in contents]
         source = read_list(contents)
         if self._labels is None:
             return source
@@ -69,7 +76,10 @@ class Given:
     def _label_texts(self, rows: int) -> list[str]:
         import pandas as pd
 
-        given = pd.Series(_plain(self._labels), dtype=object)
+        listed = np.asarray(_plain(self._labels), dtype=object)
+        if listed.ndim != 1:
+            listed = np.array(one_per_row(listed, rows, "labels"), object)
+        given = pd.Series(listed)
         is_blank = given.isna() | (given.astype(str).str.strip() == "")
         labels = one_per_row(given.mask(is_blank, 0), rows, "labels")
         return ["" if no else str(each).strip() for each, no in zip(labels, is_blank, strict=True)]
@@ -78,7 +88,9 @@ class Given:
 def _is_list(data: Any) -> bool:
     if hasattr(data, "notna"):  # A column, whose first cells may be missing.
         return holds_contents([*data.dropna()[:1]])
-    return holds_contents(data) or (isinstance(data, list | tuple) and not data)
+    if isinstance(data, list | tuple):
+        return not data or holds_contents([next((e for e in data if e is not None), None)])
+    return holds_contents(data)
 
 
 def _plain(values: Any) -> Any:

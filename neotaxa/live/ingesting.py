@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
+from neotaxa.base.progress import watcher
 from neotaxa.data.dates import Period, period_starts
 from neotaxa.live import output
 from neotaxa.live.embedder import Chunk
@@ -55,10 +56,8 @@ def ingest(model: LiveModel, given: Given, staging: Staging, out: Path | None) -
         fresh = unseen_ids(model, intake, intake.usable) & (same_as is None)
         if staging.by:
             intake.refuse_undated(fresh)
-        filled = fill(model, intake)
-        # A labelled input of format 1 may have had further rows, such as those of its test part.
-        if filled and _repeats_an_input(model, given):
-            fresh[:] = False
+        fresh &= ~(filling := fill(model, intake))
+        filled = int(filling.sum())
         stages, numbers = in_stages(model, intake, fresh, staging)
 
         # The table is written first and put in place last, so that its failure changes nothing.
@@ -92,6 +91,8 @@ def in_stages(
             "raise --stage-rows"
         )
     for period, chunk in _chunks(model, intake, wanted, size, staging.by):
+        if tell := watcher.get():
+            tell("Looking for new classes", int((numbers > 0).sum()), int(wanted.sum()))
         commit = model.engine.discover(chunk.x, chunk.shown, chunk.views, staging.n_new)
         rows = StageRows(
             "ingest", intake.given.source, intake, chunk, period=period, staged_by=staging.by
@@ -145,11 +146,6 @@ def _same_input(model: LiveModel, intake: Intake) -> StageEntry | None:
         ):
             return entry
     return None
-
-
-def _repeats_an_input(model: LiveModel, given: Given) -> bool:
-    labelled = (entry for entry in model.journal.stages if entry.command != "ingest")
-    return any(e.change < 0 and Path(e.source).name == given.path.name for e in labelled)
 
 
 def unseen_ids(model: LiveModel, intake: Intake, wanted: Mask) -> Mask:

@@ -75,7 +75,7 @@ class Intake:
         self._date_codes: list[int] = []
         self._words: Mapping[str, str] = {}
         self._unlabelled: list[str] = []
-        self._rows = self._open(columns.with_id(id_column, setup.id_column), options, setup.kind)
+        self._rows = self._open(columns.with_id(id_column, setup.id_column), options, setup)
         self._stamp = self._last_change()
         self.labels: list[str] = []
         self.parts: list[str] = []
@@ -139,7 +139,8 @@ class Intake:
     def original(self, row: Row) -> Any:
         """A row's text or image, if there is an `original_kind`."""
         if not self.arrays:
-            return row.content
+            is_copied = self.given.is_upload and isinstance(row.content, Path)
+            return row.content.read_bytes() if is_copied else row.content
         folder = self.arrays.image_folder
         return Path(folder, row.item.replace("\\", "/")) if folder else row.item
 
@@ -181,7 +182,8 @@ class Intake:
     def image_folder(self) -> str | None:
         if self.arrays:
             return self.arrays.image_folder
-        return image_folder(self._rows) if self.kind == "images" else None
+        is_lasting = self.kind == "images" and not self.given.is_upload
+        return image_folder(self._rows) if is_lasting else None
 
     def fingerprint(self, part: Mask | None = None) -> Fingerprint:
         keys = self.keys[self.usable if part is None else part]
@@ -190,17 +192,25 @@ class Intake:
         )
         return Fingerprint(content=content, ids=ids if keys["id"].any() else None)
 
-    def _open(self, columns: Columns, options: EmbedOptions, kind: Kind | None) -> Iterable[Row]:
+    def _open(self, columns: Columns, options: EmbedOptions, setup: Setup) -> Iterable[Row]:
         given = self.given
         if file := given.arrays():
             self.arrays = arrays = ArrayRows(file, columns)
             self.header, self._date_column = arrays.header, arrays.date_column
+            if given.is_upload:
+                arrays.image_folder, arrays.encoder = None, setup.encoder and arrays.encoder
             return arrays
         if given.is_frame or (given.is_file and is_table(self.path)):
             table = Table(given.data if given.is_frame else self.path, columns, options.encoding)
             self.kind, self.header, self._date_column = table.kind, table.header, table.date_column
+            if given.is_upload and table.kind == "images":
+                raise InputError(
+                    f"{self.path} lists images by their paths; send the images instead"
+                )
             return table
-        source = given.listed(kind) if given.is_list else read_path(self.path, options, columns)
+        source = (
+            given.listed(setup.kind) if given.is_list else read_path(self.path, options, columns)
+        )
         self.kind, self._words = source.kind, source.words
         self.header = [*{name: None for row in source.rows for name in row.columns}]
         self._date_column = "date" if any(row.date for row in source.rows) else None

@@ -105,6 +105,8 @@ class Change(BaseModel, frozen=True):
     what: str
     former_name: str | None = None
     """If a class lost its name by this."""
+    name: str | None = None
+    """And the one that it got."""
 
 
 class RowBlobs(BaseModel, frozen=True):

@@ -24,8 +24,7 @@ def verdicts(engine: Core, features: Any, views: Any, owners: Ids | None = None)
     for part, odds in _probabilities(engine, features, views, len(classes)):
         every = np.arange(len(odds))
         if owners is None:
-            is_noise = (1 - odds.sum(1) > odds.max(1)) & bool(engine.state.discarded)
-            own = chosen = np.where(is_noise, -1, classes[odds.argmax(1)])
+            own = chosen = likeliest(engine, odds)
         else:
             own = owners[part]
             chosen = engine.state.ids_at(positions_of(engine.state, own))
@@ -35,6 +34,13 @@ def verdicts(engine: Core, features: Any, views: Any, owners: Ids | None = None)
         second = np.where(odds.max(1) < 0, -1, classes[odds.argmax(1)])
         found += map(Verdict, own.tolist(), confidence.tolist(), second.tolist())
     return found
+
+
+def likeliest(engine: Core, odds: NDArray[np.float32]) -> Ids:
+    """From `predict_proba`; -1 where the discarded classes together are likelier than any other."""
+    today = engine.state.ids
+    is_noise = (1 - odds.sum(1) > odds.max(1)) & bool(engine.state.discarded)
+    return np.where(is_noise, -1, np.unique(today[today >= 0])[odds.argmax(1)])
 
 
 def fits(engine: Core, features: Any, owners: Ids) -> list[float]:

@@ -9,6 +9,7 @@ import torch
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
+from neotaxa.base.numbers import whole_number
 from neotaxa.data.labels import spellings
 from neotaxa.data.source import Source
 from neotaxa.encoders.contents import storable
@@ -18,6 +19,7 @@ from neotaxa.live.filling import fill
 from neotaxa.live.given import Given
 from neotaxa.live.intake import Intake, Purpose
 from neotaxa.live.journal import StageEntry
+from neotaxa.live.looking import NO_CLASS
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record.schema import BY_A_PERSON, Recorded, signed
 from neotaxa.live.recording import StageRows, record_change, record_stage
@@ -37,12 +39,17 @@ class NewRows:
     """Recorded rows that one of them stands for, such as an earlier text under the same id."""
 
 
-def label(model: LiveModel, given: Given, which: str | int | None) -> Outcome:
+def label(model: LiveModel, given: Given, which: str | int | None, repeats: bool) -> Outcome:
     """A labelled stage. With `which`, all rows go to that class, or create it."""
     one = None if which is None else _name_of(model, which)
     model.record.warn_of_lost()
     if edits.is_output(given, model.journal.setup, model.options.reading):
         again, skipped = edits.read(model, given, one)
+        if repeats:
+            names = {row.content: name for row, name in again.items()}
+            again = {
+                row: names[row.content] for row in model.record.among("content", names)
+            } | again
         ignore_case = (
             model.options.reading.ignore_label_case or model.journal.setup.ignore_label_case
         )
@@ -54,7 +61,7 @@ def label(model: LiveModel, given: Given, which: str | int | None) -> Outcome:
         limits.STAGE_ROWS.check(int(wanted.sum()), given.path)
         labels = intake.labels if one is None else [one] * len(intake)
         _refuse_many_classes(model, labels, given.path)
-        filled = fill(model, intake)
+        filled = int(fill(model, intake).sum())
         again, new, skipped = _matched(model, intake, np.flatnonzero(wanted).tolist(), labels)
     if not (again or new):
         return model.outcome([], None, skipped=skipped, filled=filled)
@@ -70,6 +77,8 @@ def teach(
     engine, catalogue, before = model.engine, model.catalogue(), model.engine.state
     labels, owners = [*(new.labels if new else ()), *again.values()], before.owners()
     _refuse_many_classes(model, labels, source)
+    if leaving := [row for row, _ in (new.namesakes if new else ()) if row.is_filled]:
+        revising.withdraw(engine, model.held(leaving))
     x, items, views = _joined(model, new.chunk if new else None, [*again])
     # A class goes by its name of today, which `same_as` makes a label if it is not one yet.
     labels = [catalogue.name(owners[each]) if each in owners else each for each in labels]
@@ -81,6 +90,7 @@ def teach(
     if new:
         rows = replace(rows, intake=new.intake, chunk=new.chunk, alongside=new.namesakes)
     entry, _ = record_stage(model, rows, commit)
+    engine.state = revising.recounted(before, engine.state, model.record.moved_by(entry.change))
     for class_id, n in sorted(Counter(commit.result.assignments.tolist()).items()):
         record_change(model, class_id, f"given {n} labelled rows")
     return entry
@@ -134,13 +144,14 @@ def _matched(
     chunk = model.embedder.whole(intake, is_new)
     places = {position: place for place, position in enumerate(chunk.positions.tolist())}
     pairs = [(row, places[n]) for row, n in namesakes.items() if n in places and row not in again]
-    if leaving := [row for row, _ in pairs if row.is_filled]:
-        revising.withdraw(model.engine, model.held(leaving))
     return again, NewRows(intake, chunk, [labels[n] for n in chunk.positions], pairs), skipped
 
 
 def _name_of(model: LiveModel, which: str | int) -> str:
     catalogue = model.catalogue()
+    if which in NO_CLASS:
+        raise InputError("-1 is no class; `discard` makes noise of a whole class")
+    which = which if isinstance(which, str) else whole_number(which, "a class's id")
     if (chosen := catalogue.look_up(which)) is not None:
         return catalogue.name(chosen)
     if not (new := storable(str(which)).strip().removeprefix("name:")):

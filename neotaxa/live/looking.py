@@ -48,7 +48,8 @@ def rows_of(
         raise unknown("order", order, get_args(Order))
     catalogue = model.catalogue
     if which is None:
-        return record.found(search, most)
+        latest = record.found(search, most)
+        return latest if most else latest[::-1]
     if not is_group(which, catalogue):
         ids = catalogue.parts(-1 if which in NO_CLASS else catalogue.find(which))
         if order or search:

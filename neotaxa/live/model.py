@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.numbers import whole_number
+from neotaxa.base.progress import Watcher, watched_by
 from neotaxa.live import frames, looking, output
 from neotaxa.live.locking import locked
 from neotaxa.live.outcome import Outcome
@@ -59,7 +60,8 @@ class Model:
         """Open a model's folder.
 
         options: `device`, `batch_size` and `cache`; `encoder` if its folder has moved; and any
-            `strategy`, `discoverer` or `classifier` that is not installed.
+            `strategy`, `discoverer` or `classifier` that is not installed. With `uploads=True`,
+            inputs count as other people's: no path in them is followed, and images are copied.
         """
         (session := Session(Path(folder).expanduser(), options)).saved()
         return cls(session)
@@ -68,6 +70,10 @@ class Model:
     def snapshot(self) -> int:
         """The number of the current snapshot."""
         return self._session.saved().snapshot.pointer.snapshot
+
+    def expecting(self, snapshot: int | None) -> Self:
+        """The same model, whose changes are refused unless it is still at that snapshot."""
+        return type(self)(self._session.expecting(snapshot))
 
     def ingest(
         self,
@@ -78,6 +84,7 @@ class Model:
         stage_rows: int | None = None,
         out: Location | None = None,
         on_stage: Callable[[Any], object] = lambda entry: None,
+        on_progress: Watcher | None = None,
         **reading: Any,
     ) -> Outcome:
         """Find the new classes in unlabelled rows.
@@ -86,31 +93,29 @@ class Model:
         stage_by: "day", "week" or "month", to replay the rows in the order of their `date_column`.
         out: a CSV file for each row's class.
         on_stage: is called after each stage, with its `stage`, `rows` and `new_classes`.
+        on_progress: is called with a step's name, the rows done and their total, in place of a bar.
         """
-        from neotaxa.live.given import Given
         from neotaxa.live.ingesting import Staging, ingest
 
-        given, staging = Given(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
+        given, staging = self._session.given(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
         table = self._checked(out, given.path if given.is_file else None)
-        with self._changing(reading, "date_column") as model:
+        with watched_by(on_progress), self._changing(reading, "date_column") as model:
             return ingest(model, given, staging, table)
 
     def predict(self, rows: Any, *, reject: bool = False, **reading: Any) -> "DataFrame":
         """A class for each row, in their order. With `reject`, -1 where no class fits."""
-        from neotaxa.live.given import Given
         from neotaxa.live.predicting import predict
 
         with self._session.running(reading) as model:
-            layout, lines = predict(model, Given(rows), reject)
+            layout, lines = predict(model, self._session.given(rows), reject)
             frame = layout.frame(lines)
         return frame.set_axis(rows.index) if hasattr(rows, "notna") else frame
 
     def predict_to(self, out: Location, rows: Any, *, reject: bool = False, **reading: Any) -> int:
         """As `predict`, into a CSV file and in bounded memory. Returns the number of rows."""
-        from neotaxa.live.given import Given
         from neotaxa.live.predicting import predict
 
-        given = Given(rows)
+        given = self._session.given(rows)
         self._checked(out, given.path if given.is_file else None)
         with self._session.running(reading) as model:
             layout, lines = predict(model, given, reject)
@@ -144,6 +149,7 @@ class Model:
         """The rows of a class, of `"emerging:N"`, of no class (-1), or of all, labelled ones too.
 
         order: "typical", "doubtful" or "newest", each without repeats. Default: as they came.
+        limit: the most rows. Among those of all classes, the latest come first then.
         search: words that a row's id, text or path must have.
         """
         most = None if limit is None else whole_number(limit, "limit", least=1)
@@ -152,6 +158,16 @@ class Model:
     def volume(self, by: str | None = None) -> "DataFrame":
         """Ingested rows by "stage", "day", "week" or "month", with a column for each class id."""
         return frames.volume(self._session.saved(), by)
+
+    def trends(self) -> "DataFrame":
+        """The classes that are new or growing in the last period."""
+        return frames.trends(self._session.saved())
+
+    def thumbnail(self, row_id: str) -> bytes | None:
+        """A small WebP of a row's image."""
+        with self._session.saved().record() as record:
+            row = record.by_row_id(row_id)
+            return record.thumbnails([row])[0] if row else None
 
     def export(self) -> "DataFrame":
         """Every ingested row, with its class after all corrections."""
@@ -178,24 +194,30 @@ class Model:
         return frame
 
     def label(
-        self, rows: Any, labels: Any = None, *, as_class: Which | None = None, **reading: Any
+        self,
+        rows: Any,
+        labels: Any = None,
+        *,
+        as_class: Which | None = None,
+        repeats: bool = False,
+        **reading: Any,
     ) -> Outcome:
         """Learn labelled rows, or the edits in a table from `export`, `rows` or `suggest`.
 
         labels: for a list or an array; a table has a column of them.
         as_class: the class of all rows. A new name creates one.
+        repeats: whether an edit also holds for the model's other rows with the same content.
         """
-        from neotaxa.live.given import Given
         from neotaxa.live.labelling import label
 
         if labels is not None and as_class is not None:
             raise InputError("pass labels or as_class, not both")
-        given = Given(rows, labels)
+        given = self._session.given(rows, labels)
         with self._changing(reading, "label_column", "ignore_label_case") as model:
-            return label(model, given, as_class)
+            return label(model, given, as_class, repeats)
 
     def rename(self, which: Which, name: str) -> Outcome:
-        """Give a class a name that no other has. It then also serves as a label of that class."""
+        """Give a class a name, which is then also its label. `"emerging:N"` becomes a class."""
         from neotaxa.live.corrections import rename
 
         with self._changing() as model:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from neotaxa.base.errors import InputError
 from neotaxa.encoders.contents import digest
 from neotaxa.live.record.reading import Record
 from neotaxa.live.record.schema import Recorded, key_of, signed
@@ -31,4 +32,8 @@ def _by_item(record: Record, items: set[str]) -> dict[str, list[Recorded]]:
         found[named[row.content]].append(row)
     for row in record.among("shown", items - {*found}, "AND id_key = 0"):
         found[row.item].append(row)
+        if found[row.item][0].content != row.content:
+            raise InputError(
+                f"several rows are called {row.item[:60]!r}; name them by their row_id"
+            )
     return found

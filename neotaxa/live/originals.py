@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from neotaxa.base.errors import InputError
 from neotaxa.data.source import Row, Source
 from neotaxa.data.tables import is_picture
@@ -25,7 +27,9 @@ def entry_of(row: Row, content: Any, shown: str, day: str, kind: Kind | None) ->
         return entry
     if is_picture(content):
         contents.opened(content).save(png := io.BytesIO(), "PNG")
-        return entry._replace(original=png.getvalue(), thumbnail=thumbnail(content))
+        content = png.getvalue()
+    if isinstance(content, bytes):
+        return entry._replace(original=content, thumbnail=thumbnail(content_of(content, kind)))
     return entry._replace(original=storable(str(content.absolute())), thumbnail=thumbnail(content))
 
 
@@ -44,10 +48,10 @@ def source_of(record: Record, rows: Sequence[Recorded]) -> Source:
             f"{', '.join(files) or 'some inputs'}"
         )
     pairs = zip(rows, record.originals(rows), strict=True)
-    return Source(kind, [Row(row.shown or "", _content(each, kind)) for row, each in pairs])
+    return Source(kind, [Row(row.shown or "", content_of(each, kind)) for row, each in pairs])
 
 
-def _content(original: str | bytes, kind: Kind) -> Any:
+def content_of(original: str | bytes, kind: Kind) -> Any:
     if isinstance(original, bytes):
         from PIL import Image
 
@@ -62,4 +66,4 @@ def _plain(cell: Any) -> Any:
         return json.dumps(cell, ensure_ascii=False, default=str)
     if is_picture(cell) or isinstance(cell, bytes):
         return None
-    return cell.item() if getattr(cell, "ndim", None) == 0 else str(cell)
+    return cell.item() if isinstance(cell, np.number | np.bool_) else str(cell)

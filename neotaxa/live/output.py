@@ -26,7 +26,8 @@ Line = list[Any]
 _RELEASED = ("item", "class_id", "class_name", "confidence", "is_new")
 PREDICTED = (*_RELEASED, "runner_up_id", "runner_up_name")
 RECORDED = (*PREDICTED, "row_id", "stage", "decided_by")
-_RESERVED = {*RECORDED, "kind", "reason", "confirmed"}
+SHOWN = (*RECORDED, "excerpt", "day", "is_image")
+_READ_BACK = (*RECORDED, "confirmed")
 
 
 class Layout:
@@ -38,10 +39,10 @@ class Layout:
         places = {key: place for place, key in enumerate(distinct)}
         self._places = {name: places[key] for name, key in keys.items()}
         self._catalogue, self._own = catalogue, len(distinct)
-        self.header, taken = [*fixed], {*_RESERVED, *distinct}
+        self.header, reserved = [*fixed], {*_READ_BACK, *fixed}
         for key in distinct:
             name = as_written(key)
-            while key in _RESERVED and column_key(name) in taken:
+            while key in reserved and column_key(name) in {*reserved, *distinct}:
                 name = f"input_{name}"
             self.header.append(name)
 
@@ -57,6 +58,12 @@ class Layout:
         decider = "discard" if row.class_id in self._catalogue.discarded else row.decided_by
         own = self._cells(json.loads(row.columns) if cells is None else cells)
         return [item or row.item, *self._classes(row), row.row_id, row.stage, decider, *own]
+
+    def shown(self, row: Recorded, *more: Any) -> Line:
+        """With the columns of `SHOWN`, and then `more`."""
+        line, at = self.recorded(row), len(RECORDED)
+        line[at:at] = row.shown or "", row.day, row.kind == "images", *more
+        return line
 
     def frame(self, lines: Iterable[Line]) -> "DataFrame":
         import pandas as pd

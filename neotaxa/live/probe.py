@@ -3,15 +3,18 @@
 import io
 import json
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.encoders import contents
 from neotaxa.live.journal import Details, Probe, ProbeScore
+from neotaxa.live.judging import likeliest
 from neotaxa.metrics.accuracy import percent
 from neotaxa.metrics.calibration import reliability
 from neotaxa.ops.matching import best_match
@@ -20,30 +23,46 @@ from neotaxa.storage.snapshots import read_blob
 from neotaxa.stream.core import Core
 
 
-def pack(features: Any, views: Any, labels: list[str], kept: list[Any] | None) -> bytes:
-    """kept: its texts or images, for another encoder. With blocks, there are no `features`."""
-    arrays = {"features": features, "views": views, "labels": np.array(json.dumps(labels))}
-    if kept is not None:
-        arrays["contents"] = np.frombuffer(
-            json.dumps([*map(contents.plain, kept)]).encode(), np.uint8
-        )
-    present = {key: each for key, each in arrays.items() if each is not None}
-    np.savez(content := io.BytesIO(), allow_pickle=False, **present)
+class Rows(NamedTuple):
+    features: Any
+    """None for an engine with blocks."""
+    views: Any
+    labels: list[str]
+    contents: list[Any] | None = None
+    """The texts or images, for another encoder."""
+    marks: list[tuple[str, str]] | None = None
+    """Each row's id and date, by which it can be forgotten."""
+
+    def select(self, mask: Sequence[bool]) -> "Rows":
+        arrays = (None if each is None else each[[*mask]] for each in self[:2])
+        return Rows(*arrays, *(each and [*compress(each, mask)] for each in self[2:]))  # type: ignore[arg-type]
+
+
+def pack(rows: Rows) -> bytes:
+    plain = rows.contents and [*map(contents.plain, rows.contents)]
+    lists = {key: each for key, each in {"contents": plain, "marks": rows.marks}.items() if each}
+    arrays = {
+        key: np.frombuffer(json.dumps(each).encode(), np.uint8) for key, each in lists.items()
+    }
+    arrays |= {
+        key: each for key in ("features", "views") if (each := getattr(rows, key)) is not None
+    }
+    labels = np.array(json.dumps(rows.labels))
+    np.savez(content := io.BytesIO(), allow_pickle=False, labels=labels, **arrays)
     return content.getvalue()
 
 
-def unpack(folder: Path, probe: Probe) -> tuple[Any, Any, list[str], list[Any] | None]:
-    """The arguments of `pack`."""
+def unpack(folder: Path, probe: Probe) -> Rows:
     arrays = dict(np.load(io.BytesIO(read_blob(folder, probe.blob))))
-    plain = json.loads(arrays["contents"].tobytes()) if "contents" in arrays else None
-    kept = None if plain is None else [*map(contents.from_plain, plain)]
-    return arrays.get("features"), arrays.get("views"), json.loads(str(arrays["labels"])), kept
+    plain, marks = (json.loads(bytes(arrays.get(key, b"null"))) for key in ("contents", "marks"))
+    kept, labels = plain and [*map(contents.from_plain, plain)], json.loads(str(arrays["labels"]))
+    return Rows(arrays.get("features"), arrays.get("views"), labels, kept, marks)
 
 
 def width(folder: Path, probe: Probe) -> int:
     """0 if it is damaged, or has no embeddings."""
     with suppress(DamagedError):
-        if (features := unpack(folder, probe)[0]) is not None:
+        if (features := unpack(folder, probe).features) is not None:
             return int(features.shape[1])
     return 0
 
@@ -53,15 +72,14 @@ def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeSc
     if not len(engine.state.memory):
         return ProbeScore(known=None, other=0, all=0, forgetting=None)
     try:
-        x, views, named, kept = unpack(folder, probe)
+        x, views, named, kept, _ = unpack(folder, probe)
         x = engine.embedded(kept, keep=True) if x is None else x
     except InputError as error:
         warnings.warn(f"the probe is not scored: {error}", stacklevel=2)
         return None
     odds = engine.predict_proba(x, views=views)
     labels, truth = np.unique(named, return_inverse=True)
-    predicted = np.array([record.id for record in engine.classes])[odds.argmax(1)]
-    predicted[(1 - odds.sum(1) > odds.max(1)) & bool(engine.state.discarded)] = -1
+    predicted = likeliest(engine, odds)
     owners = engine.state.owners()
     meant = np.array([owners.get(label, -1) for label in labels.tolist()])
     known = meant[truth] >= 0

@@ -63,13 +63,9 @@ def record_stage(model: LiveModel, rows: StageRows, commit: Commit) -> tuple[Sta
     return _entered(model, rows, commit, change, len(later)), numbers
 
 
-def record_change(
-    model: LiveModel, class_id: int, what: str, former_name: str | None = None
-) -> None:
+def record_change(model: LiveModel, class_id: int, what: str, **names: str) -> None:
     stage = model.engine.state.stage - 1
-    model.journal.changes.append(
-        Change(id=class_id, stage=stage, what=what, former_name=former_name)
-    )
+    model.journal.changes.append(Change(id=class_id, stage=stage, what=what, **names))
 
 
 def _verdicts(model: LiveModel, rows: StageRows, commit: Commit, n_new: int) -> list[Verdict]:

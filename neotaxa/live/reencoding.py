@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from neotaxa.base.errors import InputError
@@ -29,6 +31,9 @@ from neotaxa.stream.core import Core
 from neotaxa.stream.revising import Held, positions_of
 
 _CHUNK_ROWS = 20_000
+_SPARE_ROWS = 200
+_SPARE = -1.0
+"""In place of a weight, for a row that is to get one."""
 
 
 def reencode(
@@ -94,18 +99,29 @@ def tune(model: LiveModel, blocks: int | None) -> Outcome:
 
 
 def _learned_rows(model: LiveModel) -> tuple[list[Recorded], Held]:
-    """Those that went into the classes' statistics."""
+    """Those that went into the statistics. Where they were forgotten, others take their place."""
     model.record.refuse_unfilled()
     model.record.warn_of_lost()
-    if not (rows := sorted(model.record.where("weight > 0 AND class_id >= 0"))):
+    record, state = model.record, model.engine.state
+    rows = sorted(record.where("weight > 0 AND class_id >= 0"))
+    ids = np.array(state.memory.ids)
+    if rows:
+        ids = ids[relearning.lacking_rows(state, model.held(rows)).cpu().numpy()]
+    spare = (row for id_ in ids.tolist() for row in record.listed([id_], "typical", _SPARE_ROWS))
+    rows += [row._replace(weight=_SPARE) for row in spare if not row.weight]
+    if not rows:
         raise InputError("the model has no rows to learn from; ingest or label some first")
-    return rows, model.held(rows)
+    held = model.held(rows)
+    return rows, held._replace(weights=held.weights.abs())
 
 
 def _blank(model: LiveModel, discoverer: str | None) -> LiveModel:
     """With the model's journal and record, and an engine that has learned nothing."""
     old = model.engine
-    parts = {role: _untrained(each) for role, each in old.driver.parts.by_role().items()}
+    parts = {
+        role: _untrained(each, model.options.components.get(role))
+        for role, each in old.driver.parts.by_role().items()
+    }
     if discoverer:
         parts["discoverer"] = REGISTRIES["discoverer"].build(discoverer, None)
     engine = Core(
@@ -120,7 +136,9 @@ def _blank(model: LiveModel, discoverer: str | None) -> LiveModel:
     return new
 
 
-def _untrained(component: Component) -> Component:
+def _untrained(component: Component, given: object) -> Component:
+    if isinstance(given, Component):  # The engine has only ever had copies of it.
+        return deepcopy(given)
     return type(component)(**vars(component.settings))
 
 
@@ -143,6 +161,9 @@ def _relearn(
     if embeds:
         x, views = _as_taken(new, model.source_of(rows))
     relearning.relearn(new.engine, old, held, x, views, trained)
+    if spare := [row for row in rows if row.weight == _SPARE]:
+        with record.changing() as change:
+            writing.overrule(record, change, spare, (r.verdict._replace(weight=1) for r in spare))
     if not embeds:
         new.engine.state = replace(new.engine.state, waiting=old.waiting)
         return
@@ -172,8 +193,7 @@ def _as_taken(model: LiveModel, source: Source) -> tuple[Any, Any]:
 def _move_probe(model: LiveModel) -> None:
     if (held := model.journal.probe) is None:
         return
-    _, _, labels, kept = probe.unpack(model.folder, held)
-    if kept is None:
+    if (kept := (rows := probe.unpack(model.folder, held)).contents) is None:
         message = "the probe is dropped, since the model has only its embeddings by the old encoder"
         warnings.warn(message, stacklevel=2)
         model.journal.probe = None
@@ -181,7 +201,9 @@ def _move_probe(model: LiveModel) -> None:
     kind = model.journal.setup.kind
     assert kind is not None
     x, views = _as_taken(model, Source(kind, [Row("", content) for content in kept]))
-    held.blob = model.store(probe.pack(None if isinstance(x, Source) else x, views, labels, kept))
+    held.blob = model.store(
+        probe.pack(rows._replace(features=None if isinstance(x, Source) else x, views=views))
+    )
 
 
 def _published(model: LiveModel, verb: str, done: str) -> Outcome:

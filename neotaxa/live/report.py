@@ -12,8 +12,7 @@ from neotaxa.live.journal import Details, StageEntry
 from neotaxa.live.record.reading import Record, distinct
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.saved import SavedModel
-from neotaxa.live.tree import class_tree
-from neotaxa.live.trends import Timeline, trends
+from neotaxa.live.trends import Timeline, trends_in
 from neotaxa.report import charts, maps, sections
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, number
@@ -125,7 +124,7 @@ def _emerging(model: SavedModel, record: Record, groups: Sequence[Emerging]) -> 
 def _volume(model: SavedModel, record: Record) -> Section:
     catalogue, timeline = model.catalogue, Timeline(model.journal, record.days(), None)
     counts = timeline.by_class(record.volumes(), catalogue)
-    found, period = trends(timeline, counts, catalogue), timeline.by
+    found, period = trends_in(timeline, counts, catalogue), timeline.by
     cells: list[list[Cell]] = [
         [
             *(each.kind, each.class_id, catalogue.name(each.class_id), each.rows),
@@ -152,7 +151,7 @@ def _tree(model: SavedModel) -> Section:
             return [*map(named, branch)]
         return f"{model.catalogue.title(branch)}, {model.catalogue.classes[branch]['count']:,} rows"
 
-    tree = named(class_tree([*model.catalogue.classes], model.prototypes))
+    tree = named(model.tree)
     return Section("Class tree", note="Classes that share a line are alike.", tree=tree)
 
 

@@ -15,6 +15,7 @@ from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.emerging import Emerging, emerging_in
 from neotaxa.live.journal import Journal
 from neotaxa.live.record.opening import OpenRecord, kept_journals
+from neotaxa.live.tree import Tree, class_tree
 from neotaxa.storage import snapshots
 from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
 
@@ -61,6 +62,10 @@ class SavedModel:
             if (today := self.catalogue.today(each["id"])) >= 0:
                 sums[places[today]] += direction * max(each["count"], 1)
         return _unit(sums)
+
+    @cached_property
+    def tree(self) -> Tree:
+        return class_tree([*self.catalogue.classes], self.prototypes)
 
 
 def inputs_of(folder: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,9 +21,10 @@ from neotaxa.storage.snapshots import refuse_unsaved
 
 if TYPE_CHECKING:
     from neotaxa.encoders.lookup import Loaded
+    from neotaxa.live.given import Given
     from neotaxa.live.running import CommandOptions, LiveModel
 
-_ROLES = ("strategy", "discoverer", "classifier")
+ROLES = ("strategy", "discoverer", "classifier")
 _LASTING = ("device", "batch_size", "cache")
 _READING = ("text_column", "image_column", "id_column", "encoding")
 
@@ -34,9 +36,10 @@ class Session:
     """The snapshot that changes are meant for. They are refused at any other."""
 
     def __init__(self, folder: Path, options: Mapping[str, Any]) -> None:
-        refuse_unknown(options, (*_LASTING, "encoder", *_ROLES))
+        refuse_unknown(options, (*_LASTING, "encoder", "uploads", *ROLES))
         self.folder = folder
         self._options = {key: value for key, value in options.items() if value is not None}
+        self._takes_uploads = bool(self._options.pop("uploads", False))
         self._saved: SavedModel | None = None
         self._running: tuple[SavedModel, LiveModel] | None = None
         self._lock = threading.RLock()
@@ -53,6 +56,17 @@ class Session:
         session = cls(folder, {key: options.get(key) for key in _LASTING} | own)
         chosen = replace(session.command(start.reading), components=start.components)
         return session, init(folder, start, chosen)
+
+    def expecting(self, snapshot: int | None) -> Self:
+        """The same session, loaded encoder included, for changes to that snapshot alone."""
+        self.command({})
+        (other := copy(self)).expected = snapshot
+        return other
+
+    def given(self, rows: Any, labels: Any = None) -> "Given":
+        from neotaxa.live.given import Given
+
+        return Given(rows, labels, self._takes_uploads)
 
     def saved(self) -> SavedModel:
         refuse_unsaved(self.folder)
@@ -104,7 +118,7 @@ class Session:
         from neotaxa.live.running import CommandOptions
 
         given = self._options | {key: each for key, each in reading.items() if each is not None}
-        components = {role: given.pop(role) for role in _ROLES if role in given}
+        components = {role: given.pop(role) for role in ROLES if role in given}
         given |= {key: str(given[key]) for key in ("device", "encoder") if key in given}
         id_column = given.pop("id_column", None)
         key = repr(given)

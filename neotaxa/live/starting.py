@@ -28,7 +28,7 @@ from neotaxa.live.outcome import Outcome
 from neotaxa.live.record import opening
 from neotaxa.live.recording import StageRows, record_stage
 from neotaxa.live.running import CommandOptions, LiveModel
-from neotaxa.live.session import refuse_unknown
+from neotaxa.live.session import ROLES, refuse_unknown
 from neotaxa.naming.lexicon import Vocabulary
 from neotaxa.storage.publishing import creating, foreign_files
 from neotaxa.storage.snapshots import has_snapshot
@@ -42,7 +42,6 @@ _ENGINE = (
     *(each.name for each in fields(Options) if each.name != "stage_rows"),
 )
 _READING = {each.name for each in fields(EmbedOptions)} - {"ray", "gpus_per_task"} | {"id_column"}
-_ROLES = ("strategy", "discoverer", "classifier")
 _OWN = (
     "vocabulary",
     "probe",
@@ -72,7 +71,7 @@ class Start:
 
     @classmethod
     def of(cls, labelled: Any, labels: Any, options: Mapping[str, Any]) -> Self:
-        refuse_unknown(options, (*_ENGINE, *_READING, *_ROLES, *_OWN))
+        refuse_unknown(options, (*_ENGINE, *_READING, *ROLES, *_OWN))
         given = {key: value for key, value in options.items() if value is not None}
         names = given.get("class_names")
         listed = None if isinstance(names, str | PathLike | Mapping | None) else [*names]
@@ -93,7 +92,7 @@ class Start:
             given.get("on_stage", lambda entry: None),
             *(
                 {key: given[key] for key in keys if key in given}
-                for keys in (reading, _ROLES, _ENGINE)
+                for keys in (reading, ROLES, _ENGINE)
             ),  # type: ignore[call-arg]
             remembered,
         )
@@ -261,7 +260,10 @@ def _held_out(model: LiveModel, intake: Intake, first: Intake | None, learned: M
     chunk = model.embedder.whole(intake, wanted & ~leaked)
     labels = [intake.labels[position] for position in chunk.positions]
     kept = [intake.original(row) for row in chunk.rows] if intake.original_kind else None
-    return probe.pack(chunk.features, chunk.views, labels, kept)
+    marks = [
+        (storable(row.id), day) for row, day in zip(chunk.rows, chunk.days(intake), strict=True)
+    ]
+    return probe.pack(probe.Rows(chunk.features, chunk.views, labels, kept, marks))
 
 
 def _ingest_rest(

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from neotaxa.live.saved import SavedModel
-from neotaxa.live.tree import class_tree
 
 
 def status(model: SavedModel) -> dict[str, Any]:
@@ -29,8 +28,13 @@ def status(model: SavedModel) -> dict[str, Any]:
         "tuned_blocks": 0
         if trains or not description.get("encoder")
         else description["encoder"]["blocks"],
-        "tree": class_tree([*model.catalogue.classes], model.prototypes),
-        "discarded": [c.model_dump() for c in journal.changes if c.what.startswith("discarded ")],
+        "kind": journal.setup.kind,
+        "tree": model.tree,
+        "discarded": [
+            c.model_dump(exclude={"name"})
+            for c in journal.changes
+            if c.what.startswith("discarded ")
+        ],
     }
 
 
@@ -48,7 +52,9 @@ def _classes(model: SavedModel) -> list[dict[str, Any]]:
             class_id, [{"stage": record["born"], "time": "", "what": "made in Python"}]
         )
     for change in journal.changes:
-        history[catalogue.today(change.id)].append(change.model_dump(exclude={"id", "former_name"}))
+        history[catalogue.today(change.id)].append(
+            change.model_dump(include={"stage", "time", "what"})
+        )
 
     recent = [Counter[int]() for _ in journal.recent]
     for total, counts in zip(recent, journal.recent, strict=True):

@@ -25,11 +25,14 @@ _FALSE_ALARMS = 0.05
 class Timeline:
     """The periods in which ingested rows are counted. Labelled inputs are no part of the stream.
 
-    days: the first and the last date of those rows, if any has one.
-    by: "stage", a `Period`, or None for the finest that keeps the list short.
+    days: from `Record.days`.
+    by: "stage", a `Period`, or None. That is the finest which keeps the list short, if all stages
+        have dates.
     """
 
-    def __init__(self, journal: Journal, days: tuple[str, str] | None, by: str | None) -> None:
+    def __init__(
+        self, journal: Journal, days: tuple[str, str, bool] | None, by: str | None
+    ) -> None:
         if by not in (None, "stage", *get_args(Period)):
             raise unknown("period", by, ["stage", *get_args(Period)])
         if by not in (None, "stage") and days is None:
@@ -38,7 +41,7 @@ class Timeline:
         self._stages = {entry.stage: place for place, entry in enumerate(self.stages)}
         self.by: Any = "stage"
         self.periods: list[Any] = [*self._stages]
-        if days and by != "stage":
+        if days and by != "stage" and (by or days[2]):
             every = np.arange(np.datetime64(days[0]), np.datetime64(days[1]) + 1)
             staged = next((entry.staged_by for entry in self.stages[::-1] if entry.staged_by), None)
             for self.by in [by or staged] if by or staged else get_args(Period):
@@ -84,7 +87,7 @@ class Trend:
     earlier_share: float
 
 
-def trends(timeline: Timeline, counts: NDArray[np.int64], catalogue: Catalogue) -> list[Trend]:
+def trends_in(timeline: Timeline, counts: NDArray[np.int64], catalogue: Catalogue) -> list[Trend]:
     """The last period against those before it. counts: from `Timeline.by_class`.
 
     A class is new if one of the last period's stages discovered it. It is growing if its share

@@ -100,6 +100,10 @@ def with_history_of(memory: PrototypeMemory, other: PrototypeMemory) -> Prototyp
     return replace(other, _tensors={**memory._tensors, "counts": other.counts})
 
 
+def with_counts(memory: PrototypeMemory, counts: Sequence[int]) -> PrototypeMemory:
+    return replace(memory, _tensors={**memory._tensors, "counts": memory.counts.new_tensor(counts)})
+
+
 def moved(memory: PrototypeMemory, by: Affine, errors: Tensor) -> PrototypeMemory:
     """As if all rows so far had gone through the map, which misses by `errors` (n, d)."""
     old = memory._tensors

@@ -32,6 +32,7 @@ class Database:
             )
         try:
             self.run(f"PRAGMA cache_size = -{_CACHE_KB}")
+            self.run("PRAGMA secure_delete = ON")
         except BaseException:
             self.close()
             raise

@@ -55,10 +55,18 @@ class Writer:
         pointer.keeping(keep).write(folder)
         return number
 
-    def rewrite(self, number: int, files: Mapping[str, bytes], blobs: Iterable[str]) -> None:
+    def rewrite(
+        self, number: int, files: Mapping[str, bytes], blobs: Iterable[str], action: str
+    ) -> None:
         """Replace a snapshot other than the current. If it is cut off, the next writer goes on."""
         old, home = snapshots.read_manifest(self.folder, number), place(self.folder, number)
-        _write_snapshot(home.with_suffix(PARTIAL), files, old.origin, old.next_id, blobs)
+        origin, pointer = (
+            old.origin.model_copy(update={"action": action}),
+            Pointer.read(self.folder),
+        )
+        if origin != pointer.kept[number]:
+            pointer.model_copy(update={"kept": pointer.kept | {number: origin}}).write(self.folder)
+        _write_snapshot(home.with_suffix(PARTIAL), files, origin, old.next_id, blobs)
         home.with_suffix(PARTIAL).replace(home.with_suffix(_WHOLE))
         self._put_rewritten_in_place()
 

@@ -64,7 +64,9 @@ class Scout(Assembled):
         weights = (new | shifted).float()
         if stage.weights is not None:
             weights = stage.weights * (assignments == stage.clusters)
-        if stage.blocks is not None and not shifted.any() and vouches_for(assignments, n_old):
+        # Training for a few new classes costs the many old ones more than it gains.
+        is_worth_it = stage.blocks is not None and bool(new.sum() > memory.support.sum())
+        if is_worth_it and not shifted.any() and vouches_for(assignments, n_old):
             learn_neighbours(stage, assignments, n_old, self.settings)
             if not torch.equal(rows, rows := stage.encoded()):
                 groups = assignments[new] - n_old

@@ -1,5 +1,6 @@
 """An engine's classes, learned again from their rows by another encoder or other components."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from neotaxa.base.errors import InputError
+from neotaxa.data.source import some_of
 from neotaxa.discovery.waiting import Waiting
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
@@ -52,7 +54,7 @@ def relearn(
     with new._all_or_nothing():
         batch, positions = new.batch(x, rows.items, views), positions_of(old, rows.owners)
         new._start(batch)
-        drawn, owners = _stand_ins(new, old, rows, batch, positions)
+        drawn, owners = _stand_ins(new, old, rows, batch)
         batch, positions = joined([batch, drawn]), torch.cat([positions, owners])
         held_out = trained.held_out if trained else None
         held_out = None if held_out is None else pad(held_out, (0, len(owners)))
@@ -87,22 +89,34 @@ def train_blocks(trainer: Core, x: Any, positions: Tensor) -> Trained | None:
     return move and Trained(move.weights, move.map, held_out)
 
 
-def _stand_ins(
-    new: Core, old: State, rows: Held, batch: Batch, positions: Tensor
-) -> tuple[Batch, Tensor]:
-    """For each class that lacks most of its rows, some drawn from its statistics.
+def lacking_rows(state: State, rows: Held) -> Tensor:
+    """(K,) the classes of which too few rows are left to learn them again."""
+    left = group_sums(rows.weights, positions_of(state, rows.owners), len(state.memory))
+    return (2 * left <= state.memory.support) & (left < _STAND_INS / 2) & (state.memory.support > 0)
 
-    A ridge regression on the other rows carries them into the new space.
-    """
-    memory = old.memory
-    lacks = 2 * group_sums(rows.weights, positions, len(memory)) <= memory.support
-    if new.driver.trains and lacks.any():
-        name = memory.names[int(lacks.byte().argmax())]
-        raise InputError(f"the encoder is trained on every class, and {name} has too few rows")
-    with stage_randomness(new.driver.seed, old.stage, positions.device) as generator:
+
+def _stand_ins(new: Core, old: State, rows: Held, batch: Batch) -> tuple[Batch, Tensor]:
+    """For each class that lacks its rows, some drawn from its statistics."""
+    lacks, memory = lacking_rows(old, rows), old.memory
+    with stage_randomness(new.driver.seed, old.stage, lacks.device) as generator:
         drawn, owners = replay(memory, len(memory) if lacks.any() else 0, _STAND_INS, generator)
     drawn, owners = drawn[lacks[owners]], owners[lacks[owners]]
-    gram = rows.features.T @ rows.features
-    gram.diagonal().add_(_RIDGE)
-    features = unit(drawn @ torch.linalg.solve(gram, rows.features.T @ batch.features))
-    return Batch(features, None, (0,) * len(owners)).with_plain_views(batch.n_views), owners
+    is_same = rows.features.shape == batch.features.shape
+    if not (is_same and torch.allclose(rows.features, batch.features, atol=1e-2)):
+        pairs = zip(memory.names, old.ids.tolist(), lacks.tolist(), strict=False)
+        names = [name for name, today, lack in pairs if lack and today >= 0]
+        if (names and len(batch) < 2 * memory.width) or (len(owners) and new.driver.trains):
+            raise InputError(
+                f"too few rows are left of {some_of(names) or 'a discarded class'} to learn them "
+                "by another encoder; label some rows of them, or merge them into other classes"
+            )
+        if names:
+            message = (
+                f"few rows are left of {some_of(names)}; label some to make them accurate again"
+            )
+            warnings.warn(message, stacklevel=2)
+        # A ridge regression on the other rows carries them into the new space.
+        gram = rows.features.T @ rows.features
+        gram.diagonal().add_(_RIDGE)
+        drawn = unit(drawn @ torch.linalg.solve(gram, rows.features.T @ batch.features))
+    return Batch(drawn, None, (0,) * len(owners)).with_plain_views(batch.n_views), owners

@@ -1,5 +1,6 @@
 """Corrections that need rows which the engine once had, and which its caller has kept."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -57,6 +58,17 @@ def as_correction(before: State, after: State) -> State:
     """`after` a stage of rows that had come before, which say nothing new of the stream."""
     shares = torch.nn.functional.pad(before.shares, (0, len(after.shares) - len(before.shares)))
     return replace(after, shares=shares, last_rows=before.last_rows, words=before.words)
+
+
+def recounted(before: State, after: State, moved: Mapping[int, int]) -> State:
+    """With the counts of `before`, and the rows that each id has gained since.
+
+    A stage takes a waiting row that repeats a labelled one for the same row, and its caller may
+    know better.
+    """
+    counts = dict(zip(before.memory.ids, before.memory.counts.tolist(), strict=True))
+    now = [max(counts.get(each, 0) + moved.get(each, 0), 0) for each in after.memory.ids]
+    return replace(after, memory=updates.with_counts(after.memory, now))
 
 
 def split(core: Core, class_id: int, x: Any, items: Any, views: Any, parts: Tensor) -> Commit:

@@ -32,7 +32,7 @@ from neotaxa.stream.proposal import CheckedProposal
 
 NOISE = -1
 """What a discarded class is an alias of."""
-_SAME_ROW = 0.9999
+SAME_ROW = 0.9999
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -262,7 +262,7 @@ class State:
         if not (self.labelled and len(rows)):
             return self
         cosines, twins = (each[:, 0] for each in nearest(self.labelled.features, rows, 1))
-        kept = (cosines <= _SAME_ROW) | (positions[twins] != self.labelled.labels)
+        kept = (cosines <= SAME_ROW) | (positions[twins] != self.labelled.labels)
         contents = tuple(compress(self.labelled_contents, kept.tolist()))
         left = Labelled(*(each[kept] for each in self.labelled))
         return replace(self, labelled=left, labelled_contents=contents)
@@ -277,7 +277,7 @@ class State:
         both = joined([batch.with_plain_views(0), self.waiting.rows]).with_exact_repeats()
         pool = both.features[len(batch) :]
         cosines, twins = (each[:, 0] for each in nearest(pool, batch.features, 1))
-        is_labelled = cosines > _SAME_ROW
+        is_labelled = cosines > SAME_ROW
         weights = self.shares.new_zeros(len(fitting))
         state = self._with_rows(
             self.waiting.rows.features, fitting.where(~is_labelled, -1), weights

@@ -91,3 +91,31 @@ def test_format_1_forgets_too_and_a_damaged_snapshot_is_dropped(desk, tmp_path):
     assert found(b"t100") == []
     model.rollback(2)
     assert np.array_equal(model.export().item, [f"t{n}" for n in range(101, 200)])
+
+
+def test_words_and_suggested_names_go_with_the_last_row_that_has_them(sentences, desk):
+    first, week = tickets(range(3), 0).rename(columns={"topic": "label"}), tickets(range(4), 1)
+    for table in (first, week):
+        table.text += " is my"
+    week.loc[week.topic == "topic 3", "text"] += " quaggleby"
+    model = Model.create("m", first, encoder=sentences, id_column="ticket")
+    model.ingest(week, new=1)
+    assert "quaggleby" in model.classes().name[3]
+    model.merge(3, 0)
+    for half in np.array_split(week.Ticket[week.topic == "topic 3"].to_numpy(), 2):
+        assert found(b"quaggleby")
+        model.forget(half)
+    assert found(b"quaggleby") == []
+    assert "merge new-3 (id 3) into topic 0" in desk("status m")
+
+
+def test_rows_of_the_probe_and_rows_that_came_embedded_can_be_forgotten(sentences, desk):
+    first, probe = (tickets(range(3), n).rename(columns={"topic": "label"}) for n in (0, 9))
+    probe.loc[0, "text"] = f"{SECRET} too"
+    model = Model.create("m", first, encoder=sentences, id_column="ticket", probe=probe)
+    with pytest.warns(UserWarning, match="have no id"):
+        model.ingest(embed([SECRET, "my red cat"], sentences))
+    with pytest.warns(UserWarning, match="1 of the rows are the probe's"):
+        model.forget(["w9-0", SECRET])
+    assert found(b"quaggleby", digest(SECRET), digest(f"{SECRET} too")) == []
+    assert "Probe:" in desk(f"reencode m --encoder {sentences}")

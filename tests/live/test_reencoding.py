@@ -28,7 +28,7 @@ def test_another_encoder_keeps_every_id_name_and_correction(support, clip, desk)
     support.discard(5)
     support.forget(support.rows(1).item)
     classes, rows, said = support.classes()[CLASSES], support.export(), support.predict(["red"])
-    assert "Moved to" in desk(f"reencode m --encoder {clip}")
+    assert "few rows are left of topic 1" in desk(f"reencode m --encoder {clip}")
     assert support.status()["encoder"] == str(clip)
     assert support.classes()[CLASSES].equals(classes)
     assert support.export().equals(rows)
@@ -73,13 +73,15 @@ def test_a_model_of_format_1_says_which_files_it_lacks_until_they_come_again(des
     shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
     model, untouched = Model.open("m"), files_in("m")
     rows, classes = model.export(), model.classes()[CLASSES]
-    assert "labelled.npz, week.npz again" in desk("show m parcels")
-    assert "give it week.npz again" in desk.refused("split m parcels")
-    assert "labelled.npz, week.npz again" in desk.refused("reencode m --discoverer sieve")
+    assert "`neotaxa label m labelled.npz` and `neotaxa ingest m week.npz`" in desk(
+        "show m parcels"
+    )
+    assert "in: `neotaxa ingest m week.npz`" in desk.refused("split m parcels")
+    assert "m labelled.npz` and" in desk.refused("reencode m --discoverer sieve")
     assert files_in("m") == untouched
 
     assert "Filled in 100 rows" in desk("ingest m week.npz")
-    assert "give it labelled.npz again" in desk.refused("suggest m")
+    assert "in: `neotaxa label m labelled.npz`" in desk.refused("suggest m")
     write_rows("labelled.npz", range(4), 20, first=0)
     assert "Filled in 80 rows" in desk("label m labelled.npz")
     assert model.snapshot == 4
@@ -103,3 +105,13 @@ def test_a_damaged_blob_of_format_1_loses_its_stage_alone(desk, tmp_path):
     code, _, error = desk.attempt("export m --out rest.csv")
     assert code == 1
     assert "the 100 rows of stage 1 (week.npz)" in error
+
+
+def test_classes_whose_rows_were_forgotten_survive_a_change_of_discoverer(tmp_path):
+    x, axes = blobs(range(12), width=128)
+    model = Model.create(tmp_path, x, labels=axes)
+    labelled = model.rows().row_id
+    model.ingest(blobs([0, 12], 20, width=128)[0], new=1)
+    model.forget(labelled)
+    model.reencode(discoverer="linkage")
+    assert (model.predict(x).class_name.astype(int) == axes).all()

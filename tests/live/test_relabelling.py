@@ -147,3 +147,38 @@ def test_a_copy_has_a_record_of_its_own_and_dropped_snapshots_leave_none(support
     support.forget([support.export().item[0]])
     assert not any(b"undone" in content for content in files_in("m").values())
     assert len(copy.export()) == 100
+
+
+def test_names_that_a_reader_mangled_or_that_were_undone_are_no_edits(desk):
+    x, axes = blobs(range(3))
+    model = Model.create("m", x, labels=np.array(["005", "007", "-x"])[axes])
+    model.ingest(blobs(range(3), seed=1)[0])
+    model.export_to("all.csv")
+    table = pd.read_csv("all.csv").replace({"class_name": {"005": 5, "007": 7.0}})
+    model.rename("005", "undone")
+    undone = model.export()
+    model.rollback()
+    for unedited in (table, undone):
+        with pytest.warns(UserWarning, match="was changed or confirmed"):
+            assert model.label(unedited).snapshot is None
+
+
+def test_a_name_that_has_passed_to_another_class_is_an_edit_only_in_a_new_export(opened):
+    old = opened.export()
+    opened.rename(0, "refund")
+    opened.rename(1, "c0")
+    with pytest.warns(UserWarning, match="was once called c0|was changed or confirmed"):
+        assert opened.label(old).snapshot is None
+    table = opened.export()
+    table.loc[table.index[table.class_id == 0][:3], "class_name"] = "c0"
+    assert opened.label(table).stages[0].rows == 3
+    with pytest.raises(InputError, match="name them by their row_id"):
+        opened.label(table[["item", "class_name"]].head(1).assign(class_name="c3"))
+
+
+def test_counts_follow_the_record_when_waiting_rows_repeat_a_labelled_one(opened):
+    odd = blobs([9], 1)[0].repeat(4, 0)
+    first = opened.ingest(odd).rows()
+    for rows, name in ((first[:1], "c0"), (first[1:], "c1")):
+        opened.label(rows, as_class=name)
+        assert counts(opened) == [len(opened.rows(n)) for n in range(5)]

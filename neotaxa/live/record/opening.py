@@ -84,11 +84,9 @@ class OpenRecord(Record):
 
 
 def lacking_files(folder: Path, stages: list[StageEntry]) -> str:
-    files = ", ".join(dict.fromkeys(entry.source for entry in stages))
-    return (
-        f"an earlier neotaxa did not keep whole; give it {files} again, with "
-        f"`neotaxa ingest {folder} FILE`, which then only fills them in"
-    )
+    verbs = {entry.source: "ingest" if entry.command == "ingest" else "label" for entry in stages}
+    commands = " and ".join(f"`neotaxa {verb} {folder} {file}`" for file, verb in verbs.items())
+    return f"an earlier neotaxa did not keep whole; the same files fill them in: {commands}"
 
 
 def kept_journals(folder: Path) -> dict[int, Journal | None]:

@@ -28,7 +28,7 @@ _ORDERS = {
         lambda row: (-int(row.day.replace("-", "") or 0), -row.row),
     ),
 }
-_ROW_ID = re.compile(r"r(\d{1,9})-(\d{1,9})-[0-9a-f]{4}")
+ROW_ID = re.compile(r"r(\d{1,9})-(\d{1,9})-[0-9a-f]{4}")
 
 
 class Record:
@@ -89,7 +89,7 @@ class Record:
         return [rows[0] if rows else None for rows in found]
 
     def by_row_id(self, row_id: str) -> Recorded | None:
-        if not (parts := _ROW_ID.fullmatch(row_id)):
+        if not (parts := ROW_ID.fullmatch(row_id)):
             return None
         (found,) = self.at([(int(parts[1]), int(parts[2]))])
         return found if found and found.row_id == row_id else None
@@ -148,15 +148,21 @@ class Record:
         """Class id, stage, day and the number of rows, the forgotten ones included."""
         chosen = "1" if ids is None else f"class_id IN {_LISTED}"
         sql = f"""SELECT class_id, stage, day, sum(rows) FROM volumes
-            WHERE {chosen} AND change IN counted GROUP BY 1, 2, 3 HAVING sum(rows)"""
+            WHERE {chosen} AND stage >= 0 AND +change IN counted GROUP BY 1, 2, 3 HAVING sum(rows)"""
         return self.database.run(sql, *([] if ids is None else [json.dumps([*ids])]))
 
-    def days(self) -> tuple[str, str] | None:
-        """The first and the last date of the ingested rows, if any has one."""
-        sql = f"SELECT min(first_day), max(last_day) FROM changes WHERE change IN {_LISTED}"
+    def moved_by(self, change: int) -> dict[int, int]:
+        """The rows that each class has gained."""
+        sql = "SELECT class_id, sum(rows) FROM volumes WHERE change = ? GROUP BY 1"
+        return dict(self.database.run(sql, change))
+
+    def days(self) -> tuple[str, str, bool] | None:
+        """The ingested rows' first and last date, and whether every stage has dates."""
+        sql = f"""SELECT min(first_day), max(last_day), count(first_day) FROM changes
+            WHERE change IN {_LISTED}"""
         changes = [entry.change for entry in self.journal.stages if entry.command == "ingest"]
-        ((first, last),) = self.database.run(sql, json.dumps(changes))
-        return (first, last) if first else None
+        ((first, last, dated),) = self.database.run(sql, json.dumps(changes))
+        return (first, last, dated == len(changes)) if first else None
 
     def vectors(self, rows: Sequence[Recorded]) -> NDArray[np.float32]:
         """(N, d) of rows that are filled."""

@@ -18,7 +18,7 @@ BY_A_PERSON = ("label", "correction")
 TABLES = """
 CREATE TABLE changes (
     change INTEGER PRIMARY KEY, header TEXT NOT NULL, is_lost INTEGER NOT NULL,
-    first_day TEXT, last_day TEXT
+    earlier_verdict INTEGER NOT NULL, first_day TEXT, last_day TEXT
 );
 CREATE TABLE rows (
     row INTEGER PRIMARY KEY, change INTEGER NOT NULL, stage INTEGER NOT NULL,
@@ -48,6 +48,7 @@ CREATE TABLE volumes (
     day TEXT NOT NULL, rows INTEGER NOT NULL
 );
 CREATE INDEX volumes_by_class ON volumes (class_id);
+CREATE INDEX volumes_by_change ON volumes (change);
 CREATE TABLE forgetting (row INTEGER NOT NULL, change INTEGER NOT NULL, PRIMARY KEY (row, change))
 """
 

@@ -16,20 +16,22 @@ UPDATE changes SET (first_day, last_day) = (
 ) WHERE change = ?1
 """
 _VOLUMES = """
-INSERT INTO volumes SELECT change, class_id, stage, day, sum(rows) FROM (
+INSERT INTO volumes SELECT change, class_id, stage, day, ?2 * sum(rows) FROM (
     SELECT v.change, class_id, stage, v.day, 1 AS rows
-    FROM verdicts v JOIN rows USING (row) WHERE verdict > ?1
+    FROM verdicts v JOIN rows USING (row) WHERE {0}
     UNION ALL SELECT v.change, was, stage, v.day, -1
-    FROM verdicts v JOIN rows USING (row) WHERE verdict > ?1 AND was IS NOT NULL
+    FROM verdicts v JOIN rows USING (row) WHERE {0} AND was IS NOT NULL
 ) GROUP BY 1, 2, 3, 4
 """
+"""Counts the verdicts that meet a condition, with a sign."""
 
 
 def add_change(
     record: Record, change: int, header: Sequence[str] = (), is_lost: bool = False
 ) -> None:
-    sql = "INSERT INTO changes (change, header, is_lost) VALUES (?, ?, ?)"
-    record.database.run(sql, change, json.dumps(header), is_lost)
+    sql = "INSERT INTO changes (change, header, is_lost, earlier_verdict) VALUES (?, ?, ?, ?)"
+    earlier = _last(record.database, "verdict", "verdicts")
+    record.database.run(sql, change, json.dumps(header), is_lost, earlier)
     record.database.run("INSERT OR IGNORE INTO counted VALUES (?)", change)
 
 
@@ -89,6 +91,8 @@ def fill(
 ) -> None:
     """Complete rows of format 1. This alters no verdict, so it holds for every snapshot."""
     database, numbers = record.database, [each.row for each in rows]
+    volumes = _VOLUMES.format("v.row IN (SELECT value FROM json_each(?1))")
+    database.run(volumes, json.dumps(numbers), -1)  # They were counted without their dates.
     fields = ", ".join(f"{name} = ?" for name in Entry._fields)
     for row, entry, fit in zip(rows, entries, fits, strict=True):
         entry = entry._replace(id=row.id or entry.id) if row.id_key else entry._replace(id=None)
@@ -101,8 +105,7 @@ def fill(
         names = json.dumps([*dict.fromkeys([*record.header([stage]), *header])])
         database.run("UPDATE changes SET header = ? WHERE change = ?", names, stage.change)
         database.run(_DAYS, stage.change)
-    database.run("DELETE FROM volumes")
-    database.run(_VOLUMES, 0)
+    database.run(volumes, json.dumps(numbers), 1)
 
 
 def sweep(database: Database, changes: Collection[int], spaces: Collection[int]) -> None:
@@ -110,7 +113,9 @@ def sweep(database: Database, changes: Collection[int], spaces: Collection[int])
     for change in {*database.column("SELECT change FROM changes")} - {*changes}:
         rows = "SELECT row FROM rows WHERE change = ?"
         database.run(f"DELETE FROM vectors WHERE row IN ({rows})", change)
-        for table in ("rows", "verdicts", "volumes", "forgetting", "changes"):
+        start = "SELECT earlier_verdict FROM changes WHERE change = ?1"
+        database.run(f"DELETE FROM verdicts WHERE verdict > ({start}) AND change = ?1", change)
+        for table in ("rows", "volumes", "forgetting", "changes"):
             database.run(f"DELETE FROM {table} WHERE change = ?", change)
     for space in {*database.column("SELECT space FROM spaces")} - {*spaces}:
         for table in ("vectors", "spaces"):
@@ -130,7 +135,7 @@ def _judge(
         f"INSERT INTO verdicts VALUES (NULL, {', '.join('?' * (4 + len(Verdict._fields)))})",
         ((change, *each[:3], *each[3]) for each in zip(rows, days, were, verdicts, strict=True)),
     )
-    database.run(_VOLUMES, last)
+    database.run(_VOLUMES.format("verdict > ?1"), last, 1)
 
 
 def _last(database: Database, key: str, table: str) -> int:

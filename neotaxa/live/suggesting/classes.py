@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import islice
 
 import torch
 from torch import Generator, Tensor
 
 from neotaxa.discovery.parting import mingling, parts_of
 from neotaxa.live.record.opening import OpenRecord
-from neotaxa.live.record.reading import distinct
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.running import LiveModel, features_of
 from neotaxa.live.suggesting.suggestion import Suggestion
@@ -39,7 +39,7 @@ def doubtful_classes(
 
     @cache
     def sample(place: int) -> tuple[list[Recorded], Tensor]:
-        rows = distinct(record.listed(catalogue.parts(ids[place]), "newest", _SAMPLE), None)
+        rows = record.listed(catalogue.parts(ids[place]), "newest", _SAMPLE)
         return rows, features_of(model, record, rows) if rows else means[:0]
 
     title = [catalogue.title(class_id) for class_id in ids]
@@ -60,8 +60,26 @@ def doubtful_classes(
         for a, b in pairs
         if (share := _mingling(sample(a)[1], sample(b)[1])) >= _ONE_CLASS
     ]
+    merges += _twins_of_discovered(model, sample)
     splits = [*_splits(widest, sample, title, generator)]
     return [s for found in (merges, splits) for s in sorted(found, key=lambda s: -s.worth)[:_MOST]]
+
+
+def _twins_of_discovered(model: LiveModel, sample: Sample) -> Iterator[Suggestion]:
+    """A new label on a few rows creates a class, though they may be of one that was discovered."""
+    catalogue = model.catalogue()
+    classes = [*catalogue.classes.values()]
+    small = (n for n, c in enumerate(classes) if not c["discovered"] and c["count"] < _LEAST_ROWS)
+    for place in islice(small, _CANDIDATES if any(c["discovered"] for c in classes) else 0):
+        rows, features = sample(place)
+        if rows:
+            odds = model.engine.predict_proba(features, model.embedder.plain_views(features))
+            odds[:, place] = 0
+            shares = (odds / odds.sum(1, keepdims=True).clip(min=1e-30)).mean(0)
+            if (other := classes[shares.argmax()])["discovered"] and shares.max() > 0.5:
+                own, theirs = (catalogue.title(c["id"]) for c in (classes[place], other))
+                reason = f"{own} has few rows, and they lie nearest to the discovered {theirs}"
+                yield Suggestion("merge", rows[0]._replace(runner_up=other["id"]), reason, 0)
 
 
 def _mingling(first: Tensor, second: Tensor) -> float:

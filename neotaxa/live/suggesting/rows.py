@@ -37,10 +37,16 @@ def worth_labelling(
         start = "no class took it" if rows[n].class_id < 0 else "the model is unsure"
         return f"{start}: it may be {' or '.join(rivals)}" if rivals else start
 
+    def with_rival(n: int) -> Recorded:
+        """Its runner-up is the likeliest other class of today."""
+        own = catalogue.today(rows[n].class_id)
+        others = (ids[c] for c in best[n].tolist() if c < len(ids) and ids[c] != own)
+        return rows[n]._replace(runner_up=next(others, -1))
+
     found = []
     for _ in range(min(most, len(rows))):
         n = int(np.argmax(worth_left))
-        found.append(Suggestion("label", rows[n], reason(n), float(worth_left[n])))
+        found.append(Suggestion("label", with_rival(n), reason(n), float(worth_left[n])))
         worth_left[neighbours[n]] /= 2
         worth_left[n] = -np.inf
     return found

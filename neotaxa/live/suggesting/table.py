@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from neotaxa.base.numbers import whole_number
-from neotaxa.live.output import RECORDED, Layout, Line
+from neotaxa.live.output import SHOWN, Layout, Line
 from neotaxa.live.record.opening import OpenRecord
 from neotaxa.live.record.reading import distinct
 from neotaxa.live.running import LiveModel, features_of
@@ -44,9 +44,6 @@ def suggest(model: LiveModel, most: int) -> tuple[Layout, list[Line]]:
             found += worth_labelling(model, others, features_of(model, record, others), most)
         found = sorted(found, key=lambda each: -each.worth)[:most]
         found += doubtful_classes(model, record, generator)
-        fixed = (*RECORDED, "kind", "reason", "confirmed")
+        fixed = (*SHOWN, "kind", "reason", "confirmed")
         layout = Layout(catalogue, fixed, record.header(model.journal.stages))
-    lines = [layout.recorded(each.row) for each in found]
-    for line, each in zip(lines, found, strict=True):
-        line[len(RECORDED) : len(RECORDED)] = each.kind, each.reason, ""
-    return layout, lines
+    return layout, [layout.shown(each.row, each.kind, each.reason, "") for each in found]

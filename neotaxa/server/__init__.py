@@ -1,0 +1,1 @@
+"""`neotaxa serve`: the review page and the HTTP API. Both only call `Model`."""

@@ -1,0 +1,95 @@
+"""What the API takes. Its descriptions go into the OpenAPI document."""
+
+import io
+from typing import Annotated, Any, Literal
+
+from pydantic import Base64Bytes, BaseModel, Field, FiniteFloat, StrictInt
+
+from neotaxa.base.errors import InputError
+from neotaxa.base.extras import need
+
+Which = Annotated[StrictInt | str, Field(description="A class's id or name.")]
+Period = Literal["day", "week", "month"]
+Cell = str | FiniteFloat | int | bool | None
+
+
+class Body(BaseModel, extra="forbid"):
+    pass
+
+
+class Rows(Body):
+    """Exactly one of `texts`, `images`, `embeddings` and `table`."""
+
+    texts: list[str] | None = None
+    images: list[Base64Bytes] | None = Field(None, description="Image files, in Base64.")
+    embeddings: list[list[FiniteFloat]] | None = None
+    table: list[dict[str, Cell]] | None = Field(None, description="Rows with a column of texts.")
+
+    def given(self) -> Any:
+        """As `Model` takes them."""
+        parts = self.texts, self.images, self.embeddings, self.table
+        if sum(part is not None for part in parts) != 1 or not any(parts):
+            raise InputError("send some rows, as one of texts, images, embeddings and table")
+        if self.embeddings and len({*map(len, self.embeddings)}) > 1:
+            raise InputError("the embeddings differ in length")
+        if self.table:
+            import pandas as pd
+
+            return pd.DataFrame(self.table, dtype=object)
+        return (
+            [_picture(*each) for each in enumerate(self.images or ())]
+            or self.texts
+            or self.embeddings
+        )
+
+
+class Prediction(Rows):
+    reject: bool = Field(False, description="Give -1 where no class fits.")
+
+
+class Batch(Rows):
+    new: int | None = Field(None, ge=0, description="The number of new classes, if you know it.")
+    stage_by: Period | None = None
+
+
+class Correction(Body):
+    snapshot: int | None = Field(None, description="It is refused if the model has moved on.")
+
+
+class OfClass(Correction):
+    which: Which = Field(alias="class")
+
+
+class Rename(OfClass):
+    name: str
+
+
+class Merge(OfClass):
+    into: Which
+
+
+class Split(OfClass):
+    into: int = Field(2, ge=2, le=1000)
+
+
+class Label(Body):
+    row_id: str
+    class_name: str
+
+
+class Labels(Correction):
+    rows: list[Label] = Field(min_length=1)
+    repeats: bool = Field(False, description="Also label the rows that have the same content.")
+
+
+class Undo(Correction):
+    to: int | None = Field(None, description="A kept snapshot. Default: the one before.")
+
+
+def _picture(number: int, content: bytes) -> Any:
+    try:
+        return need("PIL.Image", "images").open(io.BytesIO(content))
+    except InputError:
+        raise
+    except Exception:  # Each of Pillow's decoders fails in its own way.
+        raise InputError(f"image {number} is no image that can be read") from None
