@@ -120,7 +120,7 @@ def test_the_examples_of_a_page_run(page, files, clip, vision, neotaxa, tmp_path
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     names = given_by_the_reader()
     encoders = {f"ViT-{size}-quickgelu/openai": str(clip) for size in ("B-16", "L-14")}
-    encoders |= {"all-MiniLM-L6-v2": DEFAULTS["texts"]}
+    encoders |= dict.fromkeys(("all-MiniLM-L6-v2", "all-mpnet-base-v2"), DEFAULTS["texts"])
     encoders |= {"facebook/dino-vitb16": str(vision), "microsoft/resnet-50": str(vision)}
     for language, code in examples(page):
         for real, small in (STAND_INS | encoders).items():

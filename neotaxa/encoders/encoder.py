@@ -93,7 +93,7 @@ class Encoder(ABC):
             raise InputError(
                 f"{self.name} now gives other embeddings than the model was built on, so its "
                 "weights or its preprocessing have changed; restore those, name a folder that "
-                "has them with --encoder, or start a new model"
+                "has them with --encoder, or move the model with `neotaxa reencode`"
             )
         if self.version.extraction < EXTRACTION and fault:
             warnings.warn(

@@ -51,4 +51,4 @@ def test_a_model_without_classes_has_nothing_to_suggest(desk):
 def test_a_new_label_on_a_few_rows_of_a_discovered_class_is_suggested_for_merging(opened):
     opened.label(opened.rows(4).head(2), as_class="parcels")
     (found,) = opened.suggest(0).itertuples()
-    assert (found.kind, found.class_name, found.runner_up_id) == ("merge", "parcels", 4)
+    assert (found.kind, found.class_id, found.runner_up_name) == ("merge", 4, "parcels")

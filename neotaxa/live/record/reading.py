@@ -148,7 +148,8 @@ class Record:
         """Class id, stage, day and the number of rows, the forgotten ones included."""
         chosen = "1" if ids is None else f"class_id IN {_LISTED}"
         sql = f"""SELECT class_id, stage, day, sum(rows) FROM volumes
-            WHERE {chosen} AND stage >= 0 AND +change IN counted GROUP BY 1, 2, 3 HAVING sum(rows)"""
+            WHERE {chosen} AND stage >= 0 AND +change IN counted
+            GROUP BY 1, 2, 3 HAVING sum(rows)"""
         return self.database.run(sql, *([] if ids is None else [json.dumps([*ids])]))
 
     def moved_by(self, change: int) -> dict[int, int]:

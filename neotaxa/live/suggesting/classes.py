@@ -78,8 +78,9 @@ def _twins_of_discovered(model: LiveModel, sample: Sample) -> Iterator[Suggestio
             shares = (odds / odds.sum(1, keepdims=True).clip(min=1e-30)).mean(0)
             if (other := classes[shares.argmax()])["discovered"] and shares.max() > 0.5:
                 own, theirs = (catalogue.title(c["id"]) for c in (classes[place], other))
-                reason = f"{own} has few rows, and they lie nearest to the discovered {theirs}"
-                yield Suggestion("merge", rows[0]._replace(runner_up=other["id"]), reason, 0)
+                reason = f"the discovered {theirs} may be {own}, whose few rows lie nearest to it"
+                for row in sample(int(shares.argmax()))[0][:1]:
+                    yield Suggestion("merge", row._replace(runner_up=classes[place]["id"]), reason)
 
 
 def _mingling(first: Tensor, second: Tensor) -> float:

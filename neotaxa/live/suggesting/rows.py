@@ -28,7 +28,7 @@ def worth_labelling(
     (chances, best), noise = odds.topk(2), 1 - odds.sum(1) if ids else 0
     doubt = 1 - noise - chances[:, 0] + chances[:, 1]
     near = nearest_among(features, 1 + _COVERED)[1]
-    worth = (doubt + doubt[near[:, : 1 + _NEIGHBOURS]].mean(1)) / 4
+    worth = doubt + doubt[near[:, : 1 + _NEIGHBOURS]].mean(1)
     worth_left, neighbours = worth.cpu().numpy() + 1e-6, near.cpu().numpy()
 
     def reason(n: int) -> str:
@@ -46,7 +46,7 @@ def worth_labelling(
     found = []
     for _ in range(min(most, len(rows))):
         n = int(np.argmax(worth_left))
-        found.append(Suggestion("label", with_rival(n), reason(n), float(worth_left[n])))
+        found.append(Suggestion("label", with_rival(n), reason(n), 0.5))
         worth_left[neighbours[n]] /= 2
         worth_left[n] = -np.inf
     return found

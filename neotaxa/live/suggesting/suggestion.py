@@ -11,4 +11,4 @@ class Suggestion(NamedTuple):
     """For a class, one of its rows as an example."""
     reason: str
     worth: float = 0
-    """A label that is more likely wrong than right has over 0.5, and no unlabelled row has."""
+    """For a label, the chance that it is wrong. Unlabelled rows have 0.5, and keep their order."""
