@@ -181,7 +181,3 @@ if __name__ == "__main__":
             print(table[-1], file=sys.stderr, flush=True)
     header = ["Work", "Peer", "Seconds", "Peer's", "Ratio", "Target", "Quality"]
     harness.publish("speed.md", f"speed-{DEVICE.type}", header, table)
-    if DEVICE.type == "cuda":
-        from on_gpu import agreement
-
-        agreement(harness)

@@ -16,6 +16,8 @@ from neotaxa.ops.groups import group_sizes, group_sums, rank_in_group
 _LEAST_ROWS = 3
 """Of a class, for its other rows to say anything of one."""
 _EM_STEPS = 20
+_MOST_FITTED = 2**21
+"""Scores. Of more, the share and the temperature are fitted on some rows."""
 
 
 def doubtful_labels(
@@ -58,15 +60,19 @@ def chances_of_error(scores: Tensor, labels: Tensor) -> Tensor:
     gaps, chance = scores - scores.amax(1, keepdim=True), 1 / scores.shape[1]
     scale = -gaps.nan_to_num(neginf=0).mean().clamp(max=-1e-6)
     temperatures = scale * torch.logspace(-2, 0, 21, device=scores.device)
-    own = torch.stack(
-        [(gaps / t).softmax(1).gather(1, labels[:, None])[:, 0] for t in temperatures]
-    )
-    share = own.new_full((len(own), 1), 0.1)
+
+    def own(temperature: Tensor, step: int = 1) -> Tensor:
+        return (gaps[::step] / temperature).softmax(1).gather(1, labels[::step, None])[:, 0]
+
+    step = -(-scores.numel() // _MOST_FITTED)
+    odds = torch.stack([own(each, step) for each in temperatures])
+    share = odds.new_full((len(odds), 1), 0.1)
     for _ in range(_EM_STEPS):
-        likelihood = share * chance + (1 - share) * own
-        wrong = share * chance / likelihood
-        share = wrong.mean(1, keepdim=True).clamp(min=1e-6)
-    return wrong[likelihood.log().mean(1).argmax()]
+        likelihood = share * chance + (1 - share) * odds
+        share = (share * chance / likelihood).mean(1, keepdim=True).clamp(min=1e-6)
+    best = likelihood.log().mean(1).argmax()
+    by_chance = share[best] * chance
+    return torch.div(by_chance, by_chance + (1 - share[best]) * own(temperatures[best]))
 
 
 def _held_out_scores(rows: Tensor, classes: Tensor, folds: Tensor, is_taught: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def worth_labelling(
     found = []
     for _ in range(min(most, len(rows))):
         n = int(np.argmax(worth_left))
-        found.append(Suggestion("label", with_rival(n), reason(n), 0.5))
+        found.append(Suggestion("label", with_rival(n), reason(n)))
         worth_left[neighbours[n]] /= 2
         worth_left[n] = -np.inf
     return found

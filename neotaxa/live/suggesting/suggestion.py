@@ -11,4 +11,4 @@ class Suggestion(NamedTuple):
     """For a class, one of its rows as an example."""
     reason: str
     worth: float = 0
-    """For a label, the chance that it is wrong. Unlabelled rows have 0.5, and keep their order."""
+    """For a label, the chance that it is wrong."""

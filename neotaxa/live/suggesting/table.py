@@ -17,11 +17,13 @@ from neotaxa.stream.randomness import stage_randomness
 _LATEST = 20_000
 """Rows are chosen from so many of the latest ingested ones, and as many labelled ones."""
 _MOST_SCORES = 2**25
+_NOISY_LABELS = 0.05
+"""At this share of labels that are likely wrong, they may take all places; below it, fewer."""
 
 
 @without_autocast()
 def suggest(model: LiveModel, most: int) -> tuple[Layout, list[Line]]:
-    """At most so many rows, the likeliest to be wrong first; then classes."""
+    """At most so many rows, to check and to label; then classes."""
     most, engine, catalogue = whole_number(most, "--rows"), model.engine, model.catalogue()
     latest = min(_LATEST, _MOST_SCORES // max(len(catalogue.classes), 1))
     found: list[Suggestion] = []
@@ -40,10 +42,14 @@ def suggest(model: LiveModel, most: int) -> tuple[Layout, list[Line]]:
             found += doubtful_labels(
                 labelled, features_of(model, record, labelled), catalogue, generator
             )
+        found.sort(key=lambda each: -each.worth)
+        likely = sum(each.worth > 0.5 for each in found)
+        first = min(likely, int(most * likely / max(len(labelled), 1) / _NOISY_LABELS))
         if others := distinct((row for row in others if row.content not in answered), None):
-            found += worth_labelling(model, others, features_of(model, record, others), most)
-        found = sorted(found, key=lambda each: -each.worth)[:most]
-        found += doubtful_classes(model, record, generator)
+            found[first:first] = worth_labelling(
+                model, others, features_of(model, record, others), most
+            )
+        found = found[:most] + doubtful_classes(model, record, generator)
         fixed = (*SHOWN, "kind", "reason", "confirmed")
         layout = Layout(catalogue, fixed, record.header(model.journal.stages))
     return layout, [layout.shown(each.row, each.kind, each.reason, "") for each in found]
