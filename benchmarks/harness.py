@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,13 @@ FILES = {
 }
 FIXED_DISCOVERER = "mixture"
 """The discoverer of the tables that are about something else."""
+# A process starts with its parent's peak memory, so a small one comes between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -104,6 +112,13 @@ def _named(key: str, value: object) -> str:
     if isinstance(value, float | int) and not isinstance(value, bool):
         return f"{key}={value}"
     return value if isinstance(value, str) else key
+
+
+def costs(*arguments: object) -> tuple[float, float]:
+    """The seconds and peak MB of a Python process with these arguments."""
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, arguments)]
+    seconds, kilobytes = subprocess.check_output(command).split()
+    return float(seconds), int(kilobytes) / 1024
 
 
 def mean(values: Iterable[float | None], decimals: int = 1) -> str:

@@ -1,8 +1,6 @@
 """A live model's costs: over 200 stages, at 1,000,000 rows, for one text. For docs/live.md."""
 
 import os
-import subprocess
-import sys
 import time
 import timeit
 from collections.abc import Callable
@@ -11,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from harness import FIXED_DISCOVERER, Harness
+from harness import FIXED_DISCOVERER, Harness, costs
 
 import neotaxa
 
@@ -66,22 +64,12 @@ def many_stages(folder: Path, device: str) -> list[list[str]]:
     return table
 
 
-def costs(*arguments: object) -> tuple[float, float]:
-    """The seconds and peak MB of a Python process."""
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=sys.stderr) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {arguments}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
-
-
 def median_time(work: Callable[[], object], repeats: int) -> float:
     return float(np.median(timeit.repeat(work, number=1, repeat=repeats)))
 
 
 def in_processes(folder: Path, device: str) -> dict[str, tuple[float, float]]:
-    """Seconds and peak MB, which is never less than this process's own."""
+    """Seconds and peak MB."""
     model, program = folder / "model", ("-m", "neotaxa")
     costs(*program, "init", model, folder.parent / "labelled.npz", "--discoverer", FIXED_DISCOVERER)
     return {
@@ -105,7 +93,7 @@ def in_python(folder: Path, device: str) -> dict[str, tuple[float, float]]:
 
 
 def a_million_rows(folder: Path, device: str) -> list[list[str]]:
-    costs(__file__, "--make", folder)
+    write_stream(folder)
     peer = costs(
         "-c", f"import torch, numpy; numpy.load('{folder}/large.npz')['features'].astype('f')"
     )
@@ -138,19 +126,16 @@ def one_text(folder: Path, device: str) -> list[list[str]]:
     return [[f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]]
 
 
-def write_stream(folder: str) -> None:
+def write_stream(folder: Path) -> None:
     """Two classes are new in every 50,000 rows."""
     parts = [RANDOM.integers(LABELLED + 2 * stage, size=50_000) for stage in range(1, 21)]
-    write_labelled(Path(folder))
+    write_labelled(folder)
     features = np.concatenate([rows_of(part).astype(np.float16) for part in parts])
     np.savez(f"{folder}/large.npz", features=features)
     np.savez(f"{folder}/small.npz", features=features[:10_000])
 
 
 if __name__ == "__main__":
-    # A process starts with its parent's peak memory, so another one makes the large file.
-    if sys.argv[1:2] == ["--make"]:
-        sys.exit(write_stream(sys.argv[2]))
     harness = Harness(__doc__)
     os.environ["OMP_NUM_THREADS"] = str(harness.options.threads)
     for name, measure, header in [

@@ -12,7 +12,7 @@ from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.densities import Gaussians, Shrinkage, fit_gaussians
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.affine import Affine
-from neotaxa.ops.groups import principal_axes, unit
+from neotaxa.ops.groups import like_sized_groups, principal_axes_of_each, unit
 
 # On held-out training rows of four datasets, under one answer in a thousand changes for this.
 _MARGIN = 0.08
@@ -32,7 +32,7 @@ class Gaussian(Classifier):
 
     Settings = GaussianSettings
     settings: GaussianSettings
-    resumable = scores_rows_alone = True
+    resumable = scores_rows_alone = _only_reads = True
 
     _axes: Tensor | None = None
     """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
@@ -44,11 +44,10 @@ class Gaussian(Classifier):
         means, axes = memory.means, x.new_zeros(len(memory), self.settings.rank, memory.width)
         if self._axes is not None:
             axes[: len(self._axes)] = self._axes
-        present, sizes = positions.unique(return_counts=True)
-        parts = x[positions.argsort(stable=True)].split(sizes.tolist())
-        for class_, part in zip(present.tolist(), parts, strict=True):
-            spanning = torch.cat([axes[class_], part - means[class_]])
-            axes[class_] = principal_axes(spanning, self.settings.rank)
+        for classes, places in like_sized_groups(positions, memory.width):
+            offsets = (x[places] - means[classes, None]).mul_(places[:, :, None] >= 0)
+            spanning = torch.cat([axes[classes], offsets], dim=1)
+            axes[classes] = principal_axes_of_each(spanning, self.settings.rank)
         self._axes, self._fitted = axes, None
 
     def scores(self, x: Tensor, memory: PrototypeMemory) -> Tensor:

@@ -87,6 +87,13 @@ class Mixture:
         weights = torch.cat([fit.weights[:n_fixed], fit.weights[n_fixed:][kept]])
         return self.fit(centres, weights, _STEPS_PER_REMOVAL if len(centres) else _STEPS_TO_SETTLE)
 
+    def without(self, fit: Fit, dropped: Tensor) -> Fit:
+        """`fit` less some free components (K,), and not refitted."""
+        kept = ~dropped
+        weights = torch.cat([fit.weights[: len(self.fixed)], fit.weights[len(self.fixed) :][kept]])
+        sizes, losses = fit.sizes[kept], fit.losses[kept]
+        return Fit(fit.centres[kept], weights / weights.sum(), fit.log_likelihood, sizes, losses)
+
     def pruned(
         self, start: int, least_rows: float, generator: Generator, goal: int | None = None
     ) -> Iterator[Fit]:

@@ -13,6 +13,7 @@ from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.discovery.space import TRIAL_ROWS, Space, familiarity, fit_space
 from neotaxa.memory.modes import Modes
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import rank_in_group
 
 DEFAULT_PENALTY = 2.0
@@ -70,7 +71,8 @@ class Novelty:
 
     def familiarity(self, rows: Tensor, memory: PrototypeMemory, modes: Modes) -> Tensor:
         """(N,) cosine from each unit row to the nearest mode of any class."""
-        return familiarity(self.space(rows), self.known(memory, modes).centres)
+        centres = self.known(memory, modes).centres
+        return by_blocks(lambda at: familiarity(self.space(rows[at]), centres), rows, len(centres))
 
     def unfamiliar(self, rows: Tensor, memory: PrototypeMemory, modes: Modes) -> Tensor:
         """(N,) whether each unit row is too far from every class."""

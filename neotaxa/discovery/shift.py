@@ -31,7 +31,10 @@ def follow(search: Search, rows: Tensor, waiting: int, known: Known, plain: Foun
     away = own & ((plain.assignments < 0) | (plain.assignments >= k))
     if 4 * away.sum() < own.sum():  # A mild shift leaves the rows with their classes.
         away = own
-    offset, needed = rows[away].mean(0), max(search.n_new or 0, 2 * search.criteria.least_rows)
+    offset, needed = (
+        away.float() @ rows / away.sum(),
+        max(search.n_new or 0, 2 * search.criteria.least_rows),
+    )
     if k < _LEAST_WITNESSES or away.sum() < needed or offset.norm() < _LEAST_OFFSET:
         return plain
 

@@ -11,11 +11,14 @@ from neotaxa.discovery.novelty import FOREIGN_RATE, Novelty
 from neotaxa.drift import events, statistics
 from neotaxa.memory.modes import Modes
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes
 
 # Some classes are rejected more often than others, and a stage may happen to hold more of those.
 _RATE_MARGIN = 2
 _STILL_LIKE = 0.3
+_MOST_JUDGED = 64_000
+"""Of a larger stage, so many rows tell whether classes have moved."""
 
 
 class Baseline(Protocol):
@@ -50,10 +53,13 @@ def raised(
     )
     assigned = (positions >= 0) & (positions < k)
     old = assigned | ((positions < 0) & (familiarity > max(criteria.unfamiliar / 2, _STILL_LIKE)))
-    classes = positions.where(assigned, (rows @ memory.prototypes.T).argmax(1))[old]
-    places = before.modes.nearest(memory, rows[old], classes)
+    judged = old.nonzero()[:: 1 + len(rows) // _MOST_JUDGED, 0]
+    some, prototypes = rows[judged], memory.prototypes
+    nearest = by_blocks(lambda at: (some[at] @ prototypes.T).argmax(1), some, k)
+    classes = positions[judged].where(assigned[judged], nearest)
+    places = before.modes.nearest(memory, some, classes)
     chances = k * statistics.moved(
-        rows[old], classes, places, memory.spread, memory.support, novelty.space.dimensions
+        some, classes, places, memory.spread, memory.support, novelty.space.dimensions
     )
     has_moved = (chances < rate) & rows.new_tensor(before.ids[:-1] >= 0).bool()  # Not noise.
     if has_moved.any():

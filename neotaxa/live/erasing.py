@@ -7,7 +7,6 @@ record until all of this is done, so the next writer completes what a failure ha
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from neotaxa.encoders.contents import UnreadableError, digest
@@ -16,14 +15,13 @@ from neotaxa.live.originals import content_of
 from neotaxa.live.record.opening import kept_journals, made_file
 from neotaxa.live.record.schema import digest_start
 from neotaxa.storage import snapshots
+from neotaxa.storage.atomic import write_atomically
 from neotaxa.storage.database import Database
 from neotaxa.storage.migrations import JOURNAL
 from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.publishing import Writer
 
 _MARKED = "SELECT row FROM forgetting WHERE change = ?"
-_REPORT = ("report.html", "tables/emerging.csv", "tables/emerging.md", "tables/emerging.tex")
-"""The files of a report that quote rows."""
 
 
 def complete(writer: Writer) -> None:
@@ -101,6 +99,7 @@ def _erase(
     writer: Writer, database: Database, change: int, journals: Mapping[int, Journal | None]
 ) -> None:
     from neotaxa.encoders.purging import purge
+    from neotaxa.report.page import PAGE
 
     folder = writer.folder
     for number, journal in journals.items():
@@ -119,8 +118,10 @@ def _erase(
             action = _reworded(Pointer.read(folder).kept[number].action, renamed)
             writer.rewrite(number, files, journal.blobs(), action)
     writer.sweep(must_succeed=True)
-    for name in _REPORT if (folder / _REPORT[0]).exists() else ():
-        Path(folder, name).unlink(missing_ok=True)
+    if (folder / PAGE).exists():  # By the page, the next report knows the other files for its own.
+        write_atomically(folder / PAGE, b"Rows were forgotten since; run neotaxa report again.\n")
+        for path in folder.glob("tables/emerging.*"):
+            path.unlink()
     purge(_digests(database, change))
 
     # The hash of an id stays, so that an overlapping input does not bring the row back.

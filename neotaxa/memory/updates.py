@@ -54,13 +54,15 @@ def with_rows(
     gap = arrived - old["means"]
 
     # Pooled scatter = that of each part about its own mean + that between the two means.
+    counted, learned = group_sizes(positions, classes), weights > 0
+    rows, positions, weights = rows[learned], positions[learned], weights[learned]
     within = arrived[positions].sub_(rows).mul_(weights.sqrt()[:, None])
     between = gap * (old["support"] * pull).sqrt()[:, None]
     deviation = group_sums(within.norm(dim=1).square(), positions, classes)
     tensors = {
         "means": old["means"] + pull[:, None] * gap,
         "directions": old["directions"].lerp(arrived, pull[:, None]),
-        "counts": old["counts"] + group_sizes(positions, classes),
+        "counts": old["counts"] + counted,
         "support": support,
         "deviation": old["deviation"] + deviation + between.square().sum(1),
         "scatter": old["scatter"] + within.T @ within + between.T @ between,

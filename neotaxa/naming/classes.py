@@ -9,6 +9,7 @@ from neotaxa.memory.batch import Batch
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.naming.terms import WordCounts, are_texts, as_phrase, distinctive_terms
+from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.matching import best_pairs
 
 _TYPICAL = 5
@@ -40,7 +41,8 @@ def describe(
     stored = words.plus(texts[:n_own])
     everything = stored.plus(texts[n_own:])  # Their rare words were not kept.
     (born,) = (positions >= n_old).nonzero(as_tuple=True)
-    fit = (rows.features[born] * prototypes[positions[born]]).sum(1)
+    x, some = rows.features, rows.features[: len(born)]
+    fit = by_blocks(lambda at: (x[born[at]] * prototypes[positions[born[at]]]).sum(1), some)
     ranked = born[fit.argsort(descending=True, stable=True)]
     members: dict[int, list[int | str]] = {}
     for row, position in zip(ranked.tolist(), positions[ranked].tolist(), strict=True):

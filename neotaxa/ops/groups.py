@@ -1,7 +1,11 @@
 """Statistics of rows grouped by class."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Generator, Tensor
+
+_BATCH_VALUES = 2**22
 
 
 def unit(rows: Tensor) -> Tensor:
@@ -84,6 +88,34 @@ def principal_axes(rows: Tensor, rank: int) -> Tensor:
     _, lengths, axes = torch.svd_lowrank(rows, q=min(rank + 8, *rows.shape), niter=2)
     found = (axes * lengths).T[:rank]
     return torch.nn.functional.pad(found, (0, 0, 0, rank - len(found)))
+
+
+def principal_axes_of_each(sets: Tensor, rank: int) -> Tensor:
+    """`principal_axes` of B sets of rows (B, n, d) at once, by subspace iteration."""
+    basis = sets.new_empty(len(sets), sets.shape[2], min(rank + 8, sets.shape[2])).normal_()
+    for _ in range(3):
+        basis = torch.linalg.qr(sets.mT @ (sets @ basis)).Q
+    variances, turns = torch.linalg.eigh((along := sets @ basis).mT @ along)
+    found = (basis @ turns * variances.clamp(min=0).sqrt()[:, None]).mT.flip(1)[:, :rank]
+    return torch.nn.functional.pad(found, (0, 0, 0, rank - found.shape[1]))
+
+
+def like_sized_groups(groups: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Some groups (B,) at a time, and their rows' places (B, n), filled up with -1."""
+    present, sizes = groups.unique(return_counts=True)
+    order, starts, by_size = (
+        groups.argsort(stable=True),
+        sizes.cumsum(0) - sizes,
+        sizes.argsort(stable=True),
+    )
+    left = sizes[by_size].tolist()
+    while left:
+        most = left[-1]
+        n = sum(2 * size > most for size in left[-max(_BATCH_VALUES // ((most + 64) * width), 1) :])
+        chosen, steps = by_size[len(left) - n : len(left)], torch.arange(most, device=groups.device)
+        places = order[(starts[chosen, None] + steps).clamp(max=len(order) - 1)]
+        yield present[chosen], places.where(steps < sizes[chosen, None], -1)
+        del left[-n:]
 
 
 def canonical_order(rows: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 _BLOCK = 2**24
 """Similarities held at a time."""
+_BAND = 768
 _RUN = 256
 _LEAST_RUNS_PER_NEIGHBOUR = 16
 _INDEX_FROM = 12_000
@@ -33,7 +34,7 @@ def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `nearest` among the rows themselves. With faiss, many are searched approximately."""
     if len(rows) < _INDEX_FROM or rows.is_cuda or not find_spec("faiss"):
-        return nearest(rows, rows, k)
+        return nearest(rows, rows, k) if rows.is_cuda or k > _BAND else _by_halves(rows, k)
     import faiss
 
     held, (n_rows, width) = rows.contiguous().numpy(), rows.shape
@@ -55,6 +56,27 @@ def nearest_others(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     dropped[:, -1] |= ~dropped.any(1)  # Copies of a row can crowd the row itself out.
     shape = (len(rows), positions.shape[1] - 1)
     return cosines[~dropped].view(shape), positions[~dropped].view(shape)
+
+
+@torch.no_grad()
+def _by_halves(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Exact. Cosines are symmetric, so each band of rows meets only itself and the later ones."""
+    k = min(k, len(rows))
+    cosines = rows.new_full((len(rows), k), -2.0)
+    positions = rows.new_zeros(len(rows), k, dtype=torch.int64)
+
+    def offer(part: slice, scores: Tensor, first: int) -> None:
+        values, columns = scores.topk(min(k, scores.shape[1]), sorted=False)
+        cosines[part], places = torch.cat([cosines[part], values], 1).topk(k)
+        positions[part] = torch.cat([positions[part], first + columns], 1).gather(1, places)
+
+    for start in range(0, len(rows), _BAND):
+        for other in range(start, len(rows), 8 * _BAND):
+            scores = rows[other : other + 8 * _BAND] @ rows[start : start + _BAND].T
+            offer(slice(start, start + _BAND), scores.T, other)
+            own = _BAND * (other == start)
+            offer(slice(other + own, other + 8 * _BAND), scores[own:], start)
+    return cosines, positions
 
 
 def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -38,11 +38,12 @@ def unit_blocks(
     if views is not None:
         views = _as_tensor(views, "views")
         check_views_shape(views.shape, n_rows, found)
-    size = size or n_rows
+    size, is_scored = size or n_rows, size is not None
     for start in range(0, n_rows, size):
         part = slice(start, start + size)
         some_views = None if views is None else _unit_rows(views, part, "views", device)
-        yield _unit_rows(rows, part, "x", device), some_views
+        found = _by_length(rows[part].to(device)) if is_scored else None
+        yield _unit_rows(rows, part, "x", device) if found is None else found, some_views
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:
@@ -54,6 +55,14 @@ def _as_tensor(values: Any, name: str) -> Tensor:
     precision = np.float64 if array.dtype.itemsize > 4 else np.float32
     shareable = array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array.astype(precision, order="C", copy=not shareable))
+
+
+def _by_length(rows: Tensor) -> Tensor | None:
+    """In two passes, and to within rounding. None unless they are float32 of moderate length."""
+    if rows.dtype != torch.float32:
+        return None
+    lengths = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+    return rows * lengths.reciprocal() if ((lengths > 1e-9) & (lengths < 1e9)).all() else None
 
 
 def _unit_rows(every: Tensor, part: slice, name: str, device: torch.device) -> Tensor:

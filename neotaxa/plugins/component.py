@@ -54,6 +54,11 @@ def is_resumable(component: Component) -> bool:
     return vars(type(component)).get("resumable") is True
 
 
+def own_copy(component: Component, rows: Tensor) -> Tensor:
+    """For it to work on. A built-in one that declares `_only_reads` needs none; a subclass does."""
+    return rows if vars(type(component)).get("_only_reads") is True else rows.clone()
+
+
 def scores_rows_alone(component: Component) -> bool:
     """Whether that is declared for its `scores`. An override must declare it again."""
     for owner in map(vars, (component, *type(component).__mro__)):

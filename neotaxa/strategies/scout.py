@@ -12,7 +12,9 @@ from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.gaussian import Gaussian, GaussianSettings
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.ops.groups import group_means, group_sizes, or_else, unit
+from neotaxa.ops.blocks import spans
+from neotaxa.ops.groups import group_means, group_sizes, means_and_sizes, or_else, unit
+from neotaxa.plugins.component import scores_rows_alone
 from neotaxa.strategies.contrastive import TrainingSettings, learn_labels, learn_neighbours
 from neotaxa.strategies.with_blocks import vouches_for
 from neotaxa.stream.proposal import Proposal
@@ -33,7 +35,7 @@ class Scout(Assembled):
     settings: ScoutSettings
     classifier: Classifier
     requires = frozenset({"clusters"})
-    resumable = scores_rows_alone = True
+    resumable = scores_rows_alone = _only_reads = True
     _takes_blocks = _trains_without_classes = True
 
     def __init__(self, **settings: Any) -> None:
@@ -59,7 +61,7 @@ class Scout(Assembled):
         shifted = torch.zeros_like(old) if stage.shifted is None else stage.shifted & old
         is_named = torch.isin(assignments, (memory.counts == 0).nonzero())
         if (old := old & ~shifted & ~(is_named & (stage.weights is not None))).any():
-            assignments[old] = self.scores(rows[old], memory).argmax(1)
+            assignments[old] = self._best(rows, old, memory)
 
         weights = (new | shifted).float()
         if stage.weights is not None:
@@ -73,11 +75,19 @@ class Scout(Assembled):
                 assignments[new] = n_old + _regrouped(rows[new], groups, stage)
 
         # A count that was told may be more than the rows can fill.
-        means = group_means(rows[new], assignments[new] - n_old, stage.n_new)
+        means, _ = means_and_sizes(rows, assignments - n_old, stage.n_new)
         return Proposal(assignments, or_else(means, rows[0]), weights)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         return self.classifier.scores(x, memory)
+
+    def _best(self, rows: Tensor, chosen: Tensor, memory: PrototypeMemory) -> Tensor:
+        """The best class for each of the `chosen` (N,) rows."""
+        is_alone = scores_rows_alone(self) and scores_rows_alone(self.classifier)
+        parts = (
+            rows[at][chosen[at]] for at in (spans(rows, len(memory)) if is_alone else [slice(None)])
+        )
+        return torch.cat([self.scores(part, memory).argmax(1) for part in parts if len(part)])
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.classifier.state_dict()

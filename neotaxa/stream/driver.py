@@ -20,7 +20,7 @@ from neotaxa.memory.replay import replay
 from neotaxa.memory.stage import Labelled, Stage
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.ops.groups import means_and_sizes, or_else
-from neotaxa.plugins.component import Component, is_in_use, scores_rows_alone, set_in_use
+from neotaxa.plugins.component import Component, is_in_use, own_copy, scores_rows_alone, set_in_use
 from neotaxa.stream import events, search
 from neotaxa.stream.backbone import Backbone
 from neotaxa.stream.components import Components
@@ -197,7 +197,7 @@ class Driver:
         """Tell the classifier of rows that were given to classes."""
         if (classifier := self.parts.classifier) is not None:
             with self._working(index, positions.device, Purpose.STRATEGY):
-                classifier.update(batch.features.clone(), positions.clone(), memory)
+                classifier.update(own_copy(classifier, batch.features), positions.clone(), memory)
 
     def trial(
         self,
@@ -323,10 +323,11 @@ class Driver:
         if encoder := self.lexicon.encoder:
             encoder.width = memory.width
         self.use(self.lexicon)
+        reader = self.parts.discoverer if purpose is Purpose.SEARCH else self.strategy
         with self._working(index, batch.features.device, purpose) as generator:
             yield Stage(
                 index=index,
-                features=batch.features.clone(),
+                features=own_copy(reader, batch.features),
                 views=None if batch.views is None else batch.views.clone(),
                 vocabulary=self.lexicon.unused(memory.names),
                 text_encoder=encoder,

@@ -25,6 +25,7 @@ from neotaxa.memory.stage import Labelled
 from neotaxa.naming.classes import ClassDescription, describe
 from neotaxa.naming.terms import WordCounts
 from neotaxa.ops.affine import Affine
+from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sums
 from neotaxa.ops.neighbours import nearest
 from neotaxa.stream.emerging import EmergingGroup
@@ -314,10 +315,11 @@ class State:
         return replace(self, memory=memory, next_id=ids.stop)
 
     def _with_rows(self, rows: Tensor, positions: Tensor, weights: Tensor) -> Self:
-        placed = positions >= 0
-        if not placed.any():
-            return self
-        memory = updates.with_rows(self.memory, rows[placed], positions[placed], weights[placed])
+        memory = self.memory
+        for at in spans(rows):
+            if (placed := positions[at] >= 0).any():
+                parts = (each[at][placed] for each in (rows, positions, weights))
+                memory = updates.with_rows(memory, *parts)
         return replace(self, memory=memory)
 
     def _closed(self, positions: Tensor) -> Self:

@@ -70,6 +70,7 @@ def test_old_rows_go_and_their_volume_stays(support, desk):
     assert found(text.encode()) == []
     assert set(support.export().stage) == {2}
     assert support.volume().equals(volume)
+    desk("report m")
     assert "Nothing was changed" in desk("forget m --before 2024-01-15")
 
 

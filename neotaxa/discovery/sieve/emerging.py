@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,16 +25,19 @@ class Suspects(NamedTuple):
 
 def strongest(rounds: Sequence[Suspects], is_born: Tensor) -> list[Tensor]:
     """The rows of each candidate, by its chance, unless half are born or in a stronger one."""
-    pairs = [(each.groups, number) for each in rounds for number in range(len(each.chances))]
+    pairs = [(n, number) for n, each in enumerate(rounds) for number in range(len(each.chances))]
     chances, order = torch.cat([each.chances for each in rounds]).sort(descending=True, stable=True)
-    found, taken = [], is_born.clone()
     hopeful = order[chances > _LEAST_CHANCE][: len(rounds[-1].chances) + _MOST_LOOKED_AT]
-    for groups, number in (pairs[place] for place in hopeful.tolist()):
-        members = groups == number
-        if 2 * len(free := (members & ~taken).nonzero()[:, 0]) > members.sum():
+    # On the host, since each step depends on the one before.
+    groups = torch.stack([each.groups for each in rounds]).cpu().numpy()
+    found, taken = [], is_born.cpu().numpy().copy()
+    for round_, number in (pairs[place] for place in hopeful.tolist()):
+        (members,) = (groups[round_] == number).nonzero()
+        if 2 * len(free := members[~taken[members]]) > len(members):
             found.append(free)
-            taken |= members
-    return found
+            taken[members] = True
+    listed = torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *found])).to(is_born.device)
+    return [*listed.split([*map(len, found)])] if found else []
 
 
 def most_repeated(originals: Tensor, weights: Tensor, is_born: Tensor, least: int) -> list[Tensor]:

@@ -23,6 +23,7 @@ from neotaxa.discovery.space import Space, fit_space
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.memory.updates import named_only
+from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import means_and_sizes, sample, unit
 
@@ -33,13 +34,13 @@ ENOUGH_SUPPORT = 40
 class Sieve(Discoverer):
     """Proposes many groups, and keeps those that pass one test of being a new class."""
 
-    resumable = True
+    resumable = _only_reads = True
 
     def propose(self, stage: Stage, memory: PrototypeMemory) -> Groups:
         assert isinstance(stage, CalibratedStage)
         assert stage.weights is not None
         order = search_order(stage.features, stage.waiting)
-        found = self._found(stage, stage.features[order], memory)
+        found = self._found(stage, order, memory)
         back = order.argsort()
         assignments, emerging = found.assignments[back], [order[each] for each in found.emerging]
         assert found.originals is not None
@@ -59,13 +60,15 @@ class Sieve(Discoverer):
         is_original = (found.originals == torch.arange(len(order), device=order.device))[back]
         return replace(groups, shifted=shifted, weights=(learned & is_original).float())
 
-    def _search(self, stage: CalibratedStage, rows: Tensor, memory: PrototypeMemory) -> SieveSearch:
+    def _search(
+        self, stage: CalibratedStage, order: Tensor, memory: PrototypeMemory
+    ) -> SieveSearch:
         assert stage.min_class_rows is not None
         novelty = stage.novelty
         if novelty is not None and memory.counts.any():
             space, criteria = novelty.space, novelty.criteria_for(memory)
         else:
-            space = _rough_space(rows, stage.generator)
+            space = _rough_space(stage.features, order, stage.generator)
             criteria = default_criteria(stage.min_class_rows)
         return SieveSearch(
             space,
@@ -78,14 +81,16 @@ class Sieve(Discoverer):
             stage.granularity,
         )
 
-    def _found(self, stage: CalibratedStage, rows: Tensor, memory: PrototypeMemory) -> Found:
-        search, has_rows = self._search(stage, rows, memory), memory.counts > 0
+    def _found(self, stage: CalibratedStage, order: Tensor, memory: PrototypeMemory) -> Found:
+        """For the stage's rows in this order."""
+        search, has_rows = self._search(stage, order, memory), memory.counts > 0
+        rows = by_blocks(lambda span: search.space(stage.features[order[span]]), stage.features)
         known = Known(rows[:0], rows[:0], rows[:0, 0], memory.counts[:0], len(memory))
         if stage.novelty is not None and has_rows.any():
             every = stage.novelty.known(memory, stage.modes)
             centres, directions, support, owners = (t[has_rows[every.owners]] for t in every[:4])
             known = Known(centres, directions, support, owners, len(memory))
-        rows, named = search.space(rows), named_only(memory)
+        named = named_only(memory)
         # The groups that names will take are not among those whose number was told.
         own = replace(search, n_new=None) if len(named) else search
         found = own.among(rows, stage.waiting, known)
@@ -114,9 +119,9 @@ def _reconsidered(search: SieveSearch, rows: Tensor, found: Found, n_old: int) -
     return found._replace(assignments=nearest.where(joins, found.assignments))
 
 
-def _rough_space(rows: Tensor, generator: Generator) -> Space:
+def _rough_space(rows: Tensor, order: Tensor, generator: Generator) -> Space:
     """Where no class has rows yet, small k-means clusters stand in for the classes."""
-    rows = rows[sample(len(rows), MOST_ROWS, generator)]
+    rows = rows[order[sample(len(rows), MOST_ROWS, generator)]]
     k = max(min(len(rows) // NEIGHBOURS, 2 * isqrt(len(rows))), 1)
     present, clusters = kmeans(rows, k, generator, restarts=1, iterations=5)[1].unique(
         return_inverse=True

@@ -14,6 +14,7 @@ from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
+from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sizes, sample
 
 BACKGROUND = 0.5
@@ -79,7 +80,7 @@ class SieveSearch(Search):
         removed: list[Suspects] = []
         while len(fit.centres):
             if (small := fit.sizes < _LEAST_CANDIDATE_ROWS).any():
-                fit = mixture.keeping(fit, ~small)
+                fit = mixture.without(fit, small)  # They hold too few rows to move the others.
                 continue
             evidence = weigh(mixture, fit, context)
             chances = self.test(mixture.rows, evidence)
@@ -106,8 +107,8 @@ class SieveSearch(Search):
             return rows.new_full((len(rows),), -1, dtype=torch.int64)
         weights = torch.cat([fit.weights[: len(old)], fit.weights[len(old) + 1 :]])
         prior, found = weights.log() / self.space.concentration, []
-        for block in rows.split(MOST_ROWS):
-            cosines = block @ centres.T
+        for span in spans(rows, len(centres)):
+            cosines = rows[span] @ centres.T
             places = (cosines + prior).argmax(1)
             # A new class keeps all but its clear outliers, since it has no other rows to go by.
             bar = torch.where(places < len(old), self.criteria.unfamiliar, self.criteria.foreign)

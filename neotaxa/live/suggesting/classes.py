@@ -17,7 +17,7 @@ from neotaxa.ops.neighbours import nearest_others
 
 _CANDIDATES = 100
 """The closest pairs and the widest classes. Only their rows are read."""
-_SAMPLE, _LEAST_ROWS = 150, 6
+_SAMPLE, _LEAST_ROWS, _LEAST_PART = 150, 12, 6
 _MOST = 5
 _ONE_CLASS = 0.7
 _TWO_CLASSES = 0.06
@@ -95,12 +95,12 @@ def _splits(
 ) -> Iterator[Suggestion]:
     for place in places:
         rows, features = sample(place)
-        if len(rows) < 2 * _LEAST_ROWS:
+        if len(rows) < _LEAST_ROWS:
             continue
         parts = parts_of(features, 2, generator)
         centres, smaller = unit(group_means(features, parts, 2)), int(2 * parts.sum() < len(rows))
         size, cosine = int((parts == smaller).sum()), float(centres[0] @ centres[1])
-        if size >= _LEAST_ROWS and mingling(features, parts > 0) < _TWO_CLASSES:
+        if size >= _LEAST_PART and mingling(features, parts > 0) < _TWO_CLASSES:
             example = rows[int((features @ centres[smaller]).argmax())]
             reason = (
                 f"{title[place]} looks like two classes: {size / len(rows):.0%} of its rows, such "
