@@ -136,3 +136,10 @@ def test_the_examples_of_a_page_run(page, files, clip, vision, neotaxa, tmp_path
         exec(compile(code, page.name, "exec"), names)
         if "known.class_names" in code:  # Five of its rows have no label.
             assert len(names["names"]) == 115
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(
+        r"^::: neotaxa\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE
+    )
+    assert {*listed} == {*package.__all__, "testing"}

@@ -17,3 +17,9 @@ def watched_by(function: Watcher | None) -> Iterator[None]:
         yield
     finally:
         watcher.reset(token)
+
+
+def report(step: str, done: int = 0, total: int = 0) -> None:
+    """A `total` of 0 is one that is not known."""
+    if tell := watcher.get():
+        tell(step, done, total)

@@ -17,6 +17,7 @@ from neotaxa.cli.printing import say, say_aside
 from neotaxa.cli.report import report_command
 from neotaxa.cli.run import run_command
 from neotaxa.cli.serve import serve_command
+from neotaxa.cli.ticker import ticking
 
 app = typer.Typer(
     help="Find new classes in unlabelled data, stage by stage, and keep the old ones.",
@@ -57,11 +58,13 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand != "serve":
+        context.with_resource(ticking())
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -78,7 +78,7 @@ class Mixture:
 
         # Without a component, each row loses that share of its density, and the other weights grow.
         regained = -len(rows) * (-weights[n_fixed:].clamp(max=0.999)).log1p()
-        losses = -(1 - in_free).clamp_(min=1e-6).log_().sum(1) - regained
+        losses = -in_free.neg_().add_(1).clamp_(min=1e-6).log_().sum(1) - regained
         return Fit(centres, weights, (peak + total.log()).double().sum(), sizes, losses)
 
     def keeping(self, fit: Fit, kept: Tensor) -> Fit:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from neotaxa.discovery.novelty import Known
 from neotaxa.discovery.search import Found, Search
-from neotaxa.discovery.space import Space
+from neotaxa.discovery.space import Projected, Space
+from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import means_and_sizes, unit
 from neotaxa.ops.matching import best_pairs
 
@@ -25,23 +26,23 @@ _LEAST_STAYING = 0.1
 _LEAST_SURPRISE = 7
 
 
-def follow(search: Search, rows: Tensor, waiting: int, known: Known, plain: Found) -> Found:
+def follow(
+    search: Search, rows: Tensor | Projected, waiting: int, known: Known, plain: Found
+) -> Found:
     """The reading of the stage as shifted if the evidence holds, and otherwise `plain`."""
     k, own = known.classes, torch.arange(len(rows), device=rows.device) < len(rows) - waiting
     away = own & ((plain.assignments < 0) | (plain.assignments >= k))
     if 4 * away.sum() < own.sum():  # A mild shift leaves the rows with their classes.
         away = own
-    offset, needed = (
-        away.float() @ rows / away.sum(),
-        max(search.n_new or 0, 2 * search.criteria.least_rows),
-    )
+    offset = torch.stack([away[at].float() @ rows[at] for at in spans(rows)]).sum(0) / away.sum()
+    needed = max(search.n_new or 0, 2 * search.criteria.least_rows)
     if k < _LEAST_WITNESSES or away.sum() < needed or offset.norm() < _LEAST_OFFSET:
         return plain
 
     found = _recentred(search, unit(rows[away] - offset), known._replace(centres=known.directions))
     assignments = plain.assignments.where(own & ~away, -1)
     assignments[away] = found.assignments
-    if not _is_shift(rows, assignments, away, known, search.space):
+    if not _is_shift(rows[:], assignments, away, known, search.space):
         return plain
     return Found(assignments, found.n_new, away, originals=plain.originals)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_means, principal_axes, unit
 
 # Strong whitening, fitted on old classes, would hide what separates the new ones.
@@ -14,6 +15,7 @@ _MOST_ROWS = 10_000
 TRIAL_ROWS = 3000
 """Enough for a space that is fitted many times over, to test it on held-out rows."""
 _USUAL_LOOSENESS = 0.35
+_MOST_HELD = 64_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,3 +71,21 @@ def fit_space(
 def familiarity(rows: Tensor, centres: Tensor) -> Tensor:
     """(N,) cosine from each unit row to the nearest of `centres` (K, d)."""
     return torch.amax(rows @ centres.T, dim=1)
+
+
+class Projected:
+    """Rows in a space and in another order, computed on demand if they are many."""
+
+    def __init__(self, space: Space, rows: Tensor, order: Tensor) -> None:
+        self._space, self._rows, self._order = space, rows, order
+        self.shape, self.device = rows.shape, rows.device
+        self._whole = space(rows[order]) if len(rows) <= _MOST_HELD else None
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __getitem__(self, which: Tensor | slice) -> Tensor:
+        if self._whole is not None:
+            return self._whole[which]
+        places = self._order[which]
+        return by_blocks(lambda at: self._space(self._rows[places[at]]), self._rows[: len(places)])

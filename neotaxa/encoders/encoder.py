@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.progress import report
 from neotaxa.encoders.hub import hub_file
 from neotaxa.encoders.version import EXTRACTION, Version
 from neotaxa.ops.groups import unit
@@ -70,6 +71,7 @@ class Encoder(ABC):
     @cached_property
     def model(self) -> Any:
         pinned = self.version.revision
+        report("Loading the encoder")
         advice = f"; to try another revision than {pinned}, name the encoder again" * bool(pinned)
         with (
             _refusing(f"load {self.name} as {self.role}", advice),

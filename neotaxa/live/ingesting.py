@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.numbers import whole_number
-from neotaxa.base.progress import watcher
+from neotaxa.base.progress import report
 from neotaxa.data.dates import Period, period_starts
 from neotaxa.live import output
 from neotaxa.live.embedder import Chunk
@@ -91,8 +91,7 @@ def in_stages(
             "raise --stage-rows"
         )
     for period, chunk in _chunks(model, intake, wanted, size, staging.by):
-        if tell := watcher.get():
-            tell("Looking for new classes", int((numbers > 0).sum()), int(wanted.sum()))
+        report("Looking for new classes", int((numbers > 0).sum()), int(wanted.sum()))
         commit = model.engine.discover(chunk.x, chunk.shown, chunk.views, staging.n_new)
         rows = StageRows(
             "ingest", intake.given.source, intake, chunk, period=period, staged_by=staging.by

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.numbers import whole_number
-from neotaxa.base.progress import Watcher, watched_by
+from neotaxa.base.progress import Watcher, watched_by, watcher
 from neotaxa.live import frames, looking, output
 from neotaxa.live.locking import locked
 from neotaxa.live.outcome import Outcome
@@ -99,7 +99,10 @@ class Model:
 
         given, staging = self._session.given(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
         table = self._checked(out, given.path if given.is_file else None)
-        with watched_by(on_progress), self._changing(reading, "date_column") as model:
+        with (
+            watched_by(on_progress or watcher.get()),
+            self._changing(reading, "date_column") as model,
+        ):
             return ingest(model, given, staging, table)
 
     def predict(self, rows: Any, *, reject: bool = False, **reading: Any) -> "DataFrame":

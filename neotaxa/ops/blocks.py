@@ -1,6 +1,7 @@
 """Work on many rows a block at a time, so that what it needs meanwhile stays small."""
 
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -9,10 +10,17 @@ _VALUES = {"cpu": 2**22, "cuda": 2**27}
 """In a block, with all that is computed for each of its rows."""
 
 
-def spans(rows: Tensor, columns: int = 0) -> Iterator[slice]:
+class Rows(Protocol):
+    @property
+    def shape(self) -> torch.Size: ...
+    @property
+    def device(self) -> torch.device: ...
+
+
+def spans(rows: Rows, columns: int = 0) -> Iterator[slice]:
     """At least one. columns: the values that the work makes of a row, beside a copy of it."""
     step = max(_VALUES.get(rows.device.type, 2**22) // (rows.shape[1] + columns + 1), 1)
-    return (slice(start, start + step) for start in range(0, max(len(rows), 1), step))
+    return (slice(start, start + step) for start in range(0, max(rows.shape[0], 1), step))
 
 
 def by_blocks(work: Callable[[slice], Tensor], rows: Tensor, columns: int = 0) -> Tensor:

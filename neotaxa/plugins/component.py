@@ -54,9 +54,13 @@ def is_resumable(component: Component) -> bool:
     return vars(type(component)).get("resumable") is True
 
 
+def only_reads(component: Component) -> bool:
+    """Whether it is a built-in one that changes no rows that it is handed. A subclass may."""
+    return vars(type(component)).get("_only_reads") is True
+
+
 def own_copy(component: Component, rows: Tensor) -> Tensor:
-    """For it to work on. A built-in one that declares `_only_reads` needs none; a subclass does."""
-    return rows if vars(type(component)).get("_only_reads") is True else rows.clone()
+    return rows if only_reads(component) else rows.clone()
 
 
 def scores_rows_alone(component: Component) -> bool:

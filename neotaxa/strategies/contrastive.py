@@ -9,6 +9,7 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
+from neotaxa.base.progress import report
 from neotaxa.base.settings import later_setting
 from neotaxa.classifiers.linear import fit_linear, linear_scores
 from neotaxa.memory.stage import Stage
@@ -156,6 +157,7 @@ def _train(
     between = min(max(len(taught) // _PAIRS, _STEPS_PER_CHECK[0]), _STEPS_PER_CHECK[1])
     first = last = held_out_loss()
     for check in range(1, settings.most_steps // between + 1):
+        report("Training the encoder")
         weights = deepcopy(blocks.state_dict())
         for _ in range(between):
             optimiser.zero_grad()

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from neotaxa.base.progress import report
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.naming.classes import suggest_names
+from neotaxa.plugins.component import only_reads
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.driver import Driver
 from neotaxa.stream.emerging import describe_emerging
@@ -17,6 +19,9 @@ from neotaxa.stream.prior import PriorKnowledge
 from neotaxa.stream.proposal import CheckedProposal
 from neotaxa.stream.state import State
 from neotaxa.stream.tuning import Tuning
+
+_MOST_UPDATED = 64_000
+"""A built-in classifier learns from a larger stage in parts."""
 
 
 class Closed(NamedTuple):
@@ -48,6 +53,7 @@ def labelled(
     """
     n_old, requires = len(before.memory), driver.strategy.requires
     counted = driver.counted(batch, positions)
+    report("Learning the classes")
     if driver.trains:
         move, left_out = driver.learn_with_blocks(state, batch, positions, counted)
         if move:
@@ -96,6 +102,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     proposal, found = driver.discover(before, rows, prior, tuning)
     if tuning and (move := tuning.move()):
         before, rows, batch = driver.follow(move, before), move.rows(rows), move.rows(batch)
+    report("Updating the classes")
     state, positions, placed = before.after_discovery(rows, proposal, driver.options.pool_rows)
     everywhere = torch.cat([positions, placed])
     if (everywhere >= 0).any() and not (before.novelty and before.novelty.from_labels):
@@ -156,7 +163,12 @@ def _update_classifier(
         after = before.after_discovery(
             rows, replace(proposal, weights=proposal.weights * is_new), 0
         )[0]
-    driver.update(before.stage, rows.select(learned), positions[learned], after.memory)
+    assert driver.parts.classifier is not None
+    step = _MOST_UPDATED if only_reads(driver.parts.classifier) else len(rows)
+    for start in range(0, len(rows), step):
+        some, chosen = rows.sliced(start, start + step), learned[start : start + step]
+        own = positions[start : start + step][chosen]
+        driver.update(before.stage, some.select(chosen), own, after.memory)
 
 
 def _fitting(driver: Driver, state: State, n_old: int) -> Tensor:

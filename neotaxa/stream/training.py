@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import StrategyError
+from neotaxa.base.progress import report
 from neotaxa.memory.stage import Stage
 
 
@@ -25,9 +26,9 @@ def train(
     """Minimise the sum of the named terms that `losses(rows, epoch)` returns for each batch.
 
     `rows` indexes the stage, shuffled anew each epoch; with blocks, it leaves out the waiting rows.
-    The incomplete last batch is dropped,
-    unless it is the only one. The optimiser is a fresh SGD whose rate falls along a cosine to
-    lr / 1000; vectors such as biases have no weight decay. Each epoch logs every term's mean.
+    The incomplete last batch is dropped, unless it is the only one. The optimiser is a fresh SGD
+    whose rate falls along a cosine to lr / 1000; vectors such as biases have no weight decay. Each
+    epoch logs every term's mean.
     """
     trained = list(parameters)
     groups: list[dict[str, Any]] = [
@@ -41,6 +42,7 @@ def train(
     size = min(batch_size, n_rows)
 
     for epoch in range(epochs):
+        report("Training", epoch, epochs)
         order = torch.randperm(n_rows, generator=stage.generator, device=device)
         batches = order[: n_rows - n_rows % size].split(size)
         totals: dict[str, Tensor] = {}

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from neotaxa.discovery.em import Fit, Mixture
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
+from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sizes, group_sums
 
 Measures = dict[str, Tensor]
@@ -42,27 +43,21 @@ def weigh(mixture: Mixture, fit: Fit, context: Context) -> Evidence:
     """The last fixed component of `mixture` is its background."""
     n_fixed, k = len(mixture.fixed), len(fit.centres)
     centres = torch.cat([mixture.fixed, fit.centres])
-    cosines = mixture.rows @ centres.T
-    cosines[:, n_fixed - 1] = mixture.background
-    logits = cosines + fit.weights.log() / mixture.concentration
-    places = logits.argmax(1)
+    choices = [_choices(mixture, fit, centres, at) for at in spans(mixture.rows, len(centres))]
+    places, second, to_second, familiarity, parents = map(torch.cat, zip(*choices, strict=True))
     inside, all_sizes = places >= n_fixed, group_sizes(places, len(centres)).float()
     groups, sizes = places[inside] - n_fixed, all_sizes[n_fixed:].clamp(min=1)
 
     def mean(values: Tensor) -> Tensor:
         return group_sums(values.float(), groups, k) / sizes
 
-    logits = logits[inside]
-    logits[:, n_fixed - 1] = -1e3  # The background is a row's second choice only if none else is.
-    second = logits.scatter_(1, places[inside, None], -torch.inf).argmax(1)
     votes, rivals = group_sizes(groups * len(centres) + second, k * len(centres)).view(k, -1).max(1)
-    familiarity, parents = cosines[:, : max(n_fixed - 1, 1)].max(1)
     touched = places[context.neighbours[inside]]
     stayed = ~inside & ~context.waited
     support = torch.cat([context.support, sizes])
 
     own = _cosines_to_the_others(mixture.rows[inside], groups, k)
-    measures = _separation(own, cosines[inside, second], familiarity[inside], mean, context)
+    measures = _separation(own, to_second, familiarity[inside], mean, context)
     measures |= _shift(mixture, familiarity, parents, places - n_fixed, stayed, k, context.support)
     measures |= {
         "isolation": mean((touched == places[inside, None]).float().mean(1)),
@@ -85,6 +80,20 @@ def weigh(mixture: Mixture, fit: Fit, context: Context) -> Evidence:
         "unlabelled": torch.full_like(sizes, not context.from_labels),
     }
     return Evidence(places - n_fixed, rivals - n_fixed, measures)
+
+
+def _choices(mixture: Mixture, fit: Fit, centres: Tensor, span: slice) -> tuple[Tensor, ...]:
+    """Each row's component; for those in a candidate, the second and the cosine to it; and each
+    row's cosine to its nearest old class, and that class.
+    """
+    n_fixed, cosines = len(mixture.fixed), mixture.rows[span] @ centres.T
+    cosines[:, n_fixed - 1] = mixture.background
+    logits = cosines + fit.weights.log() / mixture.concentration
+    inside = (places := logits.argmax(1)) >= n_fixed
+    logits = logits[inside]
+    logits[:, n_fixed - 1] = -1e3  # The background is a row's second choice only if none else is.
+    second = logits.scatter_(1, places[inside, None], -torch.inf).argmax(1)
+    return places, second, cosines[inside, second], *cosines[:, : max(n_fixed - 1, 1)].max(1)
 
 
 def _cosines_to_the_others(rows: Tensor, groups: Tensor, k: int) -> Tensor:

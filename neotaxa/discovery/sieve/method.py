@@ -19,11 +19,10 @@ from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.named import claim
 from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch
-from neotaxa.discovery.space import Space, fit_space
+from neotaxa.discovery.space import Projected, Space, fit_space
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.memory.updates import named_only
-from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import means_and_sizes, sample, unit
 
@@ -84,8 +83,8 @@ class Sieve(Discoverer):
     def _found(self, stage: CalibratedStage, order: Tensor, memory: PrototypeMemory) -> Found:
         """For the stage's rows in this order."""
         search, has_rows = self._search(stage, order, memory), memory.counts > 0
-        rows = by_blocks(lambda span: search.space(stage.features[order[span]]), stage.features)
-        known = Known(rows[:0], rows[:0], rows[:0, 0], memory.counts[:0], len(memory))
+        rows, none = Projected(search.space, stage.features, order), stage.features[:0]
+        known = Known(none, none, none[:, 0], memory.counts[:0], len(memory))
         if stage.novelty is not None and has_rows.any():
             every = stage.novelty.known(memory, stage.modes)
             centres, directions, support, owners = (t[has_rows[every.owners]] for t in every[:4])
@@ -100,9 +99,9 @@ class Sieve(Discoverer):
             pruning = PruningSearch(own.space, criteria, own.n_new, own.generator)
             found = follow(pruning, rows, stage.waiting, known, found)
         if found.shifted is not None:
-            found = _reconsidered(search, rows, found, len(memory))
+            found = _reconsidered(search, rows[:], found, len(memory))
         if len(named):
-            found = claim(search, rows, found, memory.means[named], named, len(memory))
+            found = claim(search, rows[:], found, memory.means[named], named, len(memory))
         return found
 
     def _test(self, rows: Tensor, evidence: Evidence) -> Tensor:

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from neotaxa.base.progress import report
 from neotaxa.discovery.em import Fit, Mixture
 from neotaxa.discovery.novelty import Known
 from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
+from neotaxa.discovery.space import Projected
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sizes, sample
 
@@ -43,7 +45,7 @@ class SieveSearch(Search):
     false_class_rate: float
     granularity: float
 
-    def among(self, rows: Tensor, waiting: int, known: Known) -> Found:
+    def among(self, rows: Tensor | Projected, waiting: int, known: Known) -> Found:
         looseness, n_old = self.space.looseness, len(known.centres)
         drawn = sample(len(rows), MOST_ROWS, self.generator)
         graph = neighbour_graph(rows[drawn], looseness)
@@ -78,7 +80,9 @@ class SieveSearch(Search):
 
     def _sieved(self, mixture: Mixture, fit: Fit, context: Context) -> _Sieved:
         removed: list[Suspects] = []
+        candidates = len(fit.centres)
         while len(fit.centres):
+            report("Testing candidate classes", candidates - len(fit.centres), candidates)
             if (small := fit.sizes < _LEAST_CANDIDATE_ROWS).any():
                 fit = mixture.without(fit, small)  # They hold too few rows to move the others.
                 continue
@@ -100,11 +104,11 @@ class SieveSearch(Search):
         heirs = rivals[failing & (rivals >= 0) & (rank[rivals.clamp(min=0)] > rank)]
         return failing.index_fill(0, heirs, False)
 
-    def _places(self, rows: Tensor, old: Tensor, fit: Fit) -> Tensor:
+    def _places(self, rows: Tensor | Projected, old: Tensor, fit: Fit) -> Tensor:
         """(N,) each row's most probable centre, counting the `old` first, or -1 if all are far."""
         centres = torch.cat([old, fit.centres])
         if not len(centres):
-            return rows.new_full((len(rows),), -1, dtype=torch.int64)
+            return torch.full((len(rows),), -1, device=rows.device)
         weights = torch.cat([fit.weights[: len(old)], fit.weights[len(old) + 1 :]])
         prior, found = weights.log() / self.space.concentration, []
         for span in spans(rows, len(centres)):

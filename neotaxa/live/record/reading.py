@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from neotaxa.base.progress import report
 from neotaxa.live.journal import Journal, StageEntry
 from neotaxa.live.record.schema import SNAPSHOT, VECTOR, Keys, Recorded, signed
 from neotaxa.storage.database import Database
@@ -75,6 +76,7 @@ class Record:
 
     def of_stage(self, entry: StageEntry) -> Iterator[Recorded]:
         for start in range(0, entry.rows, _AT_A_TIME):
+            report(f"Reading stage {entry.stage}", start, entry.rows)
             condition = "change = ? AND place BETWEEN ? AND ? ORDER BY place"
             yield from self.where(condition, entry.change, start, start + _AT_A_TIME - 1)
 

@@ -16,7 +16,7 @@ from neotaxa.stream.randomness import stage_randomness
 
 _LATEST = 20_000
 """Rows are chosen from so many of the latest ingested ones, and as many labelled ones."""
-_MOST_SCORES = 2**25
+_MOST_SCORES = 2**24
 _NOISY_LABELS = 0.05
 """At this share of labels that are likely wrong, they may take all places; below it, fewer."""
 
