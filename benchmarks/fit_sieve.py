@@ -52,8 +52,8 @@ class Recorder(Sieve):
         self.truth, self.log = truth, []
         self.has_id = torch.zeros(n_classes, dtype=torch.bool)
 
-    def _search(self, stage: Any, rows: Tensor, memory: Any) -> SieveSearch:
-        search = super()._search(stage, rows, memory)
+    def _search(self, stage: Any, order: Tensor, memory: Any) -> SieveSearch:
+        search, rows = super()._search(stage, order, memory), stage.features[order]
         self.in_space = Lookup(search.space(rows), self.truth(rows))
         return search
 

@@ -34,7 +34,9 @@ def follow(
     away = own & ((plain.assignments < 0) | (plain.assignments >= k))
     if 4 * away.sum() < own.sum():  # A mild shift leaves the rows with their classes.
         away = own
-    offset = torch.stack([away[at].float() @ rows[at] for at in spans(rows)]).sum(0) / away.sum()
+    offset = torch.zeros(rows.shape[1], dtype=torch.float32, device=rows.device)
+    for at in spans(rows):
+        offset += away[at].float() @ rows[at] / away.sum()
     needed = max(search.n_new or 0, 2 * search.criteria.least_rows)
     if k < _LEAST_WITNESSES or away.sum() < needed or offset.norm() < _LEAST_OFFSET:
         return plain

@@ -23,13 +23,16 @@ def spans(rows: Rows, columns: int = 0) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(rows.shape[0], 1), step))
 
 
-def by_blocks(work: Callable[[slice], Tensor], rows: Tensor, columns: int = 0) -> Tensor:
-    """What `work` gives for each span of the rows, joined."""
+def by_blocks(work: Callable[[slice], Tensor], rows: Rows, columns: int = 0) -> Tensor:
+    """What `work` gives for each span of the rows, joined.
+
+    Each part goes straight to its place: small ones kept between big blocks fragment the heap.
+    """
     first, *others = spans(rows, columns)
     found = work(first)
     if not others:
         return found
-    whole = torch.empty(len(rows), *found.shape[1:], dtype=found.dtype, device=found.device)
+    whole = torch.empty(rows.shape[0], *found.shape[1:], dtype=found.dtype, device=found.device)
     whole[first] = found
     for span in others:
         whole[span] = work(span)

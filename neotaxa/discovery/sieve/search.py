@@ -16,7 +16,7 @@ from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
 from neotaxa.discovery.space import Projected
-from neotaxa.ops.blocks import spans
+from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes, sample
 
 BACKGROUND = 0.5
@@ -110,14 +110,16 @@ class SieveSearch(Search):
         if not len(centres):
             return torch.full((len(rows),), -1, device=rows.device)
         weights = torch.cat([fit.weights[: len(old)], fit.weights[len(old) + 1 :]])
-        prior, found = weights.log() / self.space.concentration, []
-        for span in spans(rows, len(centres)):
+        prior = weights.log() / self.space.concentration
+
+        def placed(span: slice) -> Tensor:
             cosines = rows[span] @ centres.T
             places = (cosines + prior).argmax(1)
             # A new class keeps all but its clear outliers, since it has no other rows to go by.
             bar = torch.where(places < len(old), self.criteria.unfamiliar, self.criteria.foreign)
-            found.append(places.where(cosines.amax(1) >= bar, -1))
-        return torch.cat(found)
+            return places.where(cosines.amax(1) >= bar, -1)
+
+        return by_blocks(placed, rows, len(centres))
 
     def _born(self, chances: Tensor, sizes: Tensor) -> Tensor:
         """(K,) the most candidates whose expected share of false classes is within the rate."""
