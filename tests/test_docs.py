@@ -23,6 +23,7 @@ PAGES = [page for page in PAGES if page.name != "tutorial.md"]  # It is run on t
 SMALL_STAGES = {"initial_classes": 4, "new_classes": [2], "class_order": "sorted"}
 SMALL_STAGES |= {"labelled_rows": 0.5, "new_rows": 0.5, "old_rows": 5}
 STAND_INS = {"--views 63": "--views 3", "0,1,2": "0", "[0, 1, 2]": "[0]", "49 45": "1 0"}
+STAND_INS |= {"task-specific-datasets/banking_data": "banking77"}
 STAND_INS |= {"initial_rows=2000": "initial_rows=60", "stage_rows=500": "stage_rows=60"}
 STAND_INS |= {"--train-blocks 2": "--train-blocks 1", "train_blocks=2": "train_blocks=1"}
 STAND_INS |= {"epochs=100": "epochs=2", "epochs=1200": "epochs=2", "Art,Clipart": "photo,sketch"}

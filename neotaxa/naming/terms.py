@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Self
 
 from neotaxa.data.folders import IMAGE_FILE
@@ -30,15 +31,19 @@ def _is_phrase(item: str) -> bool:
     return bool(" " in item or _UNSPACED.search(item)) and not IMAGE_FILE.search(item)
 
 
+@cache
+def _letter_or_space(c: str) -> str:
+    # Marks are kept since scripts such as Devanagari write vowels with them.
+    return c if c in "'\u2019" or unicodedata.category(c)[0] in "LM" else " "
+
+
 def words_in(item: int | str) -> set[str]:
     """In a run of Chinese characters or hiragana, each two neighbours count as a word."""
-    # Marks are kept since scripts such as Devanagari write vowels with them.
-    spaced = (
-        c if c in "'\u2019" or unicodedata.category(c)[0] in "LM" else " "
-        for c in str(item).lower()
-    )
+    spaced = "".join(map(_letter_or_space, str(item).lower()))
+    if spaced.isascii():
+        return {word for each in spaced.split() if len(word := each.strip("'")) > 1}
     words = set()
-    for each in _UNSPACED.sub(r" \1 ", "".join(spaced)).split():
+    for each in _UNSPACED.sub(r" \1 ", spaced).split():
         if _PAIRED.match(word := each.strip("'\u2019")):
             words |= {word[start : start + 2] for start in range(len(word) - 1)}
         elif len(word) > 1:
