@@ -103,6 +103,8 @@ class Harness:
         if self.options.write:
             start, end = f"<!-- {name} -->\n", f"<!-- /{name} -->"
             text = (DOCS / page).read_text(encoding="utf-8")
+            if start not in text:
+                raise SystemExit(f"docs/{page} has no {start}")
             text = re.sub(f"{start}.*{end}", lambda _: start + table + end, text, flags=re.DOTALL)
             (DOCS / page).write_text(text, encoding="utf-8")
 

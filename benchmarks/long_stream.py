@@ -154,4 +154,4 @@ if __name__ == "__main__":
         if harness.options.only in name:
             with TemporaryDirectory() as folder:
                 rows = measure(Path(folder), harness.options.device)
-            harness.publish("live.md", name, header, rows)
+            harness.publish("python.md" if measure is one_text else "live.md", name, header, rows)

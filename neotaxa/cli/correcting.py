@@ -60,8 +60,9 @@ def label_command(
 
 def rename_command(
     model: Model,
-    which: Class,
+    which: Annotated[str, Argument(metavar="CLASS", help="A class's id or name, or emerging:N.")],
     name: Annotated[str, Argument(metavar="NAME", help="Its new name.")],
+    encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,
     discoverer: OwnDiscoverer = None,
     classifier: OwnClassifier = None,

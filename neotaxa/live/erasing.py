@@ -120,8 +120,9 @@ def _erase(
     writer.sweep(must_succeed=True)
     if (folder / PAGE).exists():  # By the page, the next report knows the other files for its own.
         write_atomically(folder / PAGE, b"Rows were forgotten since; run neotaxa report again.\n")
-        for path in folder.glob("tables/emerging.*"):
-            path.unlink()
+        for with_words in ("tables/emerging.*", "tables/trends.*", "figures/*.svg"):
+            for path in folder.glob(with_words):
+                path.unlink()
     purge(_digests(database, change))
 
     # The hash of an id stays, so that an overlapping input does not bring the row back.

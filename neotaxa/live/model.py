@@ -151,7 +151,8 @@ class Model:
     ) -> "DataFrame":
         """The rows of a class, of `"emerging:N"`, of no class (-1), or of all, labelled ones too.
 
-        order: "typical", "doubtful" or "newest", each without repeats. Default: as they came.
+        order: "typical", "doubtful" or "newest", within a class or group, without repeats.
+            Default: as they came.
         limit: the most rows. Among those of all classes, the latest come first then.
         search: words that a row's id, text or path must have.
         """

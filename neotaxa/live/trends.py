@@ -90,8 +90,9 @@ class Trend:
 def trends_in(timeline: Timeline, counts: NDArray[np.int64], catalogue: Catalogue) -> list[Trend]:
     """The last period against those before it. counts: from `Timeline.by_class`.
 
-    A class is new if one of the last period's stages discovered it. It is growing if its share
-    rose by half, and a one-sided Fisher test, corrected for the number of classes, finds a rise.
+    A class is new if the last stage discovered it, or one cut from the same period of an input.
+    It is growing if its share rose by half, and a one-sided Fisher test, corrected for the number
+    of classes, finds a rise.
     """
     from scipy.stats import hypergeom
 

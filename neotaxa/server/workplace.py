@@ -44,7 +44,8 @@ class Workplace:
         self.predictor = ThreadPoolExecutor(1, "predict")
         self.job: Job | None = None
         self._changer, self._turn = ThreadPoolExecutor(1, "change"), threading.Lock()
-        self._suggested: tuple[tuple[int, int], list[dict[str, Any]]] | None = None
+        self._handover = threading.Lock()
+        self._suggested: tuple[tuple[int, int, int], list[dict[str, Any]]] | None = None
 
     @contextmanager
     def started(self) -> Iterator[None]:
@@ -77,7 +78,10 @@ class Workplace:
         return job
 
     def suggestions(self, rows: int) -> list[dict[str, Any]]:
-        key, kept = (self.model.snapshot, rows), self._suggested
+        status = self.model.status()
+        # The newest number tells of a `forget`, which holds even after a rollback.
+        newest = max(each["snapshot"] for each in status["snapshots"])
+        key, kept = (status["snapshot"], newest, rows), self._suggested
         if kept is None or kept[0] != key:
             if self.job and self.job.state == "running":
                 raise self._busy()
@@ -102,12 +106,14 @@ class Workplace:
             if not isinstance(error, InputError | StrategyError | OSError):
                 traceback.print_exc()
             ended = replace(job, state="failed", error=plain(error))
-        self._turn.release()
-        self.job = ended if self.job and self.job.name == job.name else self.job
+        with self._handover:  # Whoever sees the job ended must find the turn free.
+            self.job = ended
+            self._turn.release()
 
     def _take_turn(self) -> None:
-        if not self._turn.acquire(blocking=False):
-            raise self._busy()
+        with self._handover:
+            if not self._turn.acquire(blocking=False):
+                raise self._busy()
 
     def _busy(self) -> BusyError:
         is_upload = self.job and self.job.state == "running"

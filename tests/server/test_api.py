@@ -230,3 +230,13 @@ def test_a_port_in_use_or_a_bad_token_gets_one_line(client, neotaxa):
     }.items():
         code, _, error = neotaxa(f"serve m {flags}")
         assert (code, message in error) == (2, True)
+
+
+def test_a_forgotten_row_is_not_suggested_after_a_rollback(client, model):
+    def suggested():
+        return [row["row_id"] for row in client.get("/api/suggestions").json()["rows"]]
+
+    snapshot, gone = model.snapshot, suggested()[0]
+    model.forget([gone])
+    assert model.rollback() == snapshot
+    assert gone not in suggested()
