@@ -9,9 +9,11 @@ from pathlib import Path
 from string import Template
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from neotaxa import Model
 from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import digest
 from neotaxa.encoders.lookup import encoder_for
@@ -33,17 +35,29 @@ def follow(desk, real_data, monkeypatch, capsys):
     folders = {"BANKING": real_data / "banking77", "PHOTOS": real_data / "cifar100-sample"}
     quoted = {key: shlex.quote(str(path)) for key, path in {**folders, "NEOTAXA": ROOT}.items()}
 
-    def run(line):
+    def run(line, reading):
         program, _, rest = Template(line).substitute(quoted).partition(" ")
         if program == "neotaxa":
-            return desk(rest)
+            return desk(reading(rest))
         monkeypatch.setattr(sys, "argv", shlex.split(rest))
         runpy.run_path(sys.argv[0])
         return capsys.readouterr().out
 
-    return lambda part: "".join(
-        map(run, "".join(re.findall("```sh\n(.*?)```", part, re.DOTALL)).splitlines())
+    return lambda part, reading=str: "".join(
+        run(line, reading)
+        for line in "".join(re.findall("```sh\n(.*?)```", part, re.DOTALL)).splitlines()
     )
+
+
+def own_ids(tickets):
+    """For each id on the page, this processor's after the first week, as a reader finds it."""
+    rows = Model.open("tickets").export().query("is_new")
+    counts = pd.crosstab(rows.class_id, rows.text.str.strip().map(tickets))
+    meant = re.findall(r"rename tickets (\d+) (\w+)", TEXTS)
+    shares = counts.div(counts.sum(axis=1), axis=0)
+    ids = {shown: int(shares[intent].idxmax()) for shown, intent in meant}
+    other = int(counts.index.difference([*ids.values()])[-1])
+    return ids | {"45": other, "46": int(counts.index.max()) + 1}
 
 
 @pytest.fixture
@@ -60,13 +74,15 @@ def tickets(real_data):
 
 
 def test_tickets_end_no_worse_than_in_simulation_with_names_that_fit(follow, desk, tickets):
-    printed = follow(TEXTS)
+    first_week, rest = TEXTS.split("## Look\n")
+    printed, ids = follow(first_week), own_ids(tickets)
+    follow(rest, lambda line: re.sub(r"(?<= )\d\d\b", lambda n: str(ids.get(n[0], n[0])), line))
     simulated = float(re.search(r"these stages end at ([\d.]+)%", printed)[1])
     status = desk.status("tickets")
     assert status["stages"][-1]["probe"]["all"] > simulated - 1 > 82
-    assert desk.names("tickets")[41] == "pending_transfer"
-    assert [each["snapshot"] for each in status["snapshots"] if each["undone"]] == [10]
-    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[46]]
+    assert desk.names("tickets")[ids["41"]] == "pending_transfer"
+    assert status["snapshot"] == 14
+    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["46"]]]
 
     rows, fits = read_table("all-weeks.csv"), []
     for found in (each for each in status["classes"] if each["discovered"]):

@@ -33,6 +33,10 @@ class OpenWorldClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         engine_: the `Engine`.
     """
 
+    engine_: Engine
+    new_classes_: NDArray[Any]
+    _ids: dict[Any, int]
+
     def __init__(
         self,
         strategy: Any = "scout",
@@ -58,7 +62,8 @@ class OpenWorldClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 "fit requires y to be passed, but the target y is None; -1 is no label"
             )
-        vars(self).pop("engine_", None)
+        if self.__sklearn_is_fitted__():
+            del self.engine_
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:  # noqa: N803

@@ -42,8 +42,8 @@ def unit_blocks(
     for start in range(0, n_rows, size):
         part = slice(start, start + size)
         some_views = None if views is None else _unit_rows(views, part, "views", device)
-        found = _by_length(rows[part].to(device)) if is_scored else None
-        yield _unit_rows(rows, part, "x", device) if found is None else found, some_views
+        scaled = _by_length(rows[part].to(device)) if is_scored else None
+        yield _unit_rows(rows, part, "x", device) if scaled is None else scaled, some_views
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:

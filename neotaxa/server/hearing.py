@@ -27,7 +27,8 @@ def listening() -> Iterator[None]:
 
 @contextmanager
 def hearing() -> Iterator[list[str]]:
-    token = _heard.set(heard := [])
+    heard: list[str] = []
+    token = _heard.set(heard)
     try:
         yield heard
     finally:

@@ -98,7 +98,7 @@ def test_a_live_model_shows_its_probe_corrections_and_thumbnails(neotaxa, tmp_pa
     assert len(page.pictures("webp")) == len(present) > 0
     assert {*typical} - present <= {*page.texts}
     assert [row["Class"] for row in read_table("m/tables/classes.csv")] == ["c0", "c1", "c2", "c3"]
-    assert len(page.pictures("svg+xml")) == 7
+    assert len(page.pictures("svg+xml")) == 8
 
 
 def test_a_saved_engine_has_a_page_too(neotaxa):

@@ -36,7 +36,7 @@ from worlds import same_partition, settings_for
 
 Pull = runpy.run_path(str(Path(__file__).parents[2] / "examples/trained_blocks.py"))["Pull"]
 OLD, OLD_TOPICS = topic_texts(range(4))
-STAGE, STAGE_TOPICS = topic_texts(range(7), 50, seed=1)
+STAGE, STAGE_TOPICS = topic_texts(range(7), 60, seed=1)
 UNSEEN, UNSEEN_TOPICS = topic_texts(range(7), 10, seed=2)
 BRIEFLY = {"most_steps": 12}
 
@@ -77,6 +77,12 @@ def weights(engine):
 def heard(engine, kind):
     engine.subscribe(kind, (events := []).append)
     return events
+
+
+def test_scout_does_not_train_for_fewer_new_rows_than_it_has_learned(started):
+    engine = started()
+    assert len(engine.discover(topic_texts(range(7), 50, seed=1)[0], 3).new_classes) == 3
+    assert weights(engine) == {}
 
 
 def test_a_frozen_encoder_gives_what_embed_does(deep_sentences):
