@@ -1,4 +1,4 @@
-"""Each piece of work beside a peer, with the same threads. Makes the first table of docs/speed.md.
+"""Each piece of work beside a peer, with the same threads. For Operations in docs/speed.md.
 
 With --device cuda, faiss-gpu runs there too if it is installed; scikit-learn stays on the CPU.
 """
@@ -15,12 +15,11 @@ import numpy as np
 import ot
 import torch
 from harness import Harness
-from peers import sklearn_kmeans
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from neotaxa import Engine, embed, kmeans, run
+from neotaxa import Engine, embed, kmeans
 from neotaxa.encoders import contents
 from neotaxa.encoders.lookup import encoder_for
 from neotaxa.ops.device import resolve_device
@@ -58,18 +57,6 @@ def real_rows(n: int) -> Tensor:
     rows = unit(torch.tensor(CIFAR["features"]).float())
     noise = torch.randn(rows.shape, generator=torch.Generator().manual_seed(0))
     return torch.cat([rows, unit(rows + 0.2 * unit(noise))])[:n].to(DEVICE)
-
-
-def scout() -> Rows:
-    scenario = harness.scenario("cifar100")
-    best = min((run(scenario, device=DEVICE).summary for _ in range(2)), key=lambda s: s.seconds)
-    for restarts, peer, target in [
-        (10, "scikit-learn's k-means on each stage, told, 10 restarts", 1),
-        (1, "The same with its default of 1 restart", None),
-    ]:
-        accuracy, theirs = sklearn_kmeans(scenario._plan, 0, harness.options.eval, restarts)
-        quality = f"All {best.final.all:.1f} against {accuracy:.1f}"
-        yield row("Scout on CIFAR-100", peer, best.seconds, theirs, target, quality)
 
 
 def k_means() -> Rows:
@@ -174,7 +161,7 @@ def embedding() -> Rows:
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = str(harness.options.threads)
-    every, table = (scout, k_means, transport, neighbours, predict, happy, embedding), []
+    every, table = (k_means, transport, neighbours, predict, happy, embedding), []
     with threadpool_limits(harness.options.threads):
         for measure in (each for each in every if harness.options.only in each.__name__):
             table += [*measure()]
