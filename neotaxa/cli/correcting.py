@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from neotaxa.live.outcome import Outcome
 
 Class = Annotated[str, Argument(metavar="CLASS", help="A class's id or name.")]
+ClassOrGroup = Annotated[
+    str, Argument(metavar="CLASS", help="A class's id or name, or emerging:N.")
+]
 
 
 def label_command(
@@ -60,7 +63,7 @@ def label_command(
 
 def rename_command(
     model: Model,
-    which: Annotated[str, Argument(metavar="CLASS", help="A class's id or name, or emerging:N.")],
+    which: ClassOrGroup,
     name: Annotated[str, Argument(metavar="NAME", help="Its new name.")],
     encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,
@@ -99,7 +102,7 @@ def split_command(
 
 def discard_command(
     model: Model,
-    which: Annotated[str, Argument(metavar="CLASS", help="A class's id or name, or emerging:N.")],
+    which: ClassOrGroup,
     encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,
     discoverer: OwnDiscoverer = None,

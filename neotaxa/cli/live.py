@@ -215,12 +215,16 @@ def open_model(arguments: Mapping[str, Any]) -> tuple["LiveModel", dict[str, Any
     """From a command's arguments: the model, and the options for reading its input."""
     from neotaxa.live.model import Model
 
-    def given(*keys: str) -> dict[str, Any]:
-        return {key: arguments[key] for key in keys if key in arguments}
-
-    own = given("device", "batch_size", "cache", "encoder", "strategy", "discoverer", "classifier")
     columns = (f"{role}_column" for role in ("text", "image", "label", "id", "date"))
-    return Model.open(arguments["model"], **own), given(*columns, "encoding", "ignore_label_case")
+    keys = (*columns, "encoding", "ignore_label_case")
+    reading = {key: arguments[key] for key in keys if key in arguments}
+    return Model.open(arguments["model"], **opening_options(arguments)), reading
+
+
+def opening_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that are options of `Model.open`."""
+    keys = "device", "batch_size", "cache", "encoder", "strategy", "discoverer", "classifier"
+    return {key: arguments[key] for key in keys if key in arguments}
 
 
 def _print_json(values: object) -> None:

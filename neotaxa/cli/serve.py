@@ -7,7 +7,14 @@ from typer import Option
 
 from neotaxa.base.extras import need
 from neotaxa.cli import options
-from neotaxa.cli.live import Model, MovedEncoder, OwnClassifier, OwnDiscoverer, OwnStrategy
+from neotaxa.cli.live import (
+    Model,
+    MovedEncoder,
+    OwnClassifier,
+    OwnDiscoverer,
+    OwnStrategy,
+    opening_options,
+)
 
 
 def serve_command(
@@ -30,14 +37,13 @@ def serve_command(
     device: options.Device = "auto",
 ) -> None:
     """Review a model in the browser, and classify over HTTP."""
-    given = {"encoder": encoder, "strategy": strategy, "discoverer": discoverer}
     for module in ("fastapi", "uvicorn"):
         need(module, "serve")
 
     from neotaxa.server.serving import Server
     from neotaxa.server.workplace import Workplace
 
-    work = Workplace(model, **given, classifier=classifier, cache=cache, device=device)
+    work = Workplace(model, **opening_options(locals()))
     token = secrets.token_urlsafe(24) if token is None else token
     server = Server(work, host, port, token, names or ())
     print(server.link, flush=True)

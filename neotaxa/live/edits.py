@@ -156,5 +156,9 @@ def _lines(model: LiveModel, given: Given) -> Iterator[_Line]:
 
 
 def _records(given: Given, encoding: str | None) -> Iterator[TableRecord]:
+    """A header may have been tidied, to "Class name"."""
     table = given.data if given.is_frame else given.path
-    return records(table, ["class_name", "row_id"], encoding, InputError)
+    spaced = {key.replace("_", " "): key for key in (*_Line._fields[1:], "runner_up_id")}
+    wanted = ["class_name", "row_id", "class name", "row id"]
+    for where, cells in records(table, wanted, encoding, InputError):
+        yield where, {key: cells[each] for each, key in spaced.items() if each in cells} | cells

@@ -5,9 +5,8 @@ record until all of this is done, so the next writer completes what a failure ha
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from neotaxa.encoders.contents import UnreadableError, digest
 from neotaxa.live.journal import Journal
@@ -24,46 +23,57 @@ from neotaxa.storage.publishing import Writer
 _MARKED = "SELECT row FROM forgetting WHERE change = ?"
 
 
+class Marked:
+    """The rows that one `forget` has marked, by its change of the record."""
+
+    def __init__(self, database: Database, change: int) -> None:
+        self.database, self.change = database, change
+        sql = f"""SELECT content, kind, coalesce(original, shown) FROM rows
+            WHERE content != 0 AND row IN ({_MARKED})"""
+        self.digests = set[bytes]()
+        """The start of each row's. One that came as an embedding or a file has another too."""
+        for content, kind, original in database.each(sql, change):
+            self.digests.add(digest_start(content))
+            with suppress(UnreadableError):
+                self.digests |= {digest(content_of(original, kind))[:8]} if kind else set()
+
+    def has(self, content: object) -> bool:
+        with suppress(UnreadableError):
+            return digest(content)[:8] in self.digests
+        return False
+
+
 def complete(writer: Writer) -> None:
     with suppress(DamagedError), made_file(writer.folder) as database:
         for change in database.column("SELECT DISTINCT change FROM forgetting") if database else ():
             assert database is not None
             journals = kept_journals(writer.folder)
             if any(change in each.record for each in filter(None, journals.values())):
-                _erase(writer, database, change, journals)
+                _erase(writer, Marked(database, change), journals)
 
 
 def scrubbed(
-    writer: Writer, database: Database, change: int, files: Mapping[str, bytes], journal: Journal
+    writer: Writer, marked: Marked, files: Mapping[str, bytes], journal: Journal
 ) -> tuple[dict[str, bytes], dict[str, str]]:
-    """A snapshot's files without the rows that `change` has marked, and the names that went too."""
+    """A snapshot's files without the marked rows, and the names that went too."""
     from neotaxa.stream.scrubbing import Traces, without
 
+    database, change, counted = marked.database, marked.change, {*journal.record}
     sql = f"SELECT change, stage, place, shown FROM rows WHERE row IN ({_MARKED})"
-    rows, counted, contents = (
-        database.run(sql, change),
-        {*journal.record},
-        _digests(database, change),
-    )
+    rows = database.run(sql, change)
     vectors = database.column(
         f"SELECT vector FROM vectors WHERE space = ? AND row IN ({_MARKED})", journal.space, change
     )
-
-    def is_gone(content: object) -> bool:
-        with suppress(UnreadableError):
-            return digest(content)[:8] in contents
-        return False
-
     traces = Traces(
         origins={(stage, place) for own, stage, place, _ in rows if own in counted},
         items=[shown for *_, shown in rows if shown],
         counted=[shown for own, stage, _, shown in rows if shown and own in counted and stage >= 0],
         vectors=vectors,
-        is_gone=is_gone,
+        is_gone=marked.has,
     )
     former = {each.former_name: each.id for each in journal.changes if each.former_name}
     cleaned, renamed = without(files, traces, former)
-    _scrub_probe(writer, journal, is_gone)
+    _scrub_probe(writer, journal, marked)
     journal.record += [change] * (change not in counted)
     journal.changes = [
         each.model_copy(
@@ -83,25 +93,11 @@ def _reworded(text: str, renamed: Mapping[str, str]) -> str:
     return text
 
 
-def _digests(database: Database, change: int) -> set[bytes]:
-    """The start of each marked row's. One that came as an embedding or a file has another too."""
-    sql = f"""SELECT content, kind, coalesce(original, shown) FROM rows
-        WHERE content != 0 AND row IN ({_MARKED})"""
-    found = set()
-    for content, kind, original in database.each(sql, change):
-        found.add(digest_start(content))
-        with suppress(UnreadableError):
-            found |= {digest(content_of(original, kind))[:8]} if kind else set()
-    return found
-
-
-def _erase(
-    writer: Writer, database: Database, change: int, journals: Mapping[int, Journal | None]
-) -> None:
+def _erase(writer: Writer, marked: Marked, journals: Mapping[int, Journal | None]) -> None:
     from neotaxa.encoders.purging import purge
     from neotaxa.report.page import PAGE
 
-    folder = writer.folder
+    folder, database, change = writer.folder, marked.database, marked.change
     for number, journal in journals.items():
         if journal and change in journal.record:
             continue
@@ -114,7 +110,7 @@ def _erase(
             )
             writer.drop(number)
         else:
-            files, renamed = scrubbed(writer, database, change, files, journal)
+            files, renamed = scrubbed(writer, marked, files, journal)
             action = _reworded(Pointer.read(folder).kept[number].action, renamed)
             writer.rewrite(number, files, journal.blobs(), action)
     writer.sweep(must_succeed=True)
@@ -123,7 +119,7 @@ def _erase(
         for with_words in ("tables/emerging.*", "tables/trends.*", "figures/*.svg"):
             for path in folder.glob(with_words):
                 path.unlink()
-    purge(_digests(database, change))
+    purge(marked.digests)
 
     # The hash of an id stays, so that an overlapping input does not bring the row back.
     blank = "content = 0, is_filled = 1, id = NULL, shown = NULL, day = '', columns = '{}'"
@@ -136,13 +132,13 @@ def _erase(
     database.run("DELETE FROM forgetting WHERE change = ?", change)
 
 
-def _scrub_probe(writer: Writer, journal: Journal, is_gone: Callable[[Any], bool]) -> None:
+def _scrub_probe(writer: Writer, journal: Journal, marked: Marked) -> None:
     from neotaxa.live import probe
 
     if journal.probe is None:
         return
     with suppress(DamagedError):
         rows = probe.unpack(writer.folder, journal.probe)
-        if not all(left := [not is_gone(content) for content in rows.contents or ()]):
+        if not all(left := [not marked.has(content) for content in rows.contents or ()]):
             journal.probe.blob = writer.store(probe.pack(rows.select(left)))
             journal.probe = journal.probe if any(left) else None

@@ -49,9 +49,8 @@ def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | 
                 rows |= {*_as_rows(record, change, probed)}
                 marks = ((row, change) for row in rows)
                 record.database.many("INSERT INTO forgetting VALUES (?, ?)", marks)
-            files, _ = erasing.scrubbed(
-                writer, record.database, change, model.snapshot.files, journal
-            )
+            marked = erasing.Marked(record.database, change)
+            files, _ = erasing.scrubbed(writer, marked, model.snapshot.files, journal)
             _warn_of_copies(record, change)
     done = f"{len(rows):,} row{'s' * (len(rows) != 1)}"
     if not rows:
@@ -75,24 +74,14 @@ def _chosen(
     record: OpenRecord, names: Sequence[tuple[str, str]], day: str | None, elsewhere: set[str]
 ) -> set[int]:
     """Among the rows of every kept snapshot, those that were undone included."""
-    own, rows, unmatched = (
-        record.journal,
-        set[int](),
-        {name for name in names if name[1] not in elsewhere},
-    )
-    journals = kept_journals(record.folder)
+    rows, unmatched = set[int](), {name for name in names if name[1] not in elsewhere}
     record.adopt_all()
-    try:
-        for journal in _tips([*filter(None, journals.values())]):
-            record.journal = journal
-            record.count_only(journal.record)
+    for journal in _tips([*filter(None, kept_journals(record.folder).values())]):
+        with record.as_of(journal):
             for name, found in zip(names, _named(record, names), strict=True):
                 rows |= {row.row for row in found}
                 unmatched -= {name} if found else set()
             rows |= _older(record, day) if day else set()
-    finally:
-        record.journal = own
-        record.count_only(own.record)
     if lacking := [row_id or item for row_id, item in names if (row_id, item) in unmatched]:
         warnings.warn(
             f"the model has no row for {len(lacking)} ids: {some_of(lacking)}", stacklevel=2

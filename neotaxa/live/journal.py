@@ -108,6 +108,10 @@ class Change(BaseModel, frozen=True):
     name: str | None = None
     """And the one that it got."""
 
+    @property
+    def is_discard(self) -> bool:
+        return self.former_name is not None and self.name is None
+
 
 class RowBlobs(BaseModel, frozen=True):
     """Where format 1 kept a stage's rows."""

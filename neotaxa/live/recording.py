@@ -11,7 +11,7 @@ from neotaxa.live.embedder import Chunk
 from neotaxa.live.intake import Intake
 from neotaxa.live.journal import Alarm, Change, Command, Details, StageEntry
 from neotaxa.live.record import writing
-from neotaxa.live.record.schema import Decider, Recorded, Verdict
+from neotaxa.live.record.schema import BY_A_PERSON, Decider, Recorded, Verdict
 from neotaxa.live.running import LiveModel
 from neotaxa.stream.core import Commit
 
@@ -86,7 +86,7 @@ def _verdicts(model: LiveModel, rows: StageRows, commit: Commit, n_new: int) -> 
     return [
         Verdict(
             each.class_id,
-            1.0 if by in ("label", "correction") else each.confidence,
+            1.0 if by in BY_A_PERSON else each.confidence,
             each.runner_up,
             fit,
             weight,

@@ -104,9 +104,9 @@ def _learned_rows(model: LiveModel) -> tuple[list[Recorded], Held]:
     model.record.warn_of_lost()
     record, state = model.record, model.engine.state
     rows = sorted(record.where("weight > 0 AND class_id >= 0"))
-    ids = np.array(state.memory.ids)
-    if rows:
-        ids = ids[relearning.lacking_rows(state, model.held(rows)).cpu().numpy()]
+    owners = np.array([row.class_id for row in rows], np.int64)
+    weights = state.shares.new_tensor([row.weight for row in rows])
+    ids = np.array(state.memory.ids)[relearning.lacking_rows(state, owners, weights).cpu().numpy()]
     spare = (row for id_ in ids.tolist() for row in record.listed([id_], "typical", _SPARE_ROWS))
     rows += [row._replace(weight=_SPARE) for row in spare if not row.weight]
     if not rows:

@@ -29,6 +29,19 @@ _LASTING = ("device", "batch_size", "cache")
 _READING = ("text_column", "image_column", "id_column", "encoding")
 
 
+class _Kept:
+    """What is slow to make, and so is shared by a session's copies."""
+
+    def __init__(self) -> None:
+        self.options: dict[str, EmbedOptions] = {}
+
+    @cached_property
+    def encoders(self) -> "Loaded":
+        from neotaxa.encoders.lookup import Loaded
+
+        return Loaded()
+
+
 class Session:
     """options: those of `Model.open`."""
 
@@ -43,6 +56,7 @@ class Session:
         self._saved: SavedModel | None = None
         self._running: tuple[SavedModel, LiveModel] | None = None
         self._lock = threading.RLock()
+        self._kept = _Kept()
 
     @classmethod
     def creating(
@@ -59,7 +73,6 @@ class Session:
 
     def expecting(self, snapshot: int | None) -> Self:
         """The same session, loaded encoder included, for changes to that snapshot alone."""
-        self.command({})
         (other := copy(self)).expected = snapshot
         return other
 
@@ -122,19 +135,9 @@ class Session:
         given |= {key: str(given[key]) for key in ("device", "encoder") if key in given}
         id_column = given.pop("id_column", None)
         key = repr(given)
-        if key not in self._validated:  # That takes as long as a prediction.
-            self._validated[key] = validated(EmbedOptions, given, "option")
-        return CommandOptions(self._validated[key], id_column, components, self._encoders)
-
-    @cached_property
-    def _validated(self) -> dict[str, EmbedOptions]:
-        return {}
-
-    @cached_property
-    def _encoders(self) -> "Loaded":
-        from neotaxa.encoders.lookup import Loaded
-
-        return Loaded()
+        if key not in self._kept.options:  # Validating takes as long as a prediction.
+            self._kept.options[key] = validated(EmbedOptions, given, "option")
+        return CommandOptions(self._kept.options[key], id_column, components, self._kept.encoders)
 
 
 def refuse_unknown(options: Mapping[str, Any], known: Collection[str]) -> None:

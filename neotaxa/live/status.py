@@ -30,11 +30,7 @@ def status(model: SavedModel) -> dict[str, Any]:
         else description["encoder"]["blocks"],
         "kind": journal.setup.kind,
         "tree": model.tree,
-        "discarded": [
-            c.model_dump(exclude={"name"})
-            for c in journal.changes
-            if c.what.startswith("discarded ")
-        ],
+        "discarded": [c.model_dump(exclude={"name"}) for c in journal.changes if c.is_discard],
     }
 
 

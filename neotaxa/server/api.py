@@ -12,14 +12,15 @@ from fastapi.security import HTTPBearer
 from starlette.background import BackgroundTask
 
 from neotaxa.base.progress import Watcher
+from neotaxa.data.dates import Period
 from neotaxa.live.model import Model
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.record.reading import Order
 from neotaxa.server import bodies, uploads
 from neotaxa.server.answers import Json, rows_of
 from neotaxa.server.hearing import hearing
 from neotaxa.server.workplace import Work
 
-Order = Literal["typical", "doubtful", "newest"]
 Offset = Annotated[int, Query(ge=0, le=100_000)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Class = Annotated[
@@ -64,7 +65,7 @@ async def upload(
     work: Work,
     name: Annotated[str, Query(description="The file's name, whose ending tells its format.")],
     use: Literal["ingest", "label"] = "ingest",
-    stage_by: bodies.Period | None = None,
+    stage_by: Period | None = None,
     text_column: str | None = None,
     date_column: str | None = None,
 ) -> Json:

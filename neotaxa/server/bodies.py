@@ -1,15 +1,15 @@
 """What the API takes. Its descriptions go into the OpenAPI document."""
 
 import io
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Base64Bytes, BaseModel, Field, FiniteFloat, StrictInt
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.extras import need
+from neotaxa.data.dates import Period
 
 Which = Annotated[StrictInt | str, Field(description="A class's id or name.")]
-Period = Literal["day", "week", "month"]
 Cell = str | FiniteFloat | int | bool | None
 
 

@@ -7,8 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from neotaxa.base.errors import InputError
+from neotaxa.live.record.reading import Order
 from neotaxa.server.answers import Json, rows_of
-from neotaxa.server.api import Offset, Order
+from neotaxa.server.api import Offset
 from neotaxa.server.guard import MOST_UPLOAD
 from neotaxa.server.workplace import Work, Workplace
 

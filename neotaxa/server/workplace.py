@@ -17,6 +17,7 @@ from neotaxa.live.model import Model
 from neotaxa.live.outcome import Outcome
 from neotaxa.server.answers import change, rows_of
 from neotaxa.server.hearing import hearing
+from neotaxa.storage.pointer import Pointer
 
 
 class BusyError(InputError):
@@ -78,10 +79,9 @@ class Workplace:
         return job
 
     def suggestions(self, rows: int) -> list[dict[str, Any]]:
-        status = self.model.status()
+        pointer = Pointer.read(self.model.folder)
         # The newest number tells of a `forget`, which holds even after a rollback.
-        newest = max(each["snapshot"] for each in status["snapshots"])
-        key, kept = (status["snapshot"], newest, rows), self._suggested
+        key, kept = (pointer.snapshot, max(pointer.kept), rows), self._suggested
         if kept is None or kept[0] != key:
             if self.job and self.job.state == "running":
                 raise self._busy()

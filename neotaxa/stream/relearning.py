@@ -19,7 +19,7 @@ from neotaxa.ops.affine import Affine
 from neotaxa.ops.groups import group_sums, unit
 from neotaxa.ops.rows import unit_inputs
 from neotaxa.stream import stages
-from neotaxa.stream.core import Core
+from neotaxa.stream.core import Core, Ids
 from neotaxa.stream.randomness import stage_randomness
 from neotaxa.stream.revising import Held, positions_of
 from neotaxa.stream.state import State
@@ -89,15 +89,15 @@ def train_blocks(trainer: Core, x: Any, positions: Tensor) -> Trained | None:
     return move and Trained(move.weights, move.map, held_out)
 
 
-def lacking_rows(state: State, rows: Held) -> Tensor:
-    """(K,) the classes of which too few rows are left to learn them again."""
-    left = group_sums(rows.weights, positions_of(state, rows.owners), len(state.memory))
+def lacking_rows(state: State, owners: Ids, weights: Tensor) -> Tensor:
+    """(K,) the classes of which these rows are too few to learn them again."""
+    left = group_sums(weights, positions_of(state, owners), len(state.memory))
     return (2 * left <= state.memory.support) & (left < _STAND_INS / 2) & (state.memory.support > 0)
 
 
 def _stand_ins(new: Core, old: State, rows: Held, batch: Batch) -> tuple[Batch, Tensor]:
     """For each class that lacks its rows, some drawn from its statistics."""
-    lacks, memory = lacking_rows(old, rows), old.memory
+    lacks, memory = lacking_rows(old, rows.owners, rows.weights), old.memory
     with stage_randomness(new.driver.seed, old.stage, lacks.device) as generator:
         drawn, owners = replay(memory, len(memory) if lacks.any() else 0, _STAND_INS, generator)
     drawn, owners = drawn[lacks[owners]], owners[lacks[owners]]

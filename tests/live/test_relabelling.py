@@ -47,6 +47,14 @@ def test_an_export_survives_a_spreadsheet_and_an_old_one_undoes_nothing(support,
     assert "a blank class_name changes nothing: edited.csv, line 5" in said
 
 
+def test_headers_may_be_tidied_into_words(support, desk):
+    before, table = counts(support), support.export()
+    table.loc[table.index[table.class_id == 3][:2], "class_name"] = "topic 0"
+    table.rename(columns=lambda key: key.replace("_", " ").capitalize()).to_csv("tidy.csv")
+    assert "Learned 2 rows" in desk("label m tidy.csv")
+    assert np.subtract(counts(support), before).tolist() == [2, 0, 0, -2]
+
+
 def test_a_relabelled_row_leaves_the_statistics_as_if_it_had_never_been_there(tmp_path):
     x, axes = blobs(range(4))
     wrong = np.where(np.arange(len(x)) < 14, (axes + 1) % 4, axes)

@@ -24,17 +24,12 @@ _AMENDMENT = np.dtype([("stage", "<i8"), ("row", "<i8"), *_VERDICT])
 def adopt(record: Record, folder: Path, journal: Journal) -> None:
     """Add the stages of a format-1 `journal` that the record lacks. Damaged ones count as lost."""
     present = {*record.database.column("SELECT change FROM changes")}
-    own = record.journal
-    try:
-        record.journal = journal
+    with record.as_of(journal):
         for n, (entry, blobs) in enumerate(zip(journal.stages, journal.in_blobs, strict=False)):
             if entry.change not in present:
                 record.count_only(journal.record[:n])
                 with record.database.transaction():
                     _adopt_stage(record, folder, entry, blobs)
-    finally:
-        record.journal = own
-        record.count_only(own.record)
 
 
 def _adopt_stage(record: Record, folder: Path, entry: StageEntry, blobs: RowBlobs) -> None:

@@ -4,6 +4,7 @@ import heapq
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from neotaxa.base.progress import report
 from neotaxa.live.journal import Journal, StageEntry
-from neotaxa.live.record.schema import SNAPSHOT, VECTOR, Keys, Recorded, signed
+from neotaxa.live.record.schema import BY_A_PERSON, SNAPSHOT, VECTOR, Keys, Recorded, signed
 from neotaxa.storage.database import Database
 
 Order = Literal["typical", "doubtful", "newest"]
@@ -48,6 +49,17 @@ class Record:
     def count_only(self, changes: Iterable[int]) -> None:
         self.database.run("DELETE FROM counted")
         self.database.run(f"INSERT INTO counted SELECT * FROM {_LISTED}", json.dumps([*changes]))
+
+    @contextmanager
+    def as_of(self, journal: Journal) -> Iterator[None]:
+        """As another snapshot has it, for the length of the block."""
+        own, self.journal = self.journal, journal
+        try:
+            self.count_only(journal.record)
+            yield
+        finally:
+            self.journal = own
+            self.count_only(own.record)
 
     def lost(self) -> list[StageEntry]:
         """The stages whose rows it should have, and has not."""
@@ -143,7 +155,7 @@ class Record:
         return found[:most]
 
     def latest(self, most: int, by_a_person: bool) -> list[Recorded]:
-        deciders = f"{'' if by_a_person else 'NOT'} IN ('label', 'correction')"
+        deciders = f"{'' if by_a_person else 'NOT'} IN {BY_A_PERSON}"
         return self.where(f"decided_by {deciders} ORDER BY judged DESC LIMIT ?", most)
 
     def volumes(self, ids: Collection[int] | None = None) -> list[tuple[int, int, str, int]]:

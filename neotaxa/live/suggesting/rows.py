@@ -20,7 +20,8 @@ def worth_labelling(
     model: LiveModel, rows: Sequence[Recorded], features: Tensor, most: int
 ) -> list[Suggestion]:
     """Rows between two classes, among others that are too, and not all in one place."""
-    catalogue, ids = model.catalogue(), [*model.catalogue().classes]
+    catalogue = model.catalogue()
+    ids = [*catalogue.classes]
     odds = features.new_zeros(len(rows), len(ids) + 2)
     if ids:
         views = model.embedder.plain_views(features)
