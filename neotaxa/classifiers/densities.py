@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from neotaxa.ops.groups import group_means, group_sizes
+from neotaxa.ops.products import above, dots
 
 Shrinkage = Annotated[float, Field(ge=0.01, le=1)]
 
@@ -37,21 +38,22 @@ class Gaussians:
         their mean score, so one of them wins.
         """
         size = max(_BLOCK // len(self.biases), 1)
-        return torch.cat([self._scores(block, margin) for block in rows.split(size)])
+        blocks = [self._scores(block, margin) for block in rows.split(size)]
+        return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
 
     def _scores(self, rows: Tensor, margin: float) -> Tensor:
-        # A class to a row, so that the pairs come sorted by class.
-        scores = torch.addmm(self.biases[:, None], self.weights, rows.T)
+        scores = dots(rows, self.weights).add_(self.biases)
         if margin == math.inf:
-            return scores.T + (self._along_all(rows) - self.offsets).square_().sum(2) / 2
-        classes, places = (scores > scores.amax(0) - margin).nonzero(as_tuple=True)
+            return scores + (self._along_all(rows) - self.offsets).square_().sum(2) / 2
+        places, classes = above(scores, scores.amax(1, keepdim=True) - margin)
         contested = group_sizes(places, len(rows))[places] > 1
-        classes, places = classes[contested], places[contested]
+        classes, order = classes[contested].sort(stable=True)
+        places = places[contested][order]
         if len(places):
             along = self._along(rows, places, classes) - self.offsets.index_select(0, classes)
             gains = along.square_().sum(1, keepdim=True) / 2
-            scores[classes, places] += (gains - group_means(gains, places, len(rows))[places])[:, 0]
-        return scores.T
+            scores[places, classes] += (gains - group_means(gains, places, len(rows))[places])[:, 0]
+        return scores
 
     def _along(self, rows: Tensor, places: Tensor, classes: Tensor) -> Tensor:
         """(P, r) the row at each of `places` along the axes of its class. `classes` are sorted."""
@@ -63,7 +65,7 @@ class Gaussians:
 
     def _along_all(self, rows: Tensor) -> Tensor:
         """(N, K, r) each row along the axes of each class."""
-        return (rows @ self.axes.flatten(0, 1).T).view(len(rows), *self.offsets.shape)
+        return dots(rows, self.axes.flatten(0, 1)).view(len(rows), *self.offsets.shape)
 
 
 def fit_gaussians(means: Tensor, pooled: Tensor, axes: Tensor, shrinkage: float) -> Gaussians:
@@ -75,10 +77,10 @@ def fit_gaussians(means: Tensor, pooled: Tensor, axes: Tensor, shrinkage: float)
     variance = pooled.diagonal().mean().clamp(min=1e-8)
     shared = (1 - shrinkage) * pooled / variance
     shared.diagonal().add_(shrinkage)
-    root = torch.linalg.cholesky(shared)
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(shared))
     axes = axes / variance.sqrt()
-    weights = torch.cholesky_solve(means.T, root).T
-    whitened = torch.cholesky_solve(axes.flatten(0, 1).T, root).T.reshape(axes.shape)
+    weights = means @ precision
+    whitened = dots(axes.flatten(0, 1), precision).view(axes.shape)
 
     inner = whitened @ axes.mT
     inner.diagonal(dim1=1, dim2=2).add_(1)

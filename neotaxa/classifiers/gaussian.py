@@ -12,7 +12,8 @@ from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.densities import Gaussians, Shrinkage, fit_gaussians
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.affine import Affine
-from neotaxa.ops.groups import like_sized_groups, principal_axes_of_each, unit
+from neotaxa.ops.axes import principal_axes
+from neotaxa.ops.groups import like_sized_groups, unit
 
 # On held-out training rows of four datasets, under one answer in a thousand changes for this.
 _MARGIN = 0.08
@@ -47,7 +48,7 @@ class Gaussian(Classifier):
         for classes, places in like_sized_groups(positions, memory.width):
             offsets = (x[places] - means[classes, None]).mul_(places[:, :, None] >= 0)
             spanning = torch.cat([axes[classes], offsets], dim=1)
-            axes[classes] = principal_axes_of_each(spanning, self.settings.rank)
+            axes[classes] = principal_axes(spanning, self.settings.rank)
         self._axes, self._fitted = axes, None
 
     def scores(self, x: Tensor, memory: PrototypeMemory) -> Tensor:

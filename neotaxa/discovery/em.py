@@ -10,10 +10,11 @@ from torch.nn.functional import embedding_bag
 
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import unit
+from neotaxa.ops.products import best, best_columns, dots
 
 # Odds are floored here: smaller ones change nothing, and denormal floats are slow.
-_LEAST_LOG = -40.0
-_STEPS_TO_SETTLE = 8
+LEAST_LOG = -40.0
+STEPS_TO_SETTLE = 8
 _STEPS_PER_REMOVAL = 3
 _MOST_ONE_BY_ONE = 64
 _SPOT_ROWS = 8
@@ -38,23 +39,20 @@ class Fit:
 class Mixture:
     """Soft EM for unit `rows` (N, d) around the `fixed` unit centres (F, d).
 
-    With a `background`, the last fixed component has that cosine to every row.
+    to_fixed: (N, F) the cosines between the two, if they are at hand.
     """
 
     def __init__(
-        self, rows: Tensor, fixed: Tensor, concentration: float, background: float | None = None
+        self, rows: Tensor, fixed: Tensor, concentration: float, to_fixed: Tensor | None = None
     ) -> None:
         self.rows, self.fixed, self.concentration = rows, fixed, concentration
-        cosines = fixed @ rows.T
-        self.background = background or 0.0
-        if background is not None:
-            cosines[-1] = background
-        self.familiarity, self.nearest = cosines.max(0)
-        logits = cosines.sub_(self.familiarity).mul_(concentration)
-        self._fixed_odds = logits.clamp_(min=_LEAST_LOG).exp_()
+        to_fixed = dots(rows, fixed) if to_fixed is None else to_fixed
+        self.familiarity, self.nearest = best(to_fixed)
+        logits = (to_fixed - self.familiarity[:, None]).mul_(concentration)
+        self._fixed_odds = logits.clamp_(min=LEAST_LOG).exp_()
 
     def fit(
-        self, centres: Tensor, weights: Tensor | None = None, steps: int = _STEPS_TO_SETTLE
+        self, centres: Tensor, weights: Tensor | None = None, steps: int = STEPS_TO_SETTLE
     ) -> Fit:
         """EM from these free centres, and from equal weights unless others are given."""
         rows, n_fixed = self.rows, len(self.fixed)
@@ -64,28 +62,38 @@ class Mixture:
         in_fixed, in_free = shares[0], shares[1:]
         for step in range(steps + 1):
             weights = weights / weights.sum()
-            fixed_odds = weights[:n_fixed] @ self._fixed_odds
-            torch.add(fixed_odds.log(), self.familiarity, alpha=self.concentration, out=in_fixed)
+            fixed_odds, in_fixed[:] = self._fixed_part(weights)
             prior = weights[n_fixed:, None].log()
             torch.addmm(prior, self.concentration * centres, rows.T, out=in_free)
             peak = shares.amax(0)
-            total = shares.sub_(peak).clamp_(min=_LEAST_LOG).exp_().sum(0)
+            total = shares.sub_(peak).clamp_(min=LEAST_LOG).exp_().sum(0)
             sizes = shares.div_(total)[1:].sum(1)
             if step < steps:
-                fixed_sizes = weights[:n_fixed] * (self._fixed_odds @ (in_fixed / fixed_odds))
-                weights = torch.cat([fixed_sizes, sizes]) + 0.01
+                weights = self._reweighted(weights, in_fixed / fixed_odds, sizes)
                 centres = unit(in_free @ rows / sizes[:, None])
+        return self._as_fit(centres, weights, peak + total.log(), sizes, lost(in_free).sum(1))
 
-        # Without a component, each row loses that share of its density, and the other weights grow.
-        regained = -len(rows) * (-weights[n_fixed:].clamp(max=0.999)).log1p()
-        losses = -in_free.neg_().add_(1).clamp_(min=1e-6).log_().sum(1) - regained
-        return Fit(centres, weights, (peak + total.log()).double().sum(), sizes, losses)
+    def _fixed_part(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """(N,) the fixed components' density together: over the nearest one's, and as a log."""
+        odds = self._fixed_odds @ weights[: len(self.fixed)]
+        return odds, odds.log().add_(self.familiarity, alpha=self.concentration)
+
+    def _reweighted(self, weights: Tensor, per_odds: Tensor, sizes: Tensor) -> Tensor:
+        """per_odds: (N,) each row's share in the fixed components, over their odds."""
+        return torch.cat([weights[: len(self.fixed)] * (per_odds @ self._fixed_odds), sizes]) + 0.01
+
+    def _as_fit(
+        self, centres: Tensor, weights: Tensor, log_density: Tensor, sizes: Tensor, losses: Tensor
+    ) -> Fit:
+        # Without a component, the other weights grow.
+        regained = -len(self.rows) * (-weights[len(self.fixed) :].clamp(max=0.999)).log1p()
+        return Fit(centres, weights, log_density.double().sum(), sizes, losses - regained)
 
     def keeping(self, fit: Fit, kept: Tensor) -> Fit:
         """`fit` refitted with only the free components that `kept` indexes."""
         n_fixed, centres = len(self.fixed), fit.centres[kept]
         weights = torch.cat([fit.weights[:n_fixed], fit.weights[n_fixed:][kept]])
-        return self.fit(centres, weights, _STEPS_PER_REMOVAL if len(centres) else _STEPS_TO_SETTLE)
+        return self.fit(centres, weights, _STEPS_PER_REMOVAL if len(centres) else STEPS_TO_SETTLE)
 
     def without(self, fit: Fit, dropped: Tensor) -> Fit:
         """`fit` less some free components (K,), and not refitted."""
@@ -149,18 +157,23 @@ class Mixture:
     def assign(self, fit: Fit) -> Tensor:
         """(N,) each row's most probable component, counting the fixed ones first."""
         n_fixed = len(self.fixed)
-        odds, best_fixed = (self._fixed_odds * fit.weights[:n_fixed, None]).max(0)
+        odds, best_fixed = best(self._fixed_odds * fit.weights[:n_fixed])
         fixed = odds.log() + self.concentration * self.familiarity
         free = torch.addmm(
             fit.weights[n_fixed:].log(), self.rows, self.concentration * fit.centres.T
         )
-        best = torch.cat([fixed[:, None], free], dim=1).argmax(1)
-        return best_fixed.where(best == 0, best - 1 + n_fixed)
+        chosen = best_columns(torch.cat([fixed[:, None], free], dim=1))
+        return best_fixed.where(chosen == 0, chosen - 1 + n_fixed)
 
     def members(self, fit: Fit) -> Tensor:
         """(N, K) 1 where a row is assigned to a free component, else 0."""
         free = torch.arange(len(fit.centres), device=self.rows.device) + len(self.fixed)
         return (self.assign(fit)[:, None] == free).float()
+
+
+def lost(shares: Tensor) -> Tensor:
+    """The log-density that rows lose with a component that has these shares of it. In place."""
+    return shares.neg_().add_(1).clamp_(min=1e-6).log_().neg_()
 
 
 def _spared(centres: Tensor, n: int) -> Tensor:

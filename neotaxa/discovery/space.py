@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
+from neotaxa.ops.axes import principal_axes
 from neotaxa.ops.blocks import by_blocks
-from neotaxa.ops.groups import group_means, principal_axes, unit
+from neotaxa.ops.groups import group_means, unit
+from neotaxa.ops.products import dots
 
 # Strong whitening, fitted on old classes, would hide what separates the new ones.
 _SHRINKAGE = 0.8
@@ -33,7 +34,8 @@ class Space:
 
     def __call__(self, rows: Tensor) -> Tensor:
         centred = rows - self.centre
-        return unit(centred.addmm_(centred @ self.damping.T, self.damping, alpha=-1))
+        centred.addmm_(dots(centred, self.damping), self.damping, alpha=-1)
+        return centred.div_(centred.norm(dim=1, keepdim=True).clamp(min=1e-12))
 
     @property
     def concentration(self) -> float:
@@ -70,7 +72,7 @@ def fit_space(
 
 def familiarity(rows: Tensor, centres: Tensor) -> Tensor:
     """(N,) cosine from each unit row to the nearest of `centres` (K, d)."""
-    return torch.amax(rows @ centres.T, dim=1)
+    return dots(rows, centres).amax(1)
 
 
 class Projected:

@@ -4,9 +4,10 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain, islice
 from typing import Self
 
 from neotaxa.data.folders import IMAGE_FILE
@@ -17,14 +18,15 @@ _HAN, _HIRAGANA = "\u3005\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af", "\u30
 _KATAKANA = "\u30a1-\u30fa\u30fc-\u30ff\uff66-\uff9f"
 _UNSPACED = re.compile(f"([{_HAN}{_HIRAGANA}]+|[{_KATAKANA}]+)")
 """Chinese and Japanese put no spaces between words, but a run of katakana is mostly one."""
+_ASCII_WORD = re.compile("[a-z][a-z']*[a-z]")
 _PAIRED = re.compile(f"[{_HAN}{_HIRAGANA}]")
 
 
 def are_texts(items: Sequence[int | str]) -> bool:
     """Whether most items are phrases, as opposed to numbers, codes or paths."""
-    sample = [str(item) for item in items[:1000]]
-    phrases = [item for item in sample if _is_phrase(item)]
-    return 2 * sum(len(words_in(item)) > 1 for item in phrases) > len(sample)
+    sample = items[:1000]
+    phrases = (item for item in map(str, sample) if _is_phrase(item) and len(words_in(item)) > 1)
+    return any(islice(phrases, len(sample) // 2, None))
 
 
 def _is_phrase(item: str) -> bool:
@@ -39,10 +41,9 @@ def _letter_or_space(c: str) -> str:
 
 def words_in(item: int | str) -> set[str]:
     """In a run of Chinese characters or hiragana, each two neighbours count as a word."""
-    spaced = "".join(map(_letter_or_space, str(item).lower()))
-    if spaced.isascii():
-        return {word for each in spaced.split() if len(word := each.strip("'")) > 1}
-    words = set()
+    if (text := str(item).lower()).isascii():
+        return set(_ASCII_WORD.findall(text))
+    words, spaced = set(), "".join(map(_letter_or_space, text))
     for each in _UNSPACED.sub(r" \1 ", spaced).split():
         if _PAIRED.match(word := each.strip("'\u2019")):
             words |= {word[start : start + 2] for start in range(len(word) - 1)}
@@ -58,12 +59,10 @@ class WordCounts:
     texts: int = 0
     words: Mapping[str, int] = field(default_factory=dict)
 
-    def plus(self, texts: Iterable[int | str]) -> Self:
-        counts, total = Counter(self.words), self.texts
-        for text in texts:
-            counts.update(words_in(text))
-            total += 1
-        return type(self)(total, counts)
+    def plus(self, texts: Sequence[int | str]) -> Self:
+        counts = Counter(self.words)
+        counts.update(chain.from_iterable(map(words_in, texts)))
+        return type(self)(self.texts + len(texts), counts)
 
     def commonest(self) -> Self:
         """Without the rare words, so that it stays small however long the stream."""

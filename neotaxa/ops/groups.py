@@ -80,26 +80,6 @@ def rank_by(order: Tensor, groups: Tensor, n_groups: int) -> Tensor:
     return order.argsort() - (sizes.cumsum(0) - sizes)[groups]
 
 
-def principal_axes(rows: Tensor, rank: int) -> Tensor:
-    """(rank, d) orthogonal rows A for which A'A is nearest to rows'rows. Spare ones are zero.
-
-    A randomised SVD, which draws from torch's global generator.
-    """
-    _, lengths, axes = torch.svd_lowrank(rows, q=min(rank + 8, *rows.shape), niter=2)
-    found = (axes * lengths).T[:rank]
-    return torch.nn.functional.pad(found, (0, 0, 0, rank - len(found)))
-
-
-def principal_axes_of_each(sets: Tensor, rank: int) -> Tensor:
-    """`principal_axes` of B sets of rows (B, n, d) at once, by subspace iteration."""
-    basis = sets.new_empty(len(sets), sets.shape[2], min(rank + 8, sets.shape[2])).normal_()
-    for _ in range(3):
-        basis = torch.linalg.qr(sets.mT @ (sets @ basis)).Q
-    variances, turns = torch.linalg.eigh((along := sets @ basis).mT @ along)
-    found = (basis @ turns * variances.clamp(min=0).sqrt()[:, None]).mT.flip(1)[:, :rank]
-    return torch.nn.functional.pad(found, (0, 0, 0, rank - found.shape[1]))
-
-
 def like_sized_groups(groups: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Some groups (B,) at a time, and their rows' places (B, n), filled up with -1."""
     present, sizes = groups.unique(return_counts=True)

@@ -1,17 +1,19 @@
 """Nearest neighbours by cosine, without a matrix of all pairs."""
 
 from importlib.util import find_spec
+from itertools import combinations, pairwise
 from math import isqrt
 
 import torch
 from torch import Tensor
 
+from neotaxa.ops.products import TILE, above, dots
+
 _BLOCK = 2**24
 """Similarities held at a time."""
-_BAND = 768
-_RUN = 256
-_LEAST_RUNS_PER_NEIGHBOUR = 16
-_INDEX_FROM = 12_000
+_BAND = 2 * TILE
+_LEAST_RUN = 6
+_INDEX_FROM = 20_000
 _LEAST_ROWS_PER_CELL = 128
 _CELLS_SEARCHED = 12
 
@@ -26,7 +28,7 @@ def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
     block = queries.new_empty(min(step, len(queries)), len(keys))
     for start in range(0, len(queries), step):
         part = slice(start, start + step)
-        scores = torch.mm(queries[part], keys.T, out=block[: len(queries) - start])
+        scores = dots(queries[part], keys, block[: len(queries) - start])
         cosines[part], positions[part] = _largest(scores, k)
     return cosines, positions
 
@@ -34,7 +36,7 @@ def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `nearest` among the rows themselves. With faiss, many are searched approximately."""
     if len(rows) < _INDEX_FROM or rows.is_cuda or not find_spec("faiss"):
-        return nearest(rows, rows, k) if rows.is_cuda or k > _BAND else _by_halves(rows, k)
+        return nearest(rows, rows, k) if rows.is_cuda or k > _BAND // 2 else _by_halves(rows, k)
     import faiss
 
     held, (n_rows, width) = rows.contiguous().numpy(), rows.shape
@@ -60,33 +62,44 @@ def nearest_others(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def _by_halves(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Exact. Cosines are symmetric, so each band of rows meets only itself and the later ones."""
-    k = min(k, len(rows))
-    cosines = rows.new_full((len(rows), k), -2.0)
-    positions = rows.new_zeros(len(rows), k, dtype=torch.int64)
+    """Exact, on a CPU. Cosines are symmetric, so each two bands of rows meet once.
 
-    def offer(part: slice, scores: Tensor, first: int) -> None:
-        values, columns = scores.topk(min(k, scores.shape[1]), sorted=False)
-        cosines[part], places = torch.cat([cosines[part], values], 1).topk(k)
-        positions[part] = torch.cat([positions[part], first + columns], 1).gather(1, places)
+    A band meets itself first. After that, few cosines beat a row's k-th best so far.
+    """
+    starts = [*range(0, max(len(rows) - _BAND // 2, 1), _BAND), len(rows)]
+    bands = [slice(*ends) for ends in pairwise(starts)]
+    within = [_largest(dots(rows[band], rows[band]), min(k, len(rows))) for band in bands]
+    cosines = torch.cat([values for values, _ in within])
+    positions = torch.cat([at.start + own for at, (_, own) in zip(bands, within, strict=True)])
 
-    for start in range(0, len(rows), _BAND):
-        for other in range(start, len(rows), 8 * _BAND):
-            scores = rows[other : other + 8 * _BAND] @ rows[start : start + _BAND].T
-            offer(slice(start, start + _BAND), scores.T, other)
-            own = _BAND * (other == start)
-            offer(slice(other + own, other + 8 * _BAND), scores[own:], start)
+    def offer(band: slice, places: Tensor, values: Tensor, others: Tensor) -> None:
+        """Keep the best k of what each row of the band has, and what it is offered."""
+        own = torch.arange(band.stop - band.start, device=rows.device).repeat_interleave(k)
+        places = torch.cat([own, places])
+        values = torch.cat([cosines[band].flatten(), values])
+        order = torch.from_numpy((4 * places - values.double()).numpy().argsort())
+        sizes = places.bincount()
+        kept = order[(sizes.cumsum(0) - sizes)[:, None] + torch.arange(k, device=rows.device)]
+        cosines[band] = values[kept]
+        positions[band] = torch.cat([positions[band].flatten(), others])[kept]
+
+    for first, second in combinations(bands, 2):
+        scores = dots(rows[first], rows[second])
+        down, across = above(scores, cosines[first, -1:])
+        offer(first, down, scores[down, across], second.start + across)
+        down, across = above(scores, cosines[second, -1].contiguous())
+        offer(second, across, scores[down, across], first.start + down)
     return cosines, positions
 
 
 def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`topk` of wide rows, searching only the k runs of columns whose maxima are largest."""
     n_rows, width = scores.shape
-    if width < _LEAST_RUNS_PER_NEIGHBOUR * k * _RUN:
+    if (length := isqrt(width // max(k, 1))) < _LEAST_RUN:
         return scores.topk(k)
-    every, whole = torch.arange(width, device=scores.device), width - width % _RUN
-    runs = scores[:, :whole].unflatten(1, (-1, _RUN)).amax(2).topk(k).indices
-    in_runs = every[:whole].view(-1, _RUN)[runs].flatten(1)
+    every, whole = torch.arange(width, device=scores.device), width - width % length
+    runs = scores[:, :whole].unflatten(1, (length, -1)).amax(1).topk(k, sorted=False).indices
+    in_runs = (runs[:, :, None] + every[: whole : whole // length]).flatten(1)
     columns = torch.cat([in_runs, every[whole:].expand(n_rows, -1)], dim=1)
     values, places = scores.gather(1, columns).topk(k)
     return values, columns.gather(1, places)

@@ -8,7 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from neotaxa import Engine
 from neotaxa.classifiers.densities import fit_gaussians
-from neotaxa.ops.groups import principal_axes, rank_in_group
+from neotaxa.ops.groups import rank_in_group
 
 from worlds import blobs
 
@@ -25,14 +25,6 @@ def test_scores_are_the_log_densities_less_a_constant_per_row():
     fitted = fit_gaussians(*map(torch.tensor, (means, pooled, axes)), shrinkage=0.2)
     scores = fitted.scores(torch.tensor(rows)).numpy().T / variance
     assert scores - scores[0] == pytest.approx(expected - expected[0])
-
-
-@pytest.mark.parametrize("rank", [3, 8])
-def test_principal_axes_keep_the_scatter_of_rows_of_low_rank(rank):
-    rows = torch.tensor(np.random.default_rng(0).normal(size=(3, 20)))
-    axes = principal_axes(rows, rank)
-    assert axes.shape == (rank, 20)
-    assert torch.allclose(axes.T @ axes, rows.T @ rows)
 
 
 def test_each_group_is_ranked_from_zero():

@@ -8,8 +8,10 @@ import pytest
 import torch
 
 from neotaxa import Engine, embed
+from neotaxa.discovery.em import Mixture
 from neotaxa.discovery.sieve.candidates import neighbour_graph
 from neotaxa.discovery.sieve.chance import fitted_chance
+from neotaxa.discovery.sieve.fitting import SieveMixture
 from neotaxa.ops.groups import unit
 
 from worlds import blobs, by_name, same_partition, shifted, trained
@@ -27,6 +29,17 @@ def test_near_copies_stand_for_one_row_however_many_they_are():
     assert graph.which.tolist() == [*range(60), *[0] * 200]
     rows = unit(torch.tensor(x).float())
     assert torch.equal(graph.neighbours, (rows @ rows.T).topk(9).indices[:, 1:])
+
+
+def test_leaving_out_distant_candidates_barely_changes_the_fit():
+    x, labels = blobs(range(20), 30, noise=0.15)
+    rows = unit(torch.tensor(x).float())
+    start = rows[[np.flatnonzero(labels == each)[0] for each in range(4, 20)]]
+    mixture = SieveMixture(rows, torch.eye(24)[:4], concentration=25, background=0.3)
+    found, exact = mixture.fit(start), Mixture.fit(mixture, start)
+    assert not torch.equal(found.centres, exact.centres)
+    assert (found.centres * exact.centres).sum(1).min() > 0.999
+    torch.testing.assert_close(found.sizes, exact.sizes, atol=1, rtol=0)
 
 
 @pytest.mark.parametrize(

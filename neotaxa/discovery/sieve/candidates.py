@@ -14,6 +14,9 @@ RIVALS = 4
 """A neighbourhood is a seed if it gains more than those of its row's nearest so many."""
 NEAR_COPY = 0.1
 """Rows are near-copies if their distance is under this share of that between two of a class."""
+_SPARE = 3
+"""Further neighbours, so that few rows need a new search when near-copies go."""
+_GONE = -2.0
 
 
 class Graph(NamedTuple):
@@ -31,18 +34,19 @@ def neighbour_graph(rows: Tensor, looseness: float) -> Graph:
     """rows: (N, d) unit rows. looseness: one minus the usual cosine to a class's centre."""
     copy_cosine = 1 - NEAR_COPY * (1 - (1 - looseness) ** 2)
     originals = which = torch.arange(len(rows), device=rows.device)
-    cosines, neighbours = nearest_others(rows, NEIGHBOURS)
+    cosines, neighbours = nearest_others(rows, NEIGHBOURS + _SPARE)
     while True:
         own = torch.arange(len(originals), device=rows.device)[:, None]
-        first = torch.cat([own, neighbours.where(cosines > copy_cosine, own)], dim=1).amin(1)
-        if (kept := first == own[:, 0]).all():
-            return Graph(originals, which, neighbours)
+        copies = neighbours.where(cosines > copy_cosine, own)[:, :NEIGHBOURS]
+        if (kept := (first := torch.cat([own, copies], dim=1).amin(1)) == own[:, 0]).all():
+            return Graph(originals, which, neighbours[:, :NEIGHBOURS])
         for _ in range(len(first).bit_length()):  # A copy of a copy goes to the original.
             first = first[first]
-        numbers, k = kept.cumsum(0) - 1, min(NEIGHBOURS, int(kept.sum()) - 1)
+        numbers, k = kept.cumsum(0) - 1, min(NEIGHBOURS + _SPARE, int(kept.sum()) - 1)
         originals, which = originals[kept], numbers[first][which]
-        cosines, neighbours = cosines[kept, :k], neighbours[kept, :k]
-        stale, neighbours = ~kept[neighbours].all(1), numbers[neighbours]
+        cosines, places = cosines.where(kept[neighbours], _GONE)[kept].topk(k)
+        neighbours = numbers[neighbours[kept].gather(1, places)].clamp(min=0)
+        stale = (cosines[:, :NEIGHBOURS] == _GONE).any(1)
         found = nearest(rows[originals[stale]], rows[originals], k + 1)
         cosines[stale], neighbours[stale] = (each[:, 1:] for each in found)
 

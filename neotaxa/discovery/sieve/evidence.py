@@ -6,10 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from neotaxa.discovery.em import Fit, Mixture
+from neotaxa.discovery.em import Fit
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
+from neotaxa.discovery.sieve.fitting import SieveMixture
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sizes, group_sums
+from neotaxa.ops.products import Bags, best_columns, dots, paired_dots
 
 Measures = dict[str, Tensor]
 """A value for each candidate, by name. The test is fitted to them, so a change needs a refit."""
@@ -39,12 +41,11 @@ class Evidence(NamedTuple):
     measures: Measures
 
 
-def weigh(mixture: Mixture, fit: Fit, context: Context) -> Evidence:
-    """The last fixed component of `mixture` is its background."""
+def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
     n_fixed, k = len(mixture.fixed), len(fit.centres)
     centres = torch.cat([mixture.fixed, fit.centres])
-    choices = [_choices(mixture, fit, centres, at) for at in spans(mixture.rows, len(centres))]
-    places, second, to_second, familiarity, parents = map(torch.cat, zip(*choices, strict=True))
+    choices = [_choices(mixture, fit, at) for at in spans(mixture.rows, len(centres))]
+    places, second, to_second = map(torch.cat, zip(*choices, strict=True))
     inside, all_sizes = places >= n_fixed, group_sizes(places, len(centres)).float()
     groups, sizes = places[inside] - n_fixed, all_sizes[n_fixed:].clamp(min=1)
 
@@ -56,9 +57,10 @@ def weigh(mixture: Mixture, fit: Fit, context: Context) -> Evidence:
     stayed = ~inside & ~context.waited
     support = torch.cat([context.support, sizes])
 
-    own = _cosines_to_the_others(mixture.rows[inside], groups, k)
-    measures = _separation(own, to_second, familiarity[inside], mean, context)
-    measures |= _shift(mixture, familiarity, parents, places - n_fixed, stayed, k, context.support)
+    bags = Bags(members := inside.nonzero()[:, 0], groups, k)
+    own = _cosines_to_the_others(mixture.rows, members, groups, bags.sums(mixture.rows))
+    measures = _separation(own, to_second, mixture.to_parent[members], mean, context)
+    measures |= _shift(mixture, members, groups, bags, stayed.nonzero()[:, 0], context.support)
     measures |= {
         "isolation": mean((touched == places[inside, None]).float().mean(1)),
         "contact": mean((touched == rivals[groups, None]).float().mean(1)),
@@ -82,24 +84,19 @@ def weigh(mixture: Mixture, fit: Fit, context: Context) -> Evidence:
     return Evidence(places - n_fixed, rivals - n_fixed, measures)
 
 
-def _choices(mixture: Mixture, fit: Fit, centres: Tensor, span: slice) -> tuple[Tensor, ...]:
-    """Each row's component; for those in a candidate, the second and the cosine to it; and each
-    row's cosine to its nearest old class, and that class.
-    """
-    n_fixed, cosines = len(mixture.fixed), mixture.rows[span] @ centres.T
-    cosines[:, n_fixed - 1] = mixture.background
-    logits = cosines + fit.weights.log() / mixture.concentration
-    inside = (places := logits.argmax(1)) >= n_fixed
-    logits = logits[inside]
+def _choices(mixture: SieveMixture, fit: Fit, span: slice) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's component; and for those in a candidate, the second and the cosine to it."""
+    n_fixed, prior = len(mixture.fixed), fit.weights.log() / mixture.concentration
+    cosines = torch.cat([mixture.to_fixed[span], dots(mixture.rows[span], fit.centres)], dim=1)
+    inside = (places := best_columns(logits := cosines + prior)) >= n_fixed
     logits[:, n_fixed - 1] = -1e3  # The background is a row's second choice only if none else is.
-    second = logits.scatter_(1, places[inside, None], -torch.inf).argmax(1)
-    return places, second, cosines[inside, second], *cosines[:, : max(n_fixed - 1, 1)].max(1)
+    second = best_columns(logits.scatter_(1, places[:, None], -torch.inf))
+    return places, second[inside], cosines.gather(1, second[:, None])[inside, 0]
 
 
-def _cosines_to_the_others(rows: Tensor, groups: Tensor, k: int) -> Tensor:
-    """(N,) from each unit row to the centre of its group without it."""
-    sums = group_sums(rows, groups, k)
-    along, squared = (rows * sums[groups]).sum(1), sums.square().sum(1)[groups]
+def _cosines_to_the_others(rows: Tensor, members: Tensor, groups: Tensor, sums: Tensor) -> Tensor:
+    """From each of the unit `rows[members]` to the centre of its group without it."""
+    along, squared = paired_dots(rows, members, sums, groups), sums.square().sum(1)[groups]
     return (along - 1) / (squared - 2 * along + 1).clamp(min=1e-6).sqrt()
 
 
@@ -120,32 +117,30 @@ def _separation(
 
 
 def _shift(
-    mixture: Mixture,
-    familiarity: Tensor,
-    parents: Tensor,
+    mixture: SieveMixture,
+    members: Tensor,
     groups: Tensor,
+    bags: Bags,
     stayed: Tensor,
-    k: int,
     support: Tensor,
 ) -> Measures:
-    """How far a candidate would move the old classes nearest to its rows, its `parents`.
+    """How far a candidate would move the old classes nearest to its rows, its parents.
 
     A dense part of an old class is offset by the rest of that class, the rows that `stayed`.
     """
-    n_fixed, inside = len(mixture.fixed), groups >= 0
-    offsets = mixture.rows - familiarity[:, None] * mixture.fixed[parents]
-    noise, cells = offsets.square().sum(1), parents[inside] * k + groups[inside]
+    n_fixed, k, parents = len(mixture.fixed), len(bags), mixture.parents
+    (offsets, noise), cells = mixture.offsets, parents[members] * k + groups
 
     def with_the_rest(values: Tensor) -> tuple[Tensor, Tensor]:
         """(F, K) sums over each candidate's rows by parent; and with those that stayed added."""
-        own = group_sums(values[inside], cells, n_fixed * k).view(n_fixed, k)
+        own = group_sums(values[members], cells, n_fixed * k).view(n_fixed, k)
         return own, own + group_sums(values[stayed], parents[stayed], n_fixed)[:, None]
 
     # Each parent counts as far as the candidate makes up its rows.
     taken, arrived = with_the_rest(torch.ones_like(noise))
     weights = taken / arrived.clamp(min=1)
-    own = group_sums(offsets[inside] * weights.flatten()[cells, None], groups[inside], k)
-    rest = weights.T @ group_sums(offsets[stayed], parents[stayed], n_fixed)
+    own = bags.sums(offsets, weights.flatten()[cells])
+    rest = weights.T @ Bags(stayed, parents[stayed], n_fixed).sums(offsets)
     own_noise, all_noise = (weights.square() * each for each in with_the_rest(noise))
     expected = (all_noise * (1 + arrived / support.clamp(min=1)[:, None])).sum(0).clamp(min=1e-9)
     whole, alone = (own + rest).square().sum(1), own.square().sum(1) - own_noise.sum(0)

@@ -9,15 +9,17 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from neotaxa.base.progress import report
-from neotaxa.discovery.em import Fit, Mixture
+from neotaxa.discovery.em import Fit
 from neotaxa.discovery.novelty import Known
 from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
+from neotaxa.discovery.sieve.fitting import SieveMixture
 from neotaxa.discovery.space import Projected
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes, sample
+from neotaxa.ops.products import best_columns, dots
 
 BACKGROUND = 0.5
 """The background's cosine to every row, as a share of the usual one to a class's centre."""
@@ -58,9 +60,8 @@ class SieveSearch(Search):
             self.from_labels,
             self.granularity,
         )
-        # Without a background, a candidate drifts off to gather every class's outliers.
-        fixed, background = pad(known.centres, (0, 0, 0, 1)), BACKGROUND * (1 - looseness)
-        mixture = Mixture(rows[originals], fixed, self.space.concentration, background)
+        background = BACKGROUND * (1 - looseness)
+        mixture = SieveMixture(rows[originals], known.centres, self.space.concentration, background)
         start = seeds(mixture.rows, graph.neighbours, mixture.familiarity)
         fit, chances, removed = self._sieved(mixture, mixture.fit(start, steps=_STEPS), context)
 
@@ -78,7 +79,7 @@ class SieveSearch(Search):
         emerging = strongest(suspects, settled >= n_old)
         return Found(as_classes(settled, count, known), count, None, emerging, stands_for)
 
-    def _sieved(self, mixture: Mixture, fit: Fit, context: Context) -> _Sieved:
+    def _sieved(self, mixture: SieveMixture, fit: Fit, context: Context) -> _Sieved:
         removed: list[Suspects] = []
         candidates = len(fit.centres)
         while len(fit.centres):
@@ -113,11 +114,11 @@ class SieveSearch(Search):
         prior = weights.log() / self.space.concentration
 
         def placed(span: slice) -> Tensor:
-            cosines = rows[span] @ centres.T
-            places = (cosines + prior).argmax(1)
+            nearest = (cosines := dots(rows[span], centres)).amax(1)
+            places = best_columns(cosines.add_(prior))
             # A new class keeps all but its clear outliers, since it has no other rows to go by.
             bar = torch.where(places < len(old), self.criteria.unfamiliar, self.criteria.foreign)
-            return places.where(cosines.amax(1) >= bar, -1)
+            return places.where(nearest >= bar, -1)
 
         return by_blocks(placed, rows, len(centres))
 

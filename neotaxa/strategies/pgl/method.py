@@ -10,8 +10,9 @@ from neotaxa.classifiers.linear import fit_linear, linear_scores
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.replay import completed
 from neotaxa.memory.stage import Stage
+from neotaxa.ops.axes import principal_axes
 from neotaxa.ops.clustering import kmeans
-from neotaxa.ops.groups import canonical_order, group_means, or_else, principal_axes, unit
+from neotaxa.ops.groups import canonical_order, group_means, or_else, unit
 from neotaxa.ops.neighbours import nearest_others
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.linear_head import LinearHead
