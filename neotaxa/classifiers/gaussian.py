@@ -12,7 +12,7 @@ from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.densities import Gaussians, Shrinkage, fit_gaussians
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.affine import Affine
-from neotaxa.ops.axes import principal_axes
+from neotaxa.ops.axes import eigenpairs, principal_axes
 from neotaxa.ops.groups import like_sized_groups, unit
 
 # On held-out training rows of four datasets, under one answer in a thousand changes for this.
@@ -74,7 +74,7 @@ class Gaussian(Classifier):
         for class_ in positions.unique().tolist():
             basis = unit(axes[class_])
             own, along = axes[class_] @ basis.T, (x[positions == class_] - means[class_]) @ basis.T
-            variances, turns = torch.linalg.eigh(own.T @ own - along.T @ along)
+            variances, turns = eigenpairs(own.T @ own - along.T @ along)
             axes[class_] = (turns * variances.clamp(min=0).sqrt()).T @ basis
         self._axes, self._fitted = axes, None
 

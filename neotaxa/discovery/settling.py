@@ -7,7 +7,7 @@ from neotaxa.discovery.discoverer import FinalGroups
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
-from neotaxa.ops.groups import group_sizes, group_sums, unit
+from neotaxa.ops.groups import group_sizes, group_sums, numbers_after, unit
 
 _LEAST_EMERGING = 3
 
@@ -22,7 +22,7 @@ def settled(
     kept = sizes >= (stage.min_class_rows or 0)
     if stage.n_new is not None:
         kept = sizes.argsort(descending=True, stable=True).argsort() < stage.n_new
-    numbers = (n_old + kept.cumsum(0) - 1).where(kept, -1)
+    numbers = numbers_after(n_old, kept)
     found, n_found = assignments.masked_scatter(is_new, numbers[groups]), int(kept.sum())
     if stage.n_new is None:
         order = sizes.argsort(descending=True, stable=True)

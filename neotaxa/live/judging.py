@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from neotaxa.live.record.schema import Verdict
 from neotaxa.ops.groups import unit
-from neotaxa.stream.core import Core, Ids
+from neotaxa.stream.core import Core
 from neotaxa.stream.revising import positions_of
+from neotaxa.stream.state import Ids
 
 _SCORES_AT_A_TIME = 2**22
 

@@ -13,7 +13,7 @@ from neotaxa.live.journal import Alarm, Change, Command, Details, StageEntry
 from neotaxa.live.record import writing
 from neotaxa.live.record.schema import BY_A_PERSON, Decider, Recorded, Verdict
 from neotaxa.live.running import LiveModel
-from neotaxa.stream.core import Commit
+from neotaxa.stream.commit import Commit
 
 _RECENT_STAGES = 6
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.affine import Affine
+from neotaxa.ops.axes import eigenpairs
 from neotaxa.ops.groups import group_sizes, group_sums, unit
 
 _PER_CLASS = ("means", "directions", "counts", "support", "deviation")
@@ -85,7 +86,7 @@ def without_rows(
     between = gap * (old["support"][:, None] * push).sqrt()
     deviation = old["deviation"] - leaving["deviation"] - between.square().sum(1)
     # The rows may be rounded, or an encoder have moved them, so the rest could fall below zero.
-    variances, axes = torch.linalg.eigh(old["scatter"] - leaving["scatter"] - between.T @ between)
+    variances, axes = eigenpairs(old["scatter"] - leaving["scatter"] - between.T @ between)
     tensors = {
         "means": (old["means"] + push * gap) * remains[:, None],
         "directions": old["directions"].lerp(leaving["means"], -push) * remains[:, None],

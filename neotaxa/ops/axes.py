@@ -8,6 +8,12 @@ _SPARE_AXES = 8
 _ITERATIONS = 3
 
 
+def eigenpairs(symmetric: Tensor) -> tuple[Tensor, Tensor]:
+    """`eigh` in float64. In float32 it may give NaN where some entries are tiny but not zero."""
+    values, vectors = torch.linalg.eigh(symmetric.double())
+    return values.to(symmetric.dtype), vectors.to(symmetric.dtype)
+
+
 def principal_axes(rows: Tensor, rank: int) -> Tensor:
     """(..., rank, d) orthogonal rows A for which A'A is nearest to rows'rows. Spare ones are zero.
 
@@ -22,13 +28,13 @@ def principal_axes(rows: Tensor, rank: int) -> Tensor:
     def spread(basis: Tensor) -> Tensor:
         return (basis.mT @ wide @ wide.mT).mT if gram is None else gram @ basis
 
-    if side <= 2 * tried:
-        variances, turns = torch.linalg.eigh(gram)
+    if gram is not None and side <= 2 * tried:
+        variances, turns = eigenpairs(gram)
     else:
         basis = wide.new_empty(*wide.shape[:-1], tried).normal_()
         for _ in range(_ITERATIONS):
             basis = torch.linalg.qr(spread(basis)).Q
-        variances, within = torch.linalg.eigh(basis.mT @ spread(basis))
+        variances, within = eigenpairs(basis.mT @ spread(basis))
         turns = basis @ within
     lengths = variances.flip(-1)[..., :rank].clamp(min=0).sqrt()
     leading = turns.flip(-1)[..., :rank].mT

@@ -80,6 +80,11 @@ def rank_by(order: Tensor, groups: Tensor, n_groups: int) -> Tensor:
     return order.argsort() - (sizes.cumsum(0) - sizes)[groups]
 
 
+def numbers_after(n: int, kept: Tensor) -> Tensor:
+    """(K,) the `kept` groups numbered from `n` without gaps, and -1 for the others."""
+    return (n + kept.cumsum(0) - 1).where(kept, -1)
+
+
 def like_sized_groups(groups: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Some groups (B,) at a time, and their rows' places (B, n), filled up with -1."""
     present, sizes = groups.unique(return_counts=True)

@@ -35,8 +35,10 @@ def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `nearest` among the rows themselves. With faiss, many are searched approximately."""
-    if len(rows) < _INDEX_FROM or rows.is_cuda or not find_spec("faiss"):
-        return nearest(rows, rows, k) if rows.is_cuda or k > _BAND // 2 else _by_halves(rows, k)
+    if not rows.is_cpu:
+        return nearest(rows, rows, k)
+    if len(rows) < _INDEX_FROM or not find_spec("faiss"):
+        return nearest(rows, rows, k) if k > _BAND // 2 else _by_halves(rows, k)
     import faiss
 
     held, (n_rows, width) = rows.contiguous().numpy(), rows.shape

@@ -38,7 +38,9 @@ def paired_dots(rows: Tensor, places: Tensor, others: Tensor, partners: Tensor) 
     _accept_sparse_tensors()
     starts, shape = pad(group_sizes(places, len(rows)).cumsum(0), (1, 0)), (len(rows), len(others))
     blank = rows.new_zeros(len(places))
-    wanted = torch.sparse_csr_tensor(starts, partners, blank, shape, check_invariants=False)
+    wanted = torch.sparse_csr_tensor(
+        starts, partners, blank, shape, device=rows.device, check_invariants=False
+    )
     found: Tensor = torch.sparse.sampled_addmm(wanted, rows, others.contiguous().T).values()
     return found
 

@@ -1,6 +1,7 @@
 """When a labelled stage recalibrates the engine, and what the user hears of it."""
 
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -9,9 +10,11 @@ from torch import Tensor
 from neotaxa.discovery.novelty import DEFAULT_PENALTY, Novelty, basis, fit_novelty
 from neotaxa.memory.batch import Batch
 from neotaxa.stream import events
+from neotaxa.stream.components import Components
 from neotaxa.stream.driver import Driver
 from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
+from neotaxa.stream.strategy import Strategy
 
 _TOO_FEW = (
     "too few labelled rows to calibrate the count of new classes, which takes 3 classes of 20 "
@@ -41,7 +44,7 @@ def calibrate(
             options.reject_rate,
             options.min_class_rows,
             parts.discoverer if parts.searches else None,
-            own_temperature or partial(driver.trial, state, batch, positions, unseen is not None),
+            own_temperature or partial(_trial, driver, state, batch, positions, unseen is not None),
             random,
             unseen,
         )
@@ -59,3 +62,34 @@ def calibrate(
         )
     )
     return replace(fit, from_labels=from_labels)
+
+
+def _trial(
+    driver: Driver,
+    state: State,
+    batch: Batch,
+    positions: Tensor,
+    is_taught: bool,
+    taught: Tensor,
+    held: Tensor,
+) -> Tensor | None:
+    """Scores for the `held` rows of a labelled stage, by a copy that learns the `taught`.
+
+    `state` has the stage's classes but not its rows. None if no copy can be made.
+    is_taught: whether the strategy has had the stage, so that only the classifier learns.
+    """
+    rest, tested, parts = batch.select(taught), batch.select(held), driver.parts
+    memory, chosen = (
+        state.after_learning(rest, positions[taught]).memory,
+        parts.chosen_classifier,
+    )
+    if chosen is None and getattr(driver.strategy.scores, "__func__", None) is Strategy.scores:
+        return driver.scores(tested.features, tested.views, memory)
+    try:
+        parts = Components(deepcopy(parts.strategy), parts.discoverer, deepcopy(chosen))
+    except (TypeError, RuntimeError):
+        return None
+    copy = Driver(parts, driver.seed, driver.options, lambda event: None, driver.lexicon)
+    learn = copy.learn_to_score if chosen is None and not is_taught else copy.update
+    learn(state.stage, rest, positions[taught], memory)
+    return copy.scores(tested.features, tested.views, memory)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,48 +21,25 @@ from neotaxa.base.events import Dispatcher
 from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
 from neotaxa.data.labels import encode_labels, one_per_row
-from neotaxa.discovery.waiting import NOWHERE, Origin, Waiting
-from neotaxa.drift import alarms
-from neotaxa.drift.events import DriftAlarm, DriftMeasured
-from neotaxa.drift.measures import measure_drift
+from neotaxa.discovery.waiting import NOWHERE, Origin
 from neotaxa.encoders.lookup import DEFAULTS
 from neotaxa.encoders.text_encoder import TextSource
 from neotaxa.encoders.tower import TextTower
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.ops.precision import without_autocast
-from neotaxa.ops.rows import unit_blocks, unit_inputs
-from neotaxa.stream import corrections, events, saving, stages
+from neotaxa.ops.rows import unit_inputs
+from neotaxa.stream import answering, corrections, events, saving, stages
 from neotaxa.stream.backbone import Backbone, holds_contents
 from neotaxa.stream.calibration import calibrate
+from neotaxa.stream.commit import Commit, announce, classes_of
 from neotaxa.stream.components import Components
 from neotaxa.stream.driver import Driver
 from neotaxa.stream.options import Options
 from neotaxa.stream.prior import PriorKnowledge
-from neotaxa.stream.results import Classes, ClassRecord, StageResult
-from neotaxa.stream.state import State
+from neotaxa.stream.results import Classes
+from neotaxa.stream.state import Ids, State
 from neotaxa.stream.strategy import STRATEGIES
-
-# Rows scored at a time. It bounds the memory, and on a CPU they stay in the cache.
-_PREDICTED_ROWS = {"cpu": 2**12, "cuda": 2**17}
-
-Ids = NDArray[np.int64]
-
-
-class Commit(NamedTuple):
-    """All that a committed stage did."""
-
-    result: StageResult
-    resolved: Waiting
-    """The rows that it took out of the pool."""
-    drift: DriftMeasured | None
-    alarms: list[DriftAlarm]
-    features: Tensor
-    """Its rows, by the encoder as the stage left it."""
-    owners: Ids
-    """For its rows and then the `resolved` ones, their class's id before any merge."""
-    weights: NDArray[np.float32]
-    """Likewise, how much each row went into that class's statistics."""
 
 
 class Core:
@@ -120,7 +97,7 @@ class Core:
 
     @property
     def classes(self) -> Classes:
-        return Classes(ClassRecord(**record) for record in self.state.records())
+        return classes_of(self.state)
 
     def learn(
         self,
@@ -177,7 +154,7 @@ class Core:
             answers, limit = [], self.options.stage_rows
             for part in self.parts(self.batch(x, items, views), limit):
                 self._receive(part, labelled=False)
-                answers.append(self._predict(part.features, part.views, reject=True))
+                answers.append(answering.ids(self.driver, self.state, part.features, part.views))
                 if limit and self.open_rows >= limit:
                     self._close(PriorKnowledge())
             return np.concatenate(answers)
@@ -220,28 +197,13 @@ class Core:
             self._receive(batch, labelled=False)
             return self._close(prior)
 
-    @without_autocast()
     def predict(self, x: Any, views: Any = None, reject: bool = False) -> Ids:
-        return np.concatenate([self._predict(*block, reject) for block in self._blocks(x, views)])
+        self._refuse_unsettled()
+        return answering.predict(self.driver, self.state, x, views, reject)
 
-    @without_autocast()
     def predict_proba(self, x: Any, views: Any = None) -> NDArray[np.float32]:
-        scores = (self.driver.scores(*block, self.state.memory) for block in self._blocks(x, views))
-        return np.concatenate([self.state.probabilities(each).cpu().numpy() for each in scores])
-
-    @without_autocast()
-    def answers(
-        self, x: Any, views: Any, jointly: bool
-    ) -> tuple[Ids, NDArray[np.bool_], NDArray[np.float32]]:
-        """Ids, rejections and probabilities from one call of `scores`, which may be costly."""
-        state = self.state
-        x, views = unit_inputs(x, views, state.memory.width, self.device)
-        if not len(state.memory):
-            return np.full(len(x), -1), np.ones(len(x), bool), np.zeros((len(x), 0), np.float32)
-        scores = self.driver.scores(x, views, state.memory)
-        joint = self.driver.jointly(x, state.memory) if jointly else None
-        ids = state.ids_at(scores.argmax(1) if joint is None else joint)
-        return ids, state.unfamiliar(x).cpu().numpy(), state.probabilities(scores).cpu().numpy()
+        self._refuse_unsettled()
+        return answering.predict_proba(self.driver, self.state, x, views)
 
     def rename(self, class_id: int, name: str) -> None:
         with self._all_or_nothing():
@@ -345,34 +307,9 @@ class Core:
 
     def _commit(self, closed: stages.Closed, adapted: Tensor, labelled: bool) -> Commit:
         """adapted: the old prototypes as the strategy's adapter saw them before the stage."""
-        state, positions, placed, before, batch, weights = closed
-        index, emit, unmoved = before.stage, self.events.emit, self.state.memory
-        self.state, self._open, self.open_rows = state, [], 0
-        classes, rows = self.classes, batch.features
-        born = [record for record in classes if record.born == index]
-        resolved, ids = before.waiting.select(placed >= 0), state.ids_at(placed[placed >= 0])
-        result = StageResult(
-            stage=index,
-            assignments=state.ids_at(positions),
-            new_classes=tuple(record.id for record in born),
-            items=batch.items,
-            resolved=dict(zip(resolved.rows.items, ids.tolist(), strict=True)),
-        )
-        for new in () if labelled else born:
-            emit(events.ClassDiscovered(stage=index, id=new.id, name=new.name, count=new.count))
-        drift, raised = None, []
-        if len(before.memory) and len(batch):
-            shares = (before.shares, state.shares)
-            moved = (adapted, self.driver.adapted(unmoved))
-            emit(drift := measure_drift(index, before.memory, rows, positions, shares, moved))
-            rates = self.options.alarm_rate, self.options.reject_rate
-            raised = [] if labelled else [*alarms.raised(before, rows, positions, *rates)]
-        for alarm in raised:
-            emit(alarm)
-        emit(events.finished(result, labelled, classes=len(classes)))
-        is_told = torch.cat([torch.ones_like(positions, dtype=torch.bool), placed >= 0])
-        owners = state.own_ids_at(torch.cat([positions, placed])[is_told])
-        return Commit(result, resolved, drift, raised, rows, owners, weights[is_told].cpu().numpy())
+        unmoved = self.state.memory
+        self.state, self._open, self.open_rows = closed.state, [], 0
+        return announce(self.driver, closed, (adapted, unmoved), labelled)
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -405,21 +342,6 @@ class Core:
             self._open.append(batch)
             self.open_rows += len(batch)
         self.events.emit(events.BatchReceived(stage=self.state.stage, rows=len(batch)))
-
-    def _blocks(self, x: Any, views: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
-        self._refuse_unsettled()
-        if not len(self.state.memory):
-            raise InputError("the engine has no classes yet: call learn or discover first")
-        size = _PREDICTED_ROWS[self.device.type] if self.driver.scores_rows_alone else None
-        return unit_blocks(x, views, self.state.memory.width, self.device, size)
-
-    def _predict(self, features: Tensor, views: Tensor | None, reject: bool) -> NDArray[np.int64]:
-        if not len(self.state.memory):
-            return np.full(len(features), -1)
-        ids = self.state.best_ids(self.driver.scores(features, views, self.state.memory))
-        if reject:
-            ids[self.state.unfamiliar(features).cpu().numpy()] = -1
-        return ids
 
     def _refuse_open_stage(self, action: str) -> None:
         if self._open:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -198,36 +197,6 @@ class Driver:
         if (classifier := self.parts.classifier) is not None:
             with self._working(index, positions.device, Purpose.STRATEGY):
                 classifier.update(own_copy(classifier, batch.features), positions.clone(), memory)
-
-    def trial(
-        self,
-        state: State,
-        batch: Batch,
-        positions: Tensor,
-        is_taught: bool,
-        taught: Tensor,
-        held: Tensor,
-    ) -> Tensor | None:
-        """Scores for the `held` rows of a labelled stage, by a copy that learns the `taught`.
-
-        `state` has the stage's classes but not its rows. None if no copy can be made.
-        is_taught: whether the strategy has had the stage, so that only the classifier learns.
-        """
-        rest, tested, parts = batch.select(taught), batch.select(held), self.parts
-        memory, chosen = (
-            state.after_learning(rest, positions[taught]).memory,
-            parts.chosen_classifier,
-        )
-        if chosen is None and getattr(self.strategy.scores, "__func__", None) is Strategy.scores:
-            return self.scores(tested.features, tested.views, memory)
-        try:
-            parts = Components(deepcopy(parts.strategy), parts.discoverer, deepcopy(chosen))
-        except (TypeError, RuntimeError):
-            return None
-        copy = Driver(parts, self.seed, self.options, lambda event: None, self.lexicon)
-        learn = copy.learn_to_score if chosen is None and not is_taught else copy.update
-        learn(state.stage, rest, positions[taught], memory)
-        return copy.scores(tested.features, tested.views, memory)
 
     @torch.no_grad()
     def scores(self, features: Tensor, views: Tensor | None, memory: PrototypeMemory) -> Tensor:

@@ -19,10 +19,10 @@ from neotaxa.ops.affine import Affine
 from neotaxa.ops.groups import group_sums, unit
 from neotaxa.ops.rows import unit_inputs
 from neotaxa.stream import stages
-from neotaxa.stream.core import Core, Ids
+from neotaxa.stream.core import Core
 from neotaxa.stream.randomness import stage_randomness
 from neotaxa.stream.revising import Held, positions_of
-from neotaxa.stream.state import State
+from neotaxa.stream.state import Ids, State
 
 _STAND_INS = 40
 """For a class whose rows are gone."""

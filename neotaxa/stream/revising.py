@@ -14,8 +14,9 @@ from neotaxa.memory.batch import Batch
 from neotaxa.naming.classes import describe, suggest_names
 from neotaxa.ops.precision import without_autocast
 from neotaxa.stream import stages
-from neotaxa.stream.core import Commit, Core, Ids
-from neotaxa.stream.state import State
+from neotaxa.stream.commit import Commit
+from neotaxa.stream.core import Core
+from neotaxa.stream.state import Ids, State
 
 
 class Held(NamedTuple):

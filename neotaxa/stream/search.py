@@ -10,7 +10,7 @@ from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroup
 from neotaxa.discovery.settling import settled
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.ops.groups import distinct_rows, group_sizes
+from neotaxa.ops.groups import distinct_rows, group_sizes, numbers_after
 from neotaxa.stream.options import Options
 from neotaxa.stream.proposal import checked_assignments
 from neotaxa.stream.state import State
@@ -68,8 +68,7 @@ def without_small(groups: FinalGroups, n_old: int, least_rows: int) -> FinalGrou
     is_new = groups.assignments >= n_old
     new = groups.assignments[is_new] - n_old
     is_kept = group_sizes(new, groups.n_new) >= least_rows
-    numbers = (n_old + is_kept.cumsum(0) - 1).where(is_kept, -1)
-    assignments = groups.assignments.masked_scatter(is_new, numbers[new])
+    assignments = groups.assignments.masked_scatter(is_new, numbers_after(n_old, is_kept)[new])
     return replace(groups, assignments=assignments, n_new=int(is_kept.sum()))
 
 

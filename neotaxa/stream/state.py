@@ -35,6 +35,8 @@ NOISE = -1
 """What a discarded class is an alias of."""
 SAME_ROW = 0.9999
 
+Ids = NDArray[np.int64]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class State:
@@ -166,7 +168,7 @@ class State:
         return {key: id_ for key, id_ in today.items() if id_ != NOISE}
 
     @cached_property
-    def ids(self) -> NDArray[np.int64]:
+    def ids(self) -> Ids:
         """Today's id for each position in the memory. Position -1 picks a last entry of -1."""
         return np.array([*(self.aliases.get(id_, id_) for id_ in self.memory.ids), -1], np.int64)
 
@@ -175,14 +177,14 @@ class State:
         """(K,) each class's rows in the last stage."""
         return (self.shares[1:] * self.last_rows).round()
 
-    def ids_at(self, positions: Tensor) -> NDArray[np.int64]:
+    def ids_at(self, positions: Tensor) -> Ids:
         return np.asarray(self.ids[positions.cpu().numpy()])
 
-    def own_ids_at(self, positions: Tensor) -> NDArray[np.int64]:
+    def own_ids_at(self, positions: Tensor) -> Ids:
         """As `ids_at`, as if no class had been merged or discarded."""
         return np.asarray(np.array([*self.memory.ids, -1])[positions.cpu().numpy()])
 
-    def best_ids(self, scores: Tensor) -> NDArray[np.int64]:
+    def best_ids(self, scores: Tensor) -> Ids:
         """The most probable class of each row. scores: (N, positions)."""
         columns = (self._shares(scores) if self.aliases else scores).argmax(1)
         return np.asarray(np.unique(self.ids[:-1])[columns.cpu().numpy()])

@@ -32,6 +32,8 @@ class AsOnGpu(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        if getattr(func, "__self__", None) is Tensor.is_cpu and _place(args[0]) == "device":
+            return False
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         tensors = _tensors([*args, *kwargs.values()])
         place = _destination(name, args, kwargs)

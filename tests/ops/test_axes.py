@@ -20,3 +20,11 @@ def test_the_axes_are_those_of_the_svd(shape):
     _, lengths, directions = torch.linalg.svd(rows, full_matrices=False)
     expected, found = (directions * lengths[..., None])[..., :4, :], principal_axes(rows, 4)
     torch.testing.assert_close(found.mT @ found, expected.mT @ expected, atol=1e-4, rtol=0)
+
+
+def test_spare_axes_stay_finite_when_they_are_fed_back():
+    torch.manual_seed(0)
+    axes, rows = torch.zeros(2000, 16, 32), torch.randn(2000, 6, 32) / 6
+    for pair in rows.split(2, dim=1):
+        axes = principal_axes(torch.cat([axes, pair], dim=1), 16)
+    torch.testing.assert_close(axes.mT @ axes, rows.mT @ rows, atol=1e-5, rtol=0)

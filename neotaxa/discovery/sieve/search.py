@@ -18,7 +18,7 @@ from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
 from neotaxa.discovery.sieve.fitting import SieveMixture
 from neotaxa.discovery.space import Projected
 from neotaxa.ops.blocks import by_blocks
-from neotaxa.ops.groups import group_sizes, sample
+from neotaxa.ops.groups import group_sizes, numbers_after, sample
 from neotaxa.ops.products import best_columns, dots
 
 BACKGROUND = 0.5
@@ -67,7 +67,7 @@ class SieveSearch(Search):
 
         places = self._places(rows, known.centres, fit)
         born = self._born(chances, group_sizes(places[places >= n_old] - n_old, len(chances)))
-        numbers = (n_old + born.cumsum(0) - 1).where(born, -1)
+        numbers = numbers_after(n_old, born)
         old = torch.arange(n_old, device=rows.device)
         settled = pad(torch.cat([old, numbers]), (0, 1), value=-1)[places]
 
