@@ -37,9 +37,12 @@ class Gaussians:
         axes, which are most of the work, decide only among those that near to the best. These keep
         their mean score, so one of them wins.
         """
-        size = max(_BLOCK // len(self.biases), 1)
-        blocks = [self._scores(block, margin) for block in rows.split(size)]
-        return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
+        if len(rows) <= (size := max(_BLOCK // len(self.biases), 1)):
+            return self._scores(rows, margin)
+        scores = rows.new_empty(len(rows), len(self.biases))
+        for start in range(0, len(rows), size):
+            scores[start : start + size] = self._scores(rows[start : start + size], margin)
+        return scores
 
     def _scores(self, rows: Tensor, margin: float) -> Tensor:
         scores = dots(rows, self.weights).add_(self.biases)
@@ -78,14 +81,13 @@ def fit_gaussians(means: Tensor, pooled: Tensor, axes: Tensor, shrinkage: float)
     shared = (1 - shrinkage) * pooled / variance
     shared.diagonal().add_(shrinkage)
     precision = torch.cholesky_inverse(torch.linalg.cholesky(shared))
-    axes = axes / variance.sqrt()
-    weights = means @ precision
-    whitened = dots(axes.flatten(0, 1), precision).view(axes.shape)
+    weights, scale = means @ precision, variance.rsqrt()
+    whitened = dots(axes.flatten(0, 1), precision * scale).view(axes.shape)
 
-    inner = whitened @ axes.mT
+    inner = (whitened @ axes.mT).mul_(scale)
     inner.diagonal(dim1=1, dim2=2).add_(1)
     inner_root = torch.linalg.cholesky(inner)
-    own = torch.linalg.solve_triangular(inner_root, whitened, upper=False)
+    own = torch.linalg.solve_triangular(inner_root, whitened, upper=False, out=whitened)
     volume = variance * inner_root.diagonal(dim1=1, dim2=2).log().sum(1)
     biases = -(weights * means).sum(1) / 2 - volume
     return Gaussians(weights, biases, own, (own @ means[:, :, None])[:, :, 0])

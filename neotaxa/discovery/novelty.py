@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import pad
 
 from neotaxa.classifiers.calibration import FOLDS, assign_folds, fit_temperature
 from neotaxa.discovery.discoverer import Discoverer
@@ -15,6 +16,7 @@ from neotaxa.memory.modes import Modes
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import rank_in_group
+from neotaxa.ops.products import dots
 
 DEFAULT_PENALTY = 2.0
 DEFAULT_THRESHOLD = 0.25
@@ -22,6 +24,8 @@ _DEFAULT_TEMPERATURE = 0.1
 _LEAST_HELD_OUT = 10
 # The trial of a large stage learns from this many rows in all, or of each class if that is more.
 _MOST_TAUGHT, _MOST_TAUGHT_EACH = 6000, 120
+_MOST_TRIAL_SCORES = 2**22
+"""Rows x classes. It bounds the memory that fitting the temperature takes."""
 FOREIGN_RATE = 0.005
 _MOST_DOUBLINGS = 2
 _NUMBERS = ("classes", "rise", "temperature", "basis", "tested", "from_labels")
@@ -191,6 +195,7 @@ def fit_novelty(
     held, temperature = folds == 0, _DEFAULT_TEMPERATURE
     most = max(_MOST_TAUGHT // k, _MOST_TAUGHT_EACH)
     taught = ~held & (rank_in_group(classes.where(~held, k), k + 1, generator) < most)
+    held &= held.cumsum(0) % math.ceil(k * max(int(held.sum()), 1) / _MOST_TRIAL_SCORES) == 0
     if not callable(trial):
         temperature = trial
     elif (
@@ -224,11 +229,18 @@ def _held_out_familiarity(rows: Tensor, classes: Tensor, k: int, folds: Tensor) 
 
     Returns (2, rows): among all classes, and among the row's own and half of the others.
     """
-    found, even = [], torch.arange(k, device=rows.device) % 2 == 0
+    found = []
     for fold in range(FOLDS if (folds > 0).any() else 1):
         held = folds == fold
         space, centres = fit_space(rows[~held], classes[~held], k, TRIAL_ROWS)
-        cosines = space(rows[held]) @ centres.T
-        half = cosines.where(even == even[classes[held], None], -1)
-        found.append(torch.stack([cosines.amax(1), half.amax(1)]))
-    return torch.cat(found, dim=1)
+        found.append(_among_all_and_half(space(rows[held]), classes[held], centres))
+    return torch.cat(found).T
+
+
+def _among_all_and_half(rows: Tensor, classes: Tensor, centres: Tensor) -> Tensor:
+    def nearest(span: slice) -> Tensor:
+        cosines = dots(rows[span], centres)
+        even, odd = (pad(cosines[:, side::2], (0, 1), value=-1).amax(1) for side in (0, 1))
+        return torch.stack([even.maximum(odd), even.where(classes[span] % 2 == 0, odd)], dim=1)
+
+    return by_blocks(nearest, rows, 2 * len(centres))

@@ -1,9 +1,11 @@
 """Statistics of rows grouped by class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Generator, Tensor
+
+from neotaxa.ops.blocks import by_blocks
 
 _BATCH_VALUES = 2**22
 
@@ -107,18 +109,24 @@ def canonical_order(rows: Tensor) -> Tensor:
     """(N,) a shuffle that gives the same sequence of rows in whatever order they come."""
     # A hash of each row's bits is exact, and says nothing of its class.
     factors = torch.arange(1, 1 + rows.shape[1], device=rows.device) * 48_271 % 65_537
-    sums = [(part.view(torch.int32) * factors).sum(1) for part in rows.contiguous().split(4096)]
-    return (torch.cat(sums) % (2**31 - 1) * 48_271 % (2**31 - 1)).argsort(stable=True)
+    sums = _hashes(rows, lambda bits: bits * factors)
+    return (sums % (2**31 - 1) * 48_271 % (2**31 - 1)).argsort(stable=True)
 
 
 def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Where each distinct row first stands, in that order; and (N,) which of those each row is."""
     # Sorting whole rows is slow, so they are compared by a 64-bit hash of their bits.
     factors = torch.full((rows.shape[1],), 6364136223846793005, device=rows.device).cumprod(0)
-    terms = (part.view(torch.int32) * factors for part in rows.contiguous().split(4096))
-    hashes = torch.cat([(each ^ (each >> 29)).sum(1) for each in terms])
+    hashes = _hashes(rows, lambda bits: (terms := bits * factors) ^ (terms >> 29))
     kinds, which = hashes.unique(return_inverse=True)
     places = torch.arange(len(rows), device=rows.device)
     first = torch.full_like(kinds, len(rows)).scatter_reduce_(0, which, places, "amin")
     first, order = first.sort()
     return first, order.argsort()[which]
+
+
+def _hashes(rows: Tensor, terms: Callable[[Tensor], Tensor]) -> Tensor:
+    """(N,) the sum of the int64 `terms` that are made of each row's bits."""
+    bits = rows.contiguous().view(torch.int32)
+    # A term takes the room of two values, and up to three are held at once.
+    return by_blocks(lambda at: terms(bits[at]).sum(1), bits, 6 * bits.shape[1])

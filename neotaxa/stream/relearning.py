@@ -16,6 +16,7 @@ from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.memory.replay import replay
 from neotaxa.ops.affine import Affine
+from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sums, unit
 from neotaxa.ops.rows import unit_inputs
 from neotaxa.stream import stages
@@ -101,11 +102,10 @@ def _stand_ins(new: Core, old: State, rows: Held, batch: Batch) -> tuple[Batch, 
     with stage_randomness(new.driver.seed, old.stage, lacks.device) as generator:
         drawn, owners = replay(memory, len(memory) if lacks.any() else 0, _STAND_INS, generator)
     drawn, owners = drawn[lacks[owners]], owners[lacks[owners]]
-    is_same = rows.features.shape == batch.features.shape
-    if not (is_same and torch.allclose(rows.features, batch.features, atol=1e-2)):
+    if len(owners) and not _are_alike(rows.features, batch.features):
         pairs = zip(memory.names, old.ids.tolist(), lacks.tolist(), strict=False)
         names = [name for name, today, lack in pairs if lack and today >= 0]
-        if (names and len(batch) < 2 * memory.width) or (len(owners) and new.driver.trains):
+        if (names and len(batch) < 2 * memory.width) or new.driver.trains:
             raise InputError(
                 f"too few rows are left of {some_of(names) or 'a discarded class'} to learn them "
                 "by another encoder; label some rows of them, or merge them into other classes"
@@ -120,3 +120,9 @@ def _stand_ins(new: Core, old: State, rows: Held, batch: Batch) -> tuple[Batch, 
         gram.diagonal().add_(_RIDGE)
         drawn = unit(drawn @ torch.linalg.solve(gram, rows.features.T @ batch.features))
     return Batch(drawn, None, (0,) * len(owners)).with_plain_views(batch.n_views), owners
+
+
+def _are_alike(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and all(
+        torch.allclose(first[at], second[at], atol=1e-2) for at in spans(first)
+    )

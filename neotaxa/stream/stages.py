@@ -61,7 +61,8 @@ def labelled(
             state = before.with_classes_of(state)
     if calibrates:
         unseen = None if held_out is None else held_out[counted]
-        novelty = calibrate(driver, state, batch.select(counted), positions[counted], True, unseen)
+        distinct = batch if counted.all() else batch.select(counted)
+        novelty = calibrate(driver, state, distinct, positions[counted], True, unseen)
         state = replace(state, novelty=novelty)
     state = state.after_learning(batch, positions, counted)
     state = state.with_descriptions(n_old, batch, positions)

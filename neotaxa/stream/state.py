@@ -28,6 +28,7 @@ from neotaxa.ops.affine import Affine
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sums
 from neotaxa.ops.neighbours import nearest
+from neotaxa.ops.products import best_columns
 from neotaxa.stream.emerging import EmergingGroup
 from neotaxa.stream.proposal import CheckedProposal
 
@@ -186,7 +187,7 @@ class State:
 
     def best_ids(self, scores: Tensor) -> Ids:
         """The most probable class of each row. scores: (N, positions)."""
-        columns = (self._shares(scores) if self.aliases else scores).argmax(1)
+        columns = best_columns(self._shares(scores) if self.aliases else scores)
         return np.asarray(np.unique(self.ids[:-1])[columns.cpu().numpy()])
 
     def probabilities(self, scores: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from neotaxa.discovery.sieve.candidates import NEIGHBOURS
 from neotaxa.discovery.sieve.fitting import SieveMixture
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sizes, group_sums
-from neotaxa.ops.products import Bags, best_columns, dots, paired_dots
+from neotaxa.ops.products import Bags, best, best_columns, dots, paired_dots
 
 Measures = dict[str, Tensor]
 """A value for each candidate, by name. The test is fitted to them, so a change needs a refit."""
@@ -52,7 +52,8 @@ def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
     def mean(values: Tensor) -> Tensor:
         return group_sums(values.float(), groups, k) / sizes
 
-    votes, rivals = group_sizes(groups * len(centres) + second, k * len(centres)).view(k, -1).max(1)
+    ones, cells = torch.ones_like(to_second), groups * len(centres) + second
+    votes, rivals = best(group_sums(ones, cells, k * len(centres)).view(k, -1))
     touched = places[context.neighbours[inside]]
     stayed = ~inside & ~context.waited
     support = torch.cat([context.support, sizes])
@@ -138,11 +139,12 @@ def _shift(
 
     # Each parent counts as far as the candidate makes up its rows.
     taken, arrived = with_the_rest(torch.ones_like(noise))
-    weights = taken / arrived.clamp(min=1)
+    weights = taken.div_(arrived.clamp(min=1))
     own = bags.sums(offsets, weights.flatten()[cells])
     rest = weights.T @ Bags(stayed, parents[stayed], n_fixed).sums(offsets)
-    own_noise, all_noise = (weights.square() * each for each in with_the_rest(noise))
-    expected = (all_noise * (1 + arrived / support.clamp(min=1)[:, None])).sum(0).clamp(min=1e-9)
+    squared, sampling = weights.square_(), arrived.div_(support.clamp(min=1)[:, None]).add_(1)
+    own_noise, all_noise = (each.mul_(squared) for each in with_the_rest(noise))
+    expected = all_noise.mul_(sampling).sum(0).clamp(min=1e-9)
     whole, alone = (own + rest).square().sum(1), own.square().sum(1) - own_noise.sum(0)
     return {
         "shift": (whole / expected).clamp(0.2, 200).log(),

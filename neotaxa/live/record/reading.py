@@ -182,8 +182,10 @@ class Record:
     def vectors(self, rows: Sequence[Recorded]) -> NDArray[np.float32]:
         """(N, d) of rows that are filled."""
         sql = f"SELECT row, vector FROM vectors WHERE row IN {_LISTED} AND space = ?"
-        found = self._by_row(sql, rows, self.journal.space)
-        return np.frombuffer(b"".join(found), VECTOR).reshape(len(rows), -1).astype(np.float32)
+        found = bytearray()
+        for part in in_parts(rows):
+            found += b"".join(self._by_row(sql, part, self.journal.space))
+        return np.frombuffer(found, VECTOR).reshape(len(rows), -1).astype(np.float32)
 
     def originals(self, rows: Sequence[Recorded]) -> list[Any]:
         sql = f"SELECT row, coalesce(original, shown) FROM rows WHERE row IN {_LISTED}"
