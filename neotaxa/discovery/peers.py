@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from torch import Tensor
@@ -24,6 +24,9 @@ from neotaxa.ops.matching import best_match
 _CUT_WITHOUT_LABELS = 0.3
 _CUTS = np.arange(0.05, 0.99, 0.025)
 _MOST_LABELLED_ROWS = 3000
+_MOST_ROWS = 10_000
+"""A larger stage is clustered on a sample, since all pairs are held."""
+_DENSITY_NEIGHBOURS = 5
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,6 @@ class PeerSettings:
     cut: Annotated[float, Field(gt=-1, lt=1)] | None = setting(
         None, "The mean cosine at which two groups are one. Default: fitted on the labels."
     )
-    max_rows: Annotated[int, Field(ge=2)] = setting(
-        10_000, "A larger stage is clustered on a sample, since all pairs are held."
-    )
-
-
-@dataclass(frozen=True)
-class HDBSCANSettings(PeerSettings):
-    min_samples: PositiveInt = setting(5, "The neighbours by which a row's density is judged.")
 
 
 class _Peer(Discoverer):
@@ -67,7 +62,7 @@ class _Peer(Discoverer):
         assert stage.unfamiliar is not None
         assert stage.min_class_rows is not None
         rows, n_old = stage.features, len(memory)
-        drawn = sample(len(rows), self.settings.max_rows, stage.generator)
+        drawn = sample(len(rows), _MOST_ROWS, stage.generator)
         found = np.zeros(1, np.int64)
         if len(drawn) > 1:
             found = self._clusters(_distances(rows[drawn]), stage.min_class_rows)
@@ -107,14 +102,13 @@ class Linkage(_Peer):
 class HDBSCAN(_Peer):
     """scikit-learn's HDBSCAN on cosine distances."""
 
-    Settings = HDBSCANSettings
-    settings: HDBSCANSettings
+    Settings = PeerSettings
     resumable = True
 
     def _clusters(self, distances: NDArray[Any], least_rows: int) -> NDArray[Any]:
         from sklearn import cluster
 
-        neighbours = min(self.settings.min_samples, len(distances))
+        neighbours = min(_DENSITY_NEIGHBOURS, len(distances))
         model = cluster.HDBSCAN(least_rows, neighbours, metric="precomputed", copy=False)
         return np.asarray(model.fit_predict(distances.astype(np.float64)))
 

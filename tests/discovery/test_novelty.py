@@ -53,6 +53,17 @@ def test_confidence_matches_accuracy_where_classes_overlap(strategy):
     assert calibration_error(reliability(engine.predict_proba(x).max(1), right)) < 6
 
 
+def test_a_temperature_fitted_on_a_part_of_the_held_out_rows_is_about_the_same(monkeypatch):
+    def fitted():
+        heard = calibrations(engine := Engine())
+        engine.learn(*blobs(range(6), 1000, noise=0.5))
+        return heard[0].temperature
+
+    on_all = fitted()
+    monkeypatch.setattr("neotaxa.discovery.novelty._MOST_TRIAL_SCORES", 6 * 400)
+    assert on_all != fitted() == pytest.approx(on_all, rel=0.2)
+
+
 def test_without_enough_rows_defaults_apply_and_the_user_is_told():
     engine = Engine(discoverer="mixture")
     heard = calibrations(engine)
