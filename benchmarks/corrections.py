@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import FILES, Harness, mean, spread
+from harness import Harness, mean, spread
 
-from neotaxa import Model
+from neotaxa import Model, Scenario
 from neotaxa.ops.matching import best_match
 
 WEEKLY_LABELS = 30
@@ -50,9 +50,7 @@ class Weeks:
 
 @cache
 def planned(data: str, preset: str) -> Any:
-    from neotaxa import Scenario
-
-    return Scenario.load(preset, harness.options.data / FILES[data])._plan
+    return Scenario.load(preset, harness.file(data))._plan
 
 
 @cache

@@ -168,7 +168,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of the datasets")
     parser.add_argument("logs", type=Path, help="a folder for the rounds' candidates")
-    parser.add_argument("--seeds", type=int, nargs="*", default=[100, 200, 300], help="one a round")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[100, 300, 500], help="one a round")
     parser.add_argument("--without", nargs="*", default=[], help="datasets left out of the fit")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()

@@ -123,6 +123,14 @@ def costs(*arguments: object) -> tuple[float, float]:
     return float(seconds), int(kilobytes) / 1024
 
 
+def row(
+    work: str, peer: str, ours: float, theirs: float, target: float | None, quality: str
+) -> list[str]:
+    """Our seconds beside a peer's. The target is the most that their ratio may be."""
+    verdict = "" if target is None else f"{target:g}" + ", **missed**" * (ours > target * theirs)
+    return [work, peer, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}", verdict, quality]
+
+
 def mean(values: Iterable[float | None], decimals: int = 1) -> str:
     return f"{np.mean(np.array(list(values), float)):.{decimals}f}"
 

@@ -1,7 +1,7 @@
 """TPOBGE's time and peak memory on one synthetic stage of 100,000 rows. For docs/tpobge.md."""
 
 import numpy as np
-from harness import Harness
+from harness import FIXED_DISCOVERER, Harness
 
 from neotaxa import Scenario, run
 
@@ -14,9 +14,8 @@ if __name__ == "__main__":
     x += random.standard_normal((CLASSES, WIDTH), np.float32)[labels]
     sizes = {"labelled_rows": 200, "new_rows": 1000, "old_rows": 1000, "test_share": 0.1}
     scenario = Scenario.from_arrays(x, labels, initial_classes=50, new_classes=[50], **sizes)
-    stage = run(scenario, "tpobge", true_count=True, device=harness.options.device).summary.stages[
-        1
-    ]
+    options = {"discoverer": FIXED_DISCOVERER, "device": harness.options.device}
+    stage = run(scenario, "tpobge", true_count=True, **options).summary.stages[1]
     cells = [
         f"{stage.rows:,}",
         f"{stage.stream:.1f}",

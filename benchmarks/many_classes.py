@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from harness import Harness, costs
+from harness import Harness, costs, row
 
 import neotaxa
 
@@ -31,11 +31,6 @@ for start in range(0, len(x), 10_000):
     x[start : start + 10_000] += centres[random.integers(40, size=10_000)]
 assert len(engine.discover(x).new_classes) == 20
 """
-
-
-def row(work: str, peer: str, ours: float, theirs: float, target: float, note: str) -> list[str]:
-    verdict = f"{target:g}" + ", **missed**" * (ours > target * theirs)
-    return [work, peer, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}", verdict, note]
 
 
 def best_run(scenario: Any, **keys: Any) -> Any:

@@ -79,6 +79,7 @@ def tpobge_on_a_thousand_classes() -> list[str]:
     vectors = world.centres + 2**0.5 * world.random.standard_normal(world.centres.shape)
     options = {
         "device": harness.options.device,
+        "discoverer": FIXED_DISCOVERER,
         "text_encoder": lambda texts: vectors[[*map(int, texts)]],
     }
     engine, (known, labels) = Engine("tpobge", **options), world.rows((range(500), 25))

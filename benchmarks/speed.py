@@ -14,7 +14,7 @@ import faiss
 import numpy as np
 import ot
 import torch
-from harness import Harness
+from harness import Harness, row
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 from torch import Tensor
@@ -43,13 +43,6 @@ def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
             torch.cuda.synchronize(DEVICE)
         times.append(time.perf_counter() - started)
     return min(times), result
-
-
-def row(
-    work: str, peer: str, ours: float, theirs: float, target: float | None, quality: str
-) -> list[str]:
-    verdict = "" if target is None else f"{target:g}" + ", **missed**" * (ours > target * theirs)
-    return [work, peer, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}", verdict, quality]
 
 
 def real_rows(n: int) -> Tensor:
@@ -145,7 +138,8 @@ def happy() -> Rows:
 def embedding() -> Rows:
     paths = sorted((harness.options.data / "cifar100-sample").glob("*/*.png"))[::2]
     encoder = encoder_for("images", None, DEVICE, None)
-    pixels = torch.stack([encoder.prepare(contents.opened(path)) for path in paths]).to(DEVICE)
+    prepared = (encoder.prepare(contents.opened(path))["pixel_values"] for path in paths)
+    pixels = torch.stack([*prepared]).to(DEVICE)
     with torch.no_grad():
         forward = lambda: [encoder.model(part).last_hidden_state[:, 0] for part in pixels.split(32)]  # noqa: E731
         theirs, parts = timed(forward, 1)

@@ -75,10 +75,16 @@ def init_command(
     encoding: options.Encoding = None,
     stage_rows: Annotated[int, Option(min=1, help=_STAGE_ROWS)] = 50_000,
     keep: Annotated[int, Option(min=1, help="Snapshots to keep.")] = 10,
-    min_class_rows: Annotated[int, Option(help="The fewest rows that create a class.")] = 12,
-    reject_rate: Annotated[float, Option(help="Share of known rows that may wait.")] = 0.05,
-    pool_rows: Annotated[int, Option(help="The most rows that wait.")] = 1000,
-    alarm_rate: Annotated[float, Option(help="Each alarm's false-alarm rate.")] = 0.01,
+    min_class_rows: Annotated[
+        int, Option(help="The fewest rows that create a class.")
+    ] = Options.min_class_rows,
+    reject_rate: Annotated[
+        float, Option(help="Share of known rows that may wait.")
+    ] = Options.reject_rate,
+    pool_rows: Annotated[int, Option(help="The most rows that wait.")] = Options.pool_rows,
+    alarm_rate: Annotated[
+        float, Option(help="Each alarm's false-alarm rate.")
+    ] = Options.alarm_rate,
     false_class_rate: options.FalseClassRate = Options.false_class_rate,
     granularity: options.Granularity = Options.granularity,
     train_blocks: options.TrainBlocks = 0,

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from neotaxa.base.text import inert
+from neotaxa.base.text import counted, inert, some_of
 from neotaxa.cli.printing import say, say_aside
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.emerging import Emerging
@@ -28,9 +28,9 @@ _NEXT = " `neotaxa ingest` or `neotaxa label` creates the first."
 
 
 def show_progress(entry: StageEntry) -> None:
-    found = _count(len(entry.new_classes), "new class")
+    found = counted(len(entry.new_classes), "new class")
     period = f" ({entry.period})" if entry.period else ""
-    say_aside(f"Stage {entry.stage}{period}: {_count(entry.rows, 'row')}, {found}")
+    say_aside(f"Stage {entry.stage}{period}: {counted(entry.rows, 'row')}, {found}")
 
 
 def show_outcome(outcome: Outcome) -> None:
@@ -38,14 +38,13 @@ def show_outcome(outcome: Outcome) -> None:
     if outcome.started:
         _show_start(outcome)
     if outcome.filled:
-        say(
-            f"Filled in {_count(outcome.filled, 'row')} that an earlier neotaxa did not keep whole."
-        )
+        filled = counted(outcome.filled, "row")
+        say(f"Filled in {filled} that an earlier neotaxa did not keep whole.")
     elif earlier := outcome.same_as:
         name = Path(earlier.source).name
         say(f"The model has these rows already, from {name} (stage {earlier.stage}).")
     elif outcome.skipped:
-        say(f"Skipped {_count(outcome.skipped, 'row')} that the model has already.")
+        say(f"Skipped {counted(outcome.skipped, 'row')} that the model has already.")
     if outcome.snapshot is None:
         return say("Nothing was added.")
 
@@ -78,7 +77,7 @@ def _show_probe(score: ProbeScore | None) -> None:
 
 
 def _show_class(record: Mapping[str, Any]) -> None:
-    say(f"  {record['name']} (id {record['id']}, {_count(record['count'], 'row')})")
+    say(f"  {record['name']} (id {record['id']}, {counted(record['count'], 'row')})")
     _show_items(record["typical"])
 
 
@@ -86,31 +85,30 @@ def _show_start(outcome: Outcome) -> None:
     first = next((entry for entry in outcome.stages if entry.command == "init"), None)
     if first is None:
         return say(f"Started a model without classes.{'' if outcome.stages else _NEXT}")
-    learned = f"Learned {_count(len(first.new_classes), 'class')} from"
+    learned = f"Learned {counted(len(first.new_classes), 'class')} from"
     if first.rows:
-        return say(f"{learned} {_count(first.rows, 'row')}.")
+        return say(f"{learned} {counted(first.rows, 'row')}.")
     names = [outcome.catalogue.classes[id_]["name"] for id_ in first.new_classes]
-    more = f"; and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-    return say(f"{learned} names alone: {'; '.join(names[:_MOST_NAMES])}{more}.")
+    return say(f"{learned} names alone: {some_of(names, _MOST_NAMES)}.")
 
 
 def _show_stages(stages: Sequence[StageEntry], outcome: Outcome) -> None:
     classes, last = outcome.catalogue.classes, stages[-1]
     born = [classes[id_] for entry in stages for id_ in entry.new_classes]
     verb = "Ingested" if last.command == "ingest" else "Learned"
-    rows = _count(sum(entry.rows for entry in stages), "row")
-    say(f"{verb} {rows}: {_count(len(born), 'new class')}, {len(classes)} in all.")
+    rows = counted(sum(entry.rows for entry in stages), "row")
+    say(f"{verb} {rows}: {counted(len(born), 'new class')}, {len(classes)} in all.")
     for record in born:
         _show_class(record)
     if resolved := sum(entry.resolved for entry in stages):
-        say(f"Placed {_count(resolved, 'earlier row')}.")
-    say(f"Waiting for a class: {_count(last.waiting, 'row')}.")
+        say(f"Placed {counted(resolved, 'earlier row')}.")
+    say(f"Waiting for a class: {counted(last.waiting, 'row')}.")
     _show_items([*dict.fromkeys(outcome.waiting[::-1])])
 
 
 def _show_emerging(groups: Sequence[Emerging], most: int | None = None) -> None:
     if groups:
-        say(f"Emerging, without enough evidence for a class yet: {_count(len(groups), 'group')}.")
+        say(f"Emerging, without enough evidence for a class yet: {counted(len(groups), 'group')}.")
     for rank, group in enumerate(groups[:most], 1):
         terms = ", ".join(group.terms)
         say(f"  {rank}. {terms}: {group.facts}" if terms else f"  {rank}. {group.facts}")
@@ -122,12 +120,12 @@ def _show_emerging(groups: Sequence[Emerging], most: int | None = None) -> None:
 def show_status(status: Mapping[str, Any]) -> None:
     classes, stages = status["classes"], status["stages"]
     blocks, by_id = status["train_blocks"] or status["tuned_blocks"], {c["id"]: c for c in classes}
-    trained = f" with {_count(blocks, 'block')} trained" if blocks else ""
+    trained = f" with {counted(blocks, 'block')} trained" if blocks else ""
     parts = "".join(
         f"{role} {status[role]}, " for role in ("discoverer", "classifier") if status[role]
     )
     say(
-        f"{_count(len(classes), 'class')}, {_count(status['waiting'], 'row')} waiting. "
+        f"{counted(len(classes), 'class')}, {counted(status['waiting'], 'row')} waiting. "
         f"Strategy {status['strategy']}, {parts}"
         f"encoder {status['encoder'] or 'not named'}{trained}."
     )
@@ -211,12 +209,7 @@ def _show_items(items: Sequence[int | str]) -> None:
 
 def _alarm(alarm: Alarm, catalogue: Catalogue) -> str:
     if ids := alarm.class_ids:
-        more = f" and {len(ids) - _MOST_NAMES} more" * (len(ids) > _MOST_NAMES)
-        return f"moved: {', '.join(map(catalogue.title, ids[:_MOST_NAMES]))}{more}"
+        return f"moved: {some_of([*map(catalogue.title, ids)], _MOST_NAMES, ', ')}"
     if alarm.share is not None:
         return f"something new arrived; {alarm.share:.0%} of the rows fit no earlier class"
     return f"the old classes' shares changed by {alarm.change:.0%}"
-
-
-def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"

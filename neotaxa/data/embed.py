@@ -10,12 +10,13 @@ import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import validated
+from neotaxa.base.text import some_of
 from neotaxa.data.dates import read_days
 from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.sharding import fill_on_ray
-from neotaxa.data.source import Contents, Row, Source, image_folder, some_of
+from neotaxa.data.source import Contents, Row, Source, image_folder
 from neotaxa.data.word_lists import read_class_names
 from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import storable

@@ -50,6 +50,17 @@ def refuse_twin_columns(used: Iterable[str], keys: Collection[str], origin: obje
         raise InputError(f"{origin} has two columns named {twice!r}; rename one")
 
 
+def in_words(key: str) -> str:
+    """As a header of ours is tidied by hand: "Class name" for `class_name`."""
+    return key.replace("_", " ")
+
+
+def untidied(cells: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """With those of `keys` that stand only `in_words`, and their twins."""
+    lacking = (key + mark for key in keys if key not in cells for mark in ("", _AGAIN))
+    return cells | {key: cells[in_words(key)] for key in lacking if in_words(key) in cells}
+
+
 def has_wanted(cells: Iterable[str], wanted: Collection[str]) -> bool:
     return any(column_key(cell) in wanted for cell in cells)
 

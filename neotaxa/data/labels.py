@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import some_of
 
 _MOST_PAIRS_NAMED = 12
 
@@ -71,10 +72,9 @@ def spellings(
     if join:
         return joined
     if pairs := [f"{usual!r} and {label!r}" for label, usual in joined.items() if label != usual]:
-        more = f"; and {len(pairs) - _MOST_PAIRS_NAMED} more" * (len(pairs) > _MOST_PAIRS_NAMED)
         warnings.warn(
             "these labels differ only in letter case or outer spaces, and are separate classes: "
-            f"{'; '.join(pairs[:_MOST_PAIRS_NAMED])}{more}; {advice}",
+            f"{some_of(pairs, _MOST_PAIRS_NAMED)}; {advice}",
             stacklevel=3,
         )
     return {label: label for label in counts}

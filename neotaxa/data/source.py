@@ -24,7 +24,6 @@ PARTS = {
     "dev": "val",
 }
 """What a folder, a file or a cell may call a part of the split."""
-_MOST_LINES_NAMED = 10
 
 
 class Row(NamedTuple):
@@ -122,8 +121,3 @@ def refuse_twins(names: Sequence[str], origin: object) -> None:
     parts = [PARTS[name.lower().partition(".")[0]] for name in names]
     if twins := [name for name, part in zip(names, parts, strict=True) if parts.count(part) > 1]:
         raise InputError(f"{origin} has both {twins[0]} and {twins[1]}; keep one")
-
-
-def some_of(places: Sequence[str]) -> str:
-    more = len(places) - _MOST_LINES_NAMED
-    return "; ".join(places[:_MOST_LINES_NAMED]) + (f"; and {more} more" if more > 0 else "")

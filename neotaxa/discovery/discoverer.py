@@ -60,7 +60,7 @@ class CalibratedStage(Stage):
     """What `propose` really gets: a stage with the engine's calibration. Not public."""
 
     novelty: "Novelty | None"
-    """None before any labelled stage."""
+    """None until the engine has a class."""
     modes: Modes
     follow_shift: bool
     labelled_classes: Tensor

@@ -67,7 +67,7 @@ class Novelty:
     defaults: tuple[str, ...]
     """Those of "penalty", "threshold" and "temperature" that there were too few rows to fit."""
     basis: int
-    """The `basis` of the labelled stage that this was fitted on."""
+    """The `basis` of the stage that this was fitted on."""
     tested: int
     """The held-out rows behind the thresholds."""
     from_labels: bool = True

@@ -6,6 +6,7 @@ from torch import Generator, Tensor
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import one_hot, sample, unit
 from neotaxa.ops.neighbours import nearest, nearest_others
+from neotaxa.ops.precision import without_autocast
 
 _MOST_ROWS = 1500
 _EDGES = 20
@@ -14,6 +15,7 @@ _BACKGROUND = 0.05
 _NEIGHBOURS = 10
 
 
+@without_autocast()
 def parts_of(rows: Tensor, k: int, generator: Generator) -> Tensor:
     """(N,) a part for each of some distinct unit rows, by spectral clustering.
 

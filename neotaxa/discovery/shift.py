@@ -14,7 +14,7 @@ from neotaxa.discovery.novelty import Known
 from neotaxa.discovery.search import Found, Search
 from neotaxa.discovery.space import Projected, Space
 from neotaxa.ops.blocks import spans
-from neotaxa.ops.groups import means_and_sizes, unit
+from neotaxa.ops.groups import means_and_sizes, numbers_after, unit
 from neotaxa.ops.matching import best_pairs
 
 _LEAST_OFFSET = 0.3
@@ -66,7 +66,7 @@ def _recentred(search: Search, rows: Tensor, known: Known) -> Found:
         modes = (centres[k:][old], centres[k:][old], sizes[k:][old].float(), owners[old])
         both = [torch.cat(pair) for pair in zip(known[:4], modes, strict=True)]
         return search.among(rows, 0, Known(both[0], both[1], both[2], both[3], k))
-    renumbered = owners.where(old, k + (~old).cumsum(0) - 1)
+    renumbered = owners.where(old, numbers_after(k, ~old))
     table = torch.cat([torch.arange(k, device=rows.device), renumbered, owners.new_full((1,), -1)])
     return Found(table[found.assignments], int((~old).sum()))
 

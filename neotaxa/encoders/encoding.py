@@ -22,7 +22,7 @@ _VERSION = b"version"
 
 
 class Encoding:
-    """Fills `features` and `views`. Nothing else that it holds outlasts a batch."""
+    """Embeds contents a batch at a time. Only `kept`, `failed` and `losses` outlast a batch."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ from neotaxa.stream.events import StageFinished
 
 @dataclass(frozen=True, kw_only=True)
 class StageEvaluated(Event):
-    """A run scored a stage on held-out rows. Only the listeners of `run` hear this."""
+    """A run scored a stage. Only the listeners of `run` hear this."""
 
     scores: StageScores = field(repr=False)
     stages: int

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import some_of
 from neotaxa.data.headers import Record as TableRecord
-from neotaxa.data.headers import refuse_twin_columns
+from neotaxa.data.headers import in_words, refuse_twin_columns, untidied
 from neotaxa.data.inputs import is_table
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.records import records
-from neotaxa.data.source import some_of
 from neotaxa.data.tables import Columns, cell_text
 from neotaxa.encoders.contents import storable
 from neotaxa.live.given import Given
@@ -156,9 +156,7 @@ def _lines(model: LiveModel, given: Given) -> Iterator[_Line]:
 
 
 def _records(given: Given, encoding: str | None) -> Iterator[TableRecord]:
-    """A header may have been tidied, to "Class name"."""
     table = given.data if given.is_frame else given.path
-    spaced = {key.replace("_", " "): key for key in (*_Line._fields[1:], "runner_up_id")}
-    wanted = ["class_name", "row_id", "class name", "row id"]
-    for where, cells in records(table, wanted, encoding, InputError):
-        yield where, {key: cells[each] for each, key in spaced.items() if each in cells} | cells
+    wanted = ["class_name", "row_id"]
+    for where, cells in records(table, [*wanted, *map(in_words, wanted)], encoding, InputError):
+        yield where, untidied(cells, (*_Line._fields[1:], "runner_up_id"))

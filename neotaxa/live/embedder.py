@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import some_of
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Row, Source, some_of
+from neotaxa.data.source import Row, Source
 from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import Kind, UnreadableError, opened, storable
 from neotaxa.encoders.encoder import Encoder

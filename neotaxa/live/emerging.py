@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from neotaxa.base.text import counted
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.journal import Journal
 from neotaxa.live.record.opening import OpenRecord
@@ -30,8 +31,8 @@ class Emerging:
 
     @property
     def rows(self) -> str:
-        counted = f"{self.size:,} row{'s' * (self.size != 1)}"
-        return counted if self.distinct == self.size else f"{counted}, {self.distinct:,} distinct"
+        rows = counted(self.size, "row")
+        return rows if self.distinct == self.size else f"{rows}, {self.distinct:,} distinct"
 
     @property
     def facts(self) -> str:

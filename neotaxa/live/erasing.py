@@ -20,7 +20,7 @@ from neotaxa.storage.migrations import JOURNAL
 from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.publishing import Writer
 
-_MARKED = "SELECT row FROM forgetting WHERE change = ?"
+MARKED = "SELECT row FROM forgetting WHERE change = ?"
 
 
 class Marked:
@@ -29,7 +29,7 @@ class Marked:
     def __init__(self, database: Database, change: int) -> None:
         self.database, self.change = database, change
         sql = f"""SELECT content, kind, coalesce(original, shown) FROM rows
-            WHERE content != 0 AND row IN ({_MARKED})"""
+            WHERE content != 0 AND row IN ({MARKED})"""
         self.digests = set[bytes]()
         """The start of each row's. One that came as an embedding or a file has another too."""
         for content, kind, original in database.each(sql, change):
@@ -59,10 +59,10 @@ def scrubbed(
     from neotaxa.stream.scrubbing import Traces, without
 
     database, change, counted = marked.database, marked.change, {*journal.record}
-    sql = f"SELECT change, stage, place, shown FROM rows WHERE row IN ({_MARKED})"
+    sql = f"SELECT change, stage, place, shown FROM rows WHERE row IN ({MARKED})"
     rows = database.run(sql, change)
     vectors = database.column(
-        f"SELECT vector FROM vectors WHERE space = ? AND row IN ({_MARKED})", journal.space, change
+        f"SELECT vector FROM vectors WHERE space = ? AND row IN ({MARKED})", journal.space, change
     )
     traces = Traces(
         origins={(stage, place) for own, stage, place, _ in rows if own in counted},
@@ -125,8 +125,8 @@ def _erase(writer: Writer, marked: Marked, journals: Mapping[int, Journal | None
     blank = "content = 0, is_filled = 1, id = NULL, shown = NULL, day = '', columns = '{}'"
     with database.transaction():
         for table in ("verdicts", "vectors"):
-            database.run(f"DELETE FROM {table} WHERE row IN ({_MARKED})", change)
-        sql = f"UPDATE rows SET {blank}, original = NULL, thumbnail = NULL WHERE row IN ({_MARKED})"
+            database.run(f"DELETE FROM {table} WHERE row IN ({MARKED})", change)
+        sql = f"UPDATE rows SET {blank}, original = NULL, thumbnail = NULL WHERE row IN ({MARKED})"
         database.run(sql, change)
     database.run("VACUUM")  # Free pages, and the gaps within pages, keep what they once held.
     database.run("DELETE FROM forgetting WHERE change = ?", change)

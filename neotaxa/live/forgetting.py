@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import counted, some_of
 from neotaxa.data.dates import read_days
-from neotaxa.data.headers import column_key
+from neotaxa.data.headers import column_key, in_words, untidied
 from neotaxa.data.records import format_of, is_frame, records
-from neotaxa.data.source import some_of
 from neotaxa.data.tables import cell_text
 from neotaxa.data.text_files import text_file
 from neotaxa.encoders.contents import UnreadableError, digest, storable
@@ -52,7 +52,7 @@ def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | 
             marked = erasing.Marked(record.database, change)
             files, _ = erasing.scrubbed(writer, marked, model.snapshot.files, journal)
             _warn_of_copies(record, change)
-    done = f"{len(rows):,} row{'s' * (len(rows) != 1)}"
+    done = counted(len(rows), "row")
     if not rows:
         return Outcome(folder=folder, catalogue=model.catalogue, done=done)
     snapshot = writer.publish(
@@ -171,7 +171,8 @@ class _NoColumnError(InputError):
 def _table_names(
     table: Any, wanted: Sequence[str], encoding: str | None
 ) -> Iterable[tuple[str, str]]:
-    for where, cells in records(table, wanted, encoding, _NoColumnError):
+    for where, found in records(table, [*wanted, in_words("row_id")], encoding, _NoColumnError):
+        cells = untidied(found, ["row_id"])
         if (key := next((each for each in wanted if _is_usable(each, cells)), None)) is None:
             raise _NoColumnError
         if text := from_text(storable(cell_text(cells[key], key, where))):
@@ -184,8 +185,7 @@ def _is_usable(key: str, cells: Mapping[str, Any]) -> bool:
 
 
 def _warn_of_copies(record: OpenRecord, change: int) -> None:
-    marked = "SELECT row FROM forgetting WHERE change = ?1"
-    same = f"content IN (SELECT content FROM rows WHERE row IN ({marked}))"
+    same = f"content IN (SELECT content FROM rows WHERE row IN ({erasing.MARKED}))"
     if twins := record.database.run(f"SELECT count(*) FROM today WHERE {same}", change)[0][0]:
         warnings.warn(
             f"{twins:,} rows with other ids have the same content, and stay", stacklevel=2

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import some_of
 from neotaxa.data.array_rows import ArrayRows, Embedded
 from neotaxa.data.dates import Days, read_days
 from neotaxa.data.inputs import is_table, read_path
 from neotaxa.data.labels import kept_apart, spellings
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.source import Row, image_folder, some_of
+from neotaxa.data.source import Row, image_folder
 from neotaxa.data.tables import Columns, Table
 from neotaxa.data.word_lists import read_class_names
 from neotaxa.encoders import contents

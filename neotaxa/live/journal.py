@@ -110,7 +110,7 @@ class Change(BaseModel, frozen=True):
 
     @property
     def is_discard(self) -> bool:
-        return self.former_name is not None and self.name is None
+        return self.what.startswith("discarded ")
 
 
 class RowBlobs(BaseModel, frozen=True):

@@ -264,7 +264,10 @@ class Model:
         return outcome
 
     def tune(self, train_blocks: int | None = None) -> Outcome:
-        """Train the encoder's last blocks, two by default, on the classes as they are now."""
+        """Train the encoder's last blocks on the classes as they are now.
+
+        By default as many as the model has trained, or else two.
+        """
         from neotaxa.live.reencoding import tune
 
         with self._changing() as model:

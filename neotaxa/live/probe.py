@@ -15,7 +15,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.encoders import contents
 from neotaxa.live.journal import Details, Probe, ProbeScore
 from neotaxa.live.judging import likeliest
-from neotaxa.metrics.accuracy import percent
+from neotaxa.metrics.accuracy import correct_under, percent
 from neotaxa.metrics.calibration import reliability
 from neotaxa.ops.matching import best_match
 from neotaxa.storage.pointer import DamagedError
@@ -86,8 +86,8 @@ def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeSc
 
     unclaimed = np.where(np.isin(predicted, meant), -1, predicted)
     match = best_match(unclaimed[~known], truth[~known])
-    matched = np.array([match.get(class_id, -1) for class_id in predicted.tolist()])
-    right = 100.0 * np.where(known, predicted == meant[truth], matched == truth)
+    matched = correct_under(match, predicted, truth)
+    right = 100.0 * np.where(known, predicted == meant[truth], matched)
 
     by_label = np.bincount(truth, right) / np.bincount(truth)
     probe.latest = {str(labels[n]): float(by_label[n]) for n in np.flatnonzero(meant >= 0)}

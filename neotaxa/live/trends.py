@@ -26,8 +26,8 @@ class Timeline:
     """The periods in which ingested rows are counted. Labelled inputs are no part of the stream.
 
     days: from `Record.days`.
-    by: "stage", a `Period`, or None. That is the finest which keeps the list short, if all stages
-        have dates.
+    by: "stage", a `Period`, or None. That is the period that an input was last staged by, or else
+        the finest which keeps the list short, if all stages have dates.
     """
 
     def __init__(

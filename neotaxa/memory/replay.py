@@ -4,6 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.ops.axes import eigenpairs
 from neotaxa.ops.groups import group_sizes, unit
 
 
@@ -31,7 +32,7 @@ def _gaussian_draws(means: Tensor, covariance: Tensor, generator: Generator) -> 
     """One draw around each of `means` (N, d). covariance: (d, d), which may be singular."""
     if not len(means):
         return means
-    variances, axes = torch.linalg.eigh(covariance)
+    variances, axes = eigenpairs(covariance)
     # The symmetric root is the same whichever signs the solver gives the axes.
     root = axes * variances.clamp(min=0).sqrt() @ axes.T
     return torch.addmm(means, torch.empty_like(means).normal_(generator=generator), root)

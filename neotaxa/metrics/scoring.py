@@ -53,7 +53,7 @@ class Predictions:
     """-1 for an outlier."""
     stream_assigned: Ints
     rows: Ints
-    """The held-out rows, as row numbers of the dataset."""
+    """The scored rows, as row numbers of the dataset."""
     truth: Ints
     predicted: Ints
     rejected: Mask

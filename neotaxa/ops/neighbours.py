@@ -55,10 +55,14 @@ def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def nearest_others(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `nearest_among`, where no row is its own neighbour."""
-    cosines, positions = nearest_among(rows, k + 1)
-    dropped = positions == torch.arange(len(rows), device=rows.device)[:, None]
+    return without_own(*nearest_among(rows, k + 1), torch.arange(len(rows), device=rows.device))
+
+
+def without_own(cosines: Tensor, positions: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+    """(N, k) of the k + 1 nearest keys to queries that are themselves the keys at `own`."""
+    dropped = positions == own[:, None]
     dropped[:, -1] |= ~dropped.any(1)  # Copies of a row can crowd the row itself out.
-    shape = (len(rows), positions.shape[1] - 1)
+    shape = (len(own), positions.shape[1] - 1)
     return cosines[~dropped].view(shape), positions[~dropped].view(shape)
 
 

@@ -9,11 +9,13 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, linear, pad
 
 from neotaxa.ops.groups import group_sizes
+from neotaxa.ops.precision import without_autocast
 
 TILE = 512
 _COLUMN_STEP = 32
 
 
+@without_autocast()
 def dots(rows: Tensor, others: Tensor, out: Tensor | None = None) -> Tensor:
     """(N, K) `rows @ others.T`, for rows (N, d) and others (K, d).
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neotaxa.base.text import some_of
 from neotaxa.report import charts, maps
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, PValue
@@ -52,8 +53,7 @@ def drift(
 
     def detail(alarm: Mapping[str, Any]) -> str:
         if moved := alarm.get("class_ids"):
-            more = f", and {len(moved) - _MOST_MOVED_NAMED} more" * (len(moved) > _MOST_MOVED_NAMED)
-            return "Moved: " + ", ".join(map(name_of, moved[:_MOST_MOVED_NAMED])) + more
+            return "Moved: " + some_of([*map(name_of, moved)], _MOST_MOVED_NAMED, ", ")
         if alarm.get("share") is not None:
             return f"{alarm['share']:.0%} of the rows fit no earlier class"
         return f"The old classes' shares changed by {alarm['change']:.0%}"

@@ -7,7 +7,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from neotaxa.base.text import inert
+from neotaxa.base.text import inert, some_of
 from neotaxa.report import table as plain
 from neotaxa.report.cells import number
 from neotaxa.storage.summary import Overall, Scores, Summary
@@ -85,8 +85,7 @@ def run_table(summary: Summary) -> Group:
     if summary.anchors:
         notes["Anchors"] = summary.anchors
     if named := [each.name for each in summary.discovered if each.name != f"new-{each.id}"]:
-        more = f", and {len(named) - _MOST_NAMES} more" if named[_MOST_NAMES:] else ""
-        notes["Named"] = ", ".join(named[:_MOST_NAMES]) + more
+        notes["Named"] = some_of(named, _MOST_NAMES, ", ")
     title = f"{summary.method} on {summary.scenario}, seed {summary.seed}"
     return Group(
         _text(f"{title}: {summary.rows_scored} accuracy in percent", "bold"),

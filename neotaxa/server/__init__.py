@@ -1,1 +1,1 @@
-"""`neotaxa serve`: the review page and the HTTP API. Both only call `Model`."""
+"""`neotaxa serve`: the review page and the HTTP API. Both work through `Model`."""

@@ -1,4 +1,4 @@
-"""A snapshot of an earlier format as today's. It is converted as it is read, and never on disk."""
+"""A snapshot of an earlier format, converted as it is read. Only `forget` rewrites it on disk."""
 
 import hashlib
 import json

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
+from neotaxa.base.text import counted
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -184,10 +186,8 @@ class Summary(_Record):
     @property
     def method(self) -> str:
         """The strategy with its parts, as a title."""
-        trained = self.train_blocks and f"{self.train_blocks} trained block" + "s" * (
-            self.train_blocks > 1
-        )
-        parts = ", ".join(filter(None, (self.discoverer, self.classifier, trained or None)))
+        trained = counted(self.train_blocks, "trained block") if self.train_blocks else None
+        parts = ", ".join(filter(None, (self.discoverer, self.classifier, trained)))
         return f"{self.strategy} ({parts})" if parts else self.strategy
 
     @property

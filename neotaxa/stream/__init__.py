@@ -1,1 +1,1 @@
-"""The engine, its memory and its events. Private: import from `neotaxa`."""
+"""The engine, its state and its events. Private: import from `neotaxa`."""

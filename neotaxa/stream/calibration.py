@@ -1,4 +1,4 @@
-"""When a labelled stage recalibrates the engine, and what the user hears of it."""
+"""When a stage recalibrates the engine, and what the user hears of it."""
 
 import warnings
 from copy import deepcopy

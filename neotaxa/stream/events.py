@@ -30,7 +30,7 @@ class BatchReceived(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Calibrated(Event):
-    """A labelled stage calibrated the engine."""
+    """A stage calibrated the engine: on labels or, until there are any, on names or clusters."""
 
     penalty: float | None
     """The gain that a new class must bring; None if the strategy never asks for a count.

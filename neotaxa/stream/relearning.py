@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.source import some_of
+from neotaxa.base.text import some_of
 from neotaxa.discovery.waiting import Waiting
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined

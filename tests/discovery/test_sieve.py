@@ -31,6 +31,25 @@ def test_near_copies_stand_for_one_row_however_many_they_are():
     assert torch.equal(graph.neighbours, (rows @ rows.T).topk(9).indices[:, 1:])
 
 
+def test_copies_that_tie_with_a_row_do_not_make_it_its_own_neighbour():
+    random = torch.Generator().manual_seed(0)
+    rows = unit(torch.randn(12, 32, generator=random))[torch.arange(400) % 12]
+    graph = neighbour_graph(unit(rows + 1e-6 * torch.randn(400, 32, generator=random)), 0.3)
+    assert graph.originals.tolist() == list(range(12))
+    assert (graph.neighbours != torch.arange(12)[:, None]).all()
+
+
+def test_the_size_of_the_blocks_changes_no_class(monkeypatch):
+    def found():
+        (engine := Engine()).learn(*blobs(range(4), 60))
+        return engine.discover(blobs(range(20), 30, seed=1)[0]).assignments
+
+    at_once = found()
+    monkeypatch.setattr("neotaxa.ops.blocks._VALUES", {"cpu": 3000})
+    assert len(set(at_once)) >= 20
+    assert same_partition(found(), at_once)
+
+
 def test_leaving_out_distant_candidates_barely_changes_the_fit():
     x, labels = blobs(range(20), 30, noise=0.15)
     rows = unit(torch.tensor(x).float())

@@ -54,6 +54,13 @@ def test_headers_may_be_tidied_into_words(support, desk):
     assert "Learned 2 rows" in desk("label m tidy.csv")
     assert np.subtract(counts(support), before).tolist() == [2, 0, 0, -2]
 
+    tidy = pd.read_csv("tidy.csv")
+    pd.concat([tidy, tidy["Class name"]], axis=1).to_csv("twins.csv")
+    with pytest.raises(InputError, match="two columns named 'class_name'"):
+        support.label("twins.csv")
+    tidy[["Row id"]][:3].to_csv("gone.csv")
+    assert "3 rows" in desk("forget m --ids gone.csv")
+
 
 def test_a_relabelled_row_leaves_the_statistics_as_if_it_had_never_been_there(tmp_path):
     x, axes = blobs(range(4))

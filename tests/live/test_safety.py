@@ -142,6 +142,12 @@ def test_a_kill_at_any_step_of_an_ingest_that_migrates_leaves_it_before_or_after
     assert seen(latest) == seen("m")
 
 
+def test_a_class_that_was_renamed_in_format_1_is_not_taken_for_discarded(tmp_path):
+    status = Model.open(shutil.copytree(FORMAT_1 / "m", tmp_path / "m")).status()
+    assert "parcels" in [each["name"] for each in status["classes"]]
+    assert status["discarded"] == []
+
+
 def test_a_forget_that_is_cut_off_at_any_step_is_completed_by_the_next_writer(desk):
     write_rows("labelled.npz", range(2), 5)
     write_rows("probe.npz", range(2), 2, seed=9)

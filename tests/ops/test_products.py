@@ -19,6 +19,13 @@ def test_tiles_give_the_whole_product(monkeypatch, n_rows, n_others):
     assert_close(dots(rows.T.contiguous().T, others), rows @ others.T)
 
 
+def test_a_callers_autocast_does_not_reach_a_product(monkeypatch):
+    monkeypatch.setattr(products, "_has_avx512", torch.backends.mkldnn.is_available)
+    with torch.autocast("cpu"):
+        found = dots(ROWS, OTHERS)
+    assert_close(found, ROWS @ OTHERS.T)
+
+
 def test_a_product_passes_gradients_on(monkeypatch):
     monkeypatch.setattr(products, "_has_avx512", lambda: True)
     dots(ROWS, others := OTHERS.clone().requires_grad_()).sum().backward()

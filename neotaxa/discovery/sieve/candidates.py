@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from neotaxa.ops.groups import unit
-from neotaxa.ops.neighbours import nearest, nearest_others
+from neotaxa.ops.neighbours import nearest, nearest_others, without_own
 
 NEIGHBOURS = 8
 RIVALS = 4
@@ -46,9 +46,9 @@ def neighbour_graph(rows: Tensor, looseness: float) -> Graph:
         originals, which = originals[kept], numbers[first][which]
         cosines, places = cosines.where(kept[neighbours], _GONE)[kept].topk(k)
         neighbours = numbers[neighbours[kept].gather(1, places)].clamp(min=0)
-        stale = (cosines[:, :NEIGHBOURS] == _GONE).any(1)
+        stale = (cosines[:, :NEIGHBOURS] == _GONE).any(1).nonzero()[:, 0]
         found = nearest(rows[originals[stale]], rows[originals], k + 1)
-        cosines[stale], neighbours[stale] = (each[:, 1:] for each in found)
+        cosines[stale], neighbours[stale] = without_own(*found, stale)
 
 
 def seeds(rows: Tensor, neighbours: Tensor, familiarity: Tensor) -> Tensor:

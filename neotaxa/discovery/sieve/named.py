@@ -6,7 +6,7 @@ from torch.nn.functional import embedding_bag, pad
 from neotaxa.discovery.novelty import DEFAULT_THRESHOLD
 from neotaxa.discovery.search import Found, Search
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
-from neotaxa.ops.groups import group_sums, means_and_sizes, unit
+from neotaxa.ops.groups import group_sums, means_and_sizes, numbers_after, unit
 from neotaxa.ops.neighbours import nearest_among
 
 _NAME_ROWS = 5
@@ -38,7 +38,7 @@ def claim(
     in_group = groups >= 0
     assignments, claimed = found.assignments.clone(), in_group.clone()
     claimed[in_group] = ~is_new[groups[in_group]]
-    assignments[in_group] = (n_old + is_new.cumsum(0) - 1)[groups[in_group]]
+    assignments[in_group] = numbers_after(n_old, is_new)[groups[in_group]]
     # A row is judged along with its neighbours, which keeps the borders out of dense regions.
     smooth, own = rows.clone(), rows[claimed]
     if claimed.any():

@@ -11,4 +11,4 @@ class Suggestion(NamedTuple):
     """For a class, one of its rows as an example."""
     reason: str
     worth: float = 0
-    """For a label, the chance that it is wrong."""
+    """Ranks those of one kind. For a check, the chance that its label is wrong."""

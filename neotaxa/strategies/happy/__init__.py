@@ -1,4 +1,4 @@
-"""Happy (Ma et al., NeurIPS 2024) on frozen embeddings, and the baselines of its paper."""
+"""Happy (Ma et al., NeurIPS 2024) and the baselines of its paper."""
 
 from neotaxa.strategies.happy.method import Happy, SimGCD, SimGCDLwF
 

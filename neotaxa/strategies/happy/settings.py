@@ -16,7 +16,7 @@ class HappySettings:
     group_entropy: Weight = setting(2.0, "Balances old against new, and the classes within each.")
     plain_entropy: Weight = setting(0.0, "Balances all classes alike, as SimGCD does.")
     self_distillation: Weight = setting(1.0, "Each view learns the other's sharpened prediction.")
-    contrastive: Weight = setting(1.0, "Pulls two views of a row together. Needs views.")
+    contrastive: Weight = setting(1.0, "Pulls two views of a row together. Needs views or blocks.")
     replay: Weight = setting(1.0, "Replays old classes as noisy copies of their prototypes.")
     hardness: bool = setting(True, "Replay classes that resemble the others more often.")
     feature_distillation: Weight = setting(1.0, "Holds what is trained to its old output.")
