@@ -13,7 +13,11 @@ from neotaxa.ops.groups import group_sums, unit
 from neotaxa.ops.products import Bags, above, best, dots, paired_dots
 
 _REACH = 7.0
-"""A row ignores a candidate that starts this far, in log-odds, behind its best choice."""
+"""A row ignores a candidate that starts this far, in log-odds, behind its best choice.
+
+On validation rows of three scenarios, accuracy is within 0.6 points of that with all pairs, either
+way, and seeds differ by more.
+"""
 _MOST_PAIRS = 0.25
 """Of all pairs of row and candidate. Past it, whole matrices are faster."""
 
