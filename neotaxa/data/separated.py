@@ -46,8 +46,8 @@ def read(
         elif header:
             is_fenced = any(line.startswith(_FENCE) for line in top[: header.above])
             yield from _rows(path, file, header, is_fenced)
-        else:
-            raise missing(repr(next((line.strip() for line in top if line.strip()), "")[:200]))
+        elif first := next(filter(None, map(str.strip, file)), None):
+            raise missing(repr(first[:200]))
 
 
 def split_line(

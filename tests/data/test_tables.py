@@ -84,8 +84,9 @@ def test_train_and_test_files_or_a_column_give_the_split(tmp_path):
     ("name", "content", "options", "message"),
     [
         ("t.csv", "body,label\na,b\n", {}, "no column 'text', but 'body,label'.*--text-column"),
-        ("t.csv", "", {}, "no column 'text'"),
+        ("t.csv", "", {}, "has no rows"),
         ("t.csv", "text,label\n", {}, "has no rows"),
+        ("t.csv", "\n", {}, "has no rows"),
         ("t.csv", CLEAN, {"label_column": "kind"}, "no --label-column 'kind'"),
         ("t.csv", "text,Text\na,b\n", {}, "two columns named 'text'"),
         ("t.csv", 'text,label\n"a\nb",x\nc, d,y\n', {}, "line 4 has 3 cells under 2 headers"),
