@@ -138,7 +138,7 @@ def tune_command(
     model: Model,
     train_blocks: Annotated[
         int | None,
-        Option(metavar="N", min=1, help="Default: as many as before, or else 2."),
+        Option(metavar="N", min=1, help="The last blocks to train. Default: as before, or else 2."),
     ] = None,
     encoder: MovedEncoder = None,
     strategy: OwnStrategy = None,

@@ -39,6 +39,7 @@ class PeerSettings:
 class _Peer(Discoverer):
     """A cluster joins the class with which its mean cosine passes the cut, or else is new."""
 
+    Settings = PeerSettings
     settings: PeerSettings
     _fit: Tensor | None = None
     """The cut that best recovers the labels, and the number of rows behind it."""
@@ -92,7 +93,6 @@ class _Peer(Discoverer):
 class Linkage(_Peer):
     """SciPy's average linkage, cut at the cosine that best recovers the labels."""
 
-    Settings = PeerSettings
     resumable = True
 
     def _clusters(self, distances: NDArray[Any], least_rows: int) -> NDArray[Any]:
@@ -102,7 +102,6 @@ class Linkage(_Peer):
 class HDBSCAN(_Peer):
     """scikit-learn's HDBSCAN on cosine distances."""
 
-    Settings = PeerSettings
     resumable = True
 
     def _clusters(self, distances: NDArray[Any], least_rows: int) -> NDArray[Any]:

@@ -52,6 +52,7 @@ def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
     def mean(values: Tensor) -> Tensor:
         return group_sums(values.float(), groups, k) / sizes
 
+    # Counted in float32, which takes half the room of `group_sizes`.
     ones, cells = torch.ones_like(to_second), groups * len(centres) + second
     votes, rivals = best(group_sums(ones, cells, k * len(centres)).view(k, -1))
     touched = places[context.neighbours[inside]]
