@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from neotaxa.metrics.accuracy import correct_when_matched
-from neotaxa.scenarios.plan import Plan
+from neotaxa.scenarios.scenario import Plan
 
 
 def sklearn_kmeans(

@@ -5,7 +5,7 @@ from harness import FIXED_DISCOVERER, SEEDS, Harness, mean
 from sklearn.preprocessing import normalize
 
 from neotaxa import Scenario, run
-from neotaxa.metrics.open_set import open_set
+from neotaxa.metrics.accuracy import open_set
 
 TARGETS = ("art_painting", "cartoon", "sketch")
 CHANGES = [

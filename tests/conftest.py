@@ -46,7 +46,7 @@ def own_cache(tmp_path_factory, monkeypatch):
 def brief_penalty_trials(request, monkeypatch):
     """Synthetic classes are plain enough for one trial of each kind. Real data gets them all."""
     if "real_data" not in request.fixturenames:
-        monkeypatch.setattr("neotaxa.discovery.mixture.penalty._TRIALS", 2)
+        monkeypatch.setattr("neotaxa.discovery.mixture._TRIALS", 2)
 
 
 @pytest.fixture

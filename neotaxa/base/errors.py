@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
@@ -23,3 +25,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     else:
         advice = "there are none"
     return InputError(f"unknown {kind} {name!r}; {advice}")
+
+
+def need(module: str, extra: str) -> Any:
+    """The module, or an error that says how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        missing = error.name or module
+        raise InputError(f"{missing} is not installed: pip install 'neotaxa[{extra}]'") from error

@@ -219,7 +219,7 @@ def export_command(model: Model, out: Out) -> None:
 
 def open_model(arguments: Mapping[str, Any]) -> tuple["LiveModel", dict[str, Any]]:
     """From a command's arguments: the model, and the options for reading its input."""
-    from neotaxa.live.model import Model
+    pass
 
     columns = (f"{role}_column" for role in ("text", "image", "label", "id", "date"))
     keys = (*columns, "encoding", "ignore_label_case")

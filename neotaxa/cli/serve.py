@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from neotaxa.base.extras import need
+from neotaxa.base.errors import need
 from neotaxa.cli import options
 from neotaxa.cli.live import (
     Model,
@@ -40,7 +40,7 @@ def serve_command(
     for module in ("fastapi", "uvicorn"):
         need(module, "serve")
 
-    from neotaxa.server.serving import Server
+    from neotaxa.server.application import Server
     from neotaxa.server.workplace import Workplace
 
     work = Workplace(model, **opening_options(locals()))

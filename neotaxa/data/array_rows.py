@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base import arrays, limits
+from neotaxa.base import limits
+from neotaxa.base.checks import (
+    check_directions,
+    check_features_shape,
+    check_views_shape,
+    peaks_of,
+    real_array,
+)
 from neotaxa.base.errors import InputError
 from neotaxa.data.array_file import ArrayFile
 from neotaxa.data.headers import column_key
@@ -30,11 +37,11 @@ class ArrayRows:
     def __init__(self, file: ArrayFile, columns: Columns) -> None:
         self._file, path = file, file.path
         shape = file.shape("features")
-        arrays.check_features_shape(shape, f"'features' in {path}")
+        check_features_shape(shape, f"'features' in {path}")
         self._rows, self.width = shape
         limits.WIDTH.check(self.width, path)
         if "views" in file:
-            arrays.check_views_shape(file.shape("views"), *shape)
+            check_views_shape(file.shape("views"), *shape)
         for flag, name in columns.required.items():
             if column_key(name) not in file:
                 raise InputError(f"{path} has no array {name!r}, which {flag} names")
@@ -78,7 +85,7 @@ class ArrayRows:
     def _vectors(self, key: str) -> Iterator[NDArray[Any]]:
         name, first = f"{key!r} in {self._file.path}", 0
         for block in self._file.blocks(key):
-            arrays.check_directions(arrays.peaks_of(arrays.real_array(block, name)), name, first)
+            check_directions(peaks_of(real_array(block, name)), name, first)
             first += len(block)
             yield from block
 

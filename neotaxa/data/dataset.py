@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.arrays import (
+from neotaxa.base.checks import (
     check_directions,
     check_features_shape,
     check_views_shape,

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.data.folders import entries, files_under, is_image, read_image_folder
 from neotaxa.data.source import Row, Source
 from neotaxa.data.text_files import text_file

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.data import separated, workbooks
 from neotaxa.data.headers import Record, column_key, column_keys
 from neotaxa.data.text_files import PACKED, text_file

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from neotaxa.base import limits
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.data.headers import MOST_TITLE_ROWS, Record, column_keys, follows_data, has_wanted
 
 SUFFIXES = (".xlsx", ".xlsm")

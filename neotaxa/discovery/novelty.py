@@ -11,9 +11,9 @@ from torch.nn.functional import pad
 
 from neotaxa.classifiers.calibration import FOLDS, assign_folds, fit_temperature
 from neotaxa.discovery.discoverer import Discoverer
-from neotaxa.discovery.space import TRIAL_ROWS, Space, familiarity, fit_space
 from neotaxa.memory.modes import Modes
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.space import TRIAL_ROWS, Space, familiarity, fit_space
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import rank_in_group
 from neotaxa.ops.products import dots

@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from neotaxa.discovery.novelty import Criteria, Known
-from neotaxa.discovery.space import Space
+from neotaxa.memory.space import Space
 from neotaxa.ops.groups import canonical_order
 
 

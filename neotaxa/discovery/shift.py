@@ -12,7 +12,7 @@ from torch import Tensor
 
 from neotaxa.discovery.novelty import Known
 from neotaxa.discovery.search import Found, Search
-from neotaxa.discovery.space import Projected, Space
+from neotaxa.memory.space import Projected, Space
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import means_and_sizes, numbers_after, unit
 from neotaxa.ops.matching import best_pairs

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.encoders.hub import hub_file
 from neotaxa.encoders.images import fixed_image
 from neotaxa.encoders.losses import COMMON_HAN, Tokenized, by_transformers

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from neotaxa.base.extras import need
+from neotaxa.base.errors import need
 from neotaxa.encoders.images import rgb
 from neotaxa.encoders.version import EXTRACTION
 

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.encoders.blocks import Block, Blocks, PositionBias
 from neotaxa.encoders.clip import Clip
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.sentences import Sentences
-from neotaxa.ops.precision import without_tf32
+from neotaxa.ops.device import without_tf32
 
 _LEAST_COSINE = 0.9999
 _PROJECTIONS = [

@@ -17,8 +17,8 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.progress import report
 from neotaxa.encoders.hub import hub_file
 from neotaxa.encoders.version import EXTRACTION, Version
+from neotaxa.ops.device import without_tf32
 from neotaxa.ops.groups import unit
-from neotaxa.ops.precision import without_tf32
 
 _FIXED_TEXT = "A photo of my red card, lost on 17 March; why was the fee taken twice?"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from neotaxa.base.extras import need
+from neotaxa.base.errors import need
 
 
 def hub_file(repository: str, names: Sequence[str], revision: str | None = None) -> Path | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.extras import need
+from neotaxa.base.errors import need
 from neotaxa.encoders.version import EXTRACTION
 
 MISREAD = "neotaxa_misread"

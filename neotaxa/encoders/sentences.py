@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.encoders.encoder import quietly, refuse_missing_weights
 from neotaxa.encoders.losses import Tokenized, by_transformers
 from neotaxa.encoders.tower import TextTower

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.encoders.encoder import Encoder, quietly, refuse_missing_weights
 from neotaxa.encoders.images import fixed_image
 

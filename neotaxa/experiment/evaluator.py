@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from neotaxa.base.events import Event
 from neotaxa.data.dataset import Dataset
-from neotaxa.discovery.waiting import NOWHERE
 from neotaxa.experiment.raw_data import raw_inputs
 from neotaxa.experiment.references import References
+from neotaxa.memory.pool import NOWHERE
 from neotaxa.metrics.accuracy import Ints
 from neotaxa.metrics.findings import WATCHED_GROUPS, dominant
-from neotaxa.metrics.scoring import Predictions
+from neotaxa.metrics.scorer import Predictions
 from neotaxa.metrics.spectral import diagnose
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.storage.summary import StageScores

@@ -16,7 +16,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.events import Event
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, FIRST_DISCOVERER
 from neotaxa.memory.prototypes import PrototypeMemory
-from neotaxa.metrics.scoring import Predictions
+from neotaxa.metrics.scorer import Predictions
 from neotaxa.storage.atomic import PARTIAL, named_in_errors, write_atomically
 from neotaxa.storage.outputs import refuse_reserved
 from neotaxa.storage.pointer import check_format

@@ -15,7 +15,7 @@ from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.runner import run_stages
 from neotaxa.experiment.variants import Variant
-from neotaxa.scenarios.plan import Plan
+from neotaxa.scenarios.scenario import Plan
 from neotaxa.storage.atomic import write_atomically
 from neotaxa.storage.pointer import POINTER
 from neotaxa.storage.run_layout import CHECKPOINT, CONFIG, SUMMARY

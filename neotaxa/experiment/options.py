@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from neotaxa.experiment.privileges import Privileges
-from neotaxa.scenarios.plan import Plan
+from neotaxa.scenarios.scenario import Plan
 from neotaxa.stream.options import FalseClassRate, Granularity, Options
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from neotaxa.base.errors import InputError
 from neotaxa.data.dataset import Dataset
-from neotaxa.scenarios.plan import Plan
+from neotaxa.scenarios.scenario import Plan
 from neotaxa.scenarios.stage_rows import Rows
 from neotaxa.stream.engine import Engine, core_of
 

@@ -11,8 +11,7 @@ from neotaxa.encoders.text_encoder import TextEncoder
 from neotaxa.metrics.accuracy import Ints
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.scenarios.stage_rows import StageRows
-from neotaxa.strategies.frozen import Frozen
-from neotaxa.strategies.supervised import Supervised
+from neotaxa.strategies.references import Frozen, Supervised
 from neotaxa.stream.components import Components
 from neotaxa.stream.core import Core
 from neotaxa.stream.options import Options

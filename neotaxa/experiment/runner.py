@@ -24,13 +24,12 @@ from neotaxa.experiment.names import lexicon_for
 from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.raw_data import use_encoder_of
 from neotaxa.experiment.references import References
-from neotaxa.metrics.scoring import Scorer
+from neotaxa.metrics.scorer import Scorer
 from neotaxa.naming.lexicon import Vocabulary
-from neotaxa.ops.precision import without_autocast
+from neotaxa.ops.device import without_autocast
 from neotaxa.report.saved_run import SavedRun
-from neotaxa.scenarios.in_order import second_half
-from neotaxa.scenarios.plan import Plan
-from neotaxa.scenarios.scenario import Scenario, plan_of
+from neotaxa.scenarios.protocols import second_half
+from neotaxa.scenarios.scenario import Plan, Scenario, plan_of
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.storage.snapshots import has_snapshot
 from neotaxa.storage.summary import Discovered, Summary

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
 from neotaxa.base.events import Event
-from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.data.executor import check_ray_options, on_ray

@@ -11,7 +11,7 @@ from neotaxa.experiment.jobs import Job
 from neotaxa.experiment.options import RunOptions, engine_options
 from neotaxa.experiment.runner import write_report
 from neotaxa.report.saved_run import SavedRun
-from neotaxa.scenarios.plan import Plan
+from neotaxa.scenarios.scenario import Plan
 from neotaxa.storage.atomic import write_atomically
 from neotaxa.storage.run_layout import SUMMARY
 from neotaxa.storage.summary import Summary

@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.data.dataset import Dataset
-from neotaxa.scenarios.plan import Plan
-from neotaxa.scenarios.scenario import Scenario, plan_of
+from neotaxa.scenarios.scenario import Plan, Scenario, plan_of
 from neotaxa.scenarios.spec import Spec
 from neotaxa.scenarios.stage_rows import Rows
 

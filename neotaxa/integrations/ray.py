@@ -11,8 +11,7 @@ from unittest.mock import patch
 
 import torch
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.data.executor import Executor, Result, Task
 
 _RETRIES = 3

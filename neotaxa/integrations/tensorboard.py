@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from neotaxa.base.errors import need
 from neotaxa.base.events import Event
-from neotaxa.base.extras import need
 from neotaxa.experiment.evaluator import StageEvaluated
 from neotaxa.report.saved_run import SavedRun
 from neotaxa.storage.summary import StageScores

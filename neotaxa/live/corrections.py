@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import torch
 
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
-from neotaxa.base.numbers import whole_number
-from neotaxa.discovery.parting import parts_of
+from neotaxa.discovery.parts import parts_of
 from neotaxa.encoders.contents import storable
 from neotaxa.live import labelling
 from neotaxa.live.journal import StageEntry

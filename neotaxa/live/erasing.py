@@ -18,7 +18,7 @@ from neotaxa.storage.atomic import write_atomically
 from neotaxa.storage.database import Database
 from neotaxa.storage.migrations import JOURNAL
 from neotaxa.storage.pointer import DamagedError, Pointer
-from neotaxa.storage.publishing import Writer
+from neotaxa.storage.writer import Writer
 
 MARKED = "SELECT row FROM forgetting WHERE change = ?"
 

@@ -30,7 +30,7 @@ from neotaxa.live.record.schema import KEYS, Entry, Recorded, Verdict, key_of
 from neotaxa.live.saved import SavedModel
 from neotaxa.report.cells import from_text
 from neotaxa.storage.pointer import DamagedError
-from neotaxa.storage.publishing import Writer
+from neotaxa.storage.writer import Writer
 
 
 def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | None) -> Outcome:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.base.numbers import whole_number
 from neotaxa.base.progress import report
 from neotaxa.data.dates import Period, period_starts
 from neotaxa.live import output

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
-from neotaxa.base.numbers import whole_number
 from neotaxa.data.labels import spellings
 from neotaxa.data.source import Source
 from neotaxa.encoders.contents import storable

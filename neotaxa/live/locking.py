@@ -8,8 +8,8 @@ from neotaxa.base.errors import InputError
 from neotaxa.live import erasing
 from neotaxa.live.record import opening
 from neotaxa.storage.pointer import Pointer
-from neotaxa.storage.publishing import Writer, writing
 from neotaxa.storage.snapshots import refuse_unsaved
+from neotaxa.storage.writer import Writer, writing
 
 
 class StaleError(InputError):

@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
-from neotaxa.base.numbers import whole_number
 from neotaxa.base.progress import Watcher, watched_by, watcher
 from neotaxa.live import frames, looking, output
 from neotaxa.live.locking import locked

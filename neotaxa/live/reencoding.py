@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
-from neotaxa.base.numbers import whole_number
 from neotaxa.data.source import Row, Source
 from neotaxa.encoders.lookup import full_name
 from neotaxa.encoders.version import Version

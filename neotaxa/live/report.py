@@ -13,7 +13,7 @@ from neotaxa.live.record.reading import Record, distinct
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.saved import SavedModel
 from neotaxa.live.trends import Timeline, trends_in
-from neotaxa.report import charts, maps, sections
+from neotaxa.report import plots, sections
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, number
 from neotaxa.report.page import Figure, Page, Section
@@ -137,7 +137,7 @@ def _volume(model: SavedModel, record: Record) -> Section:
     largest = ([*catalogue.classes][n] for n in np.argsort(-counts[:-1].sum(1), kind="stable"))
     drawn = [*dict.fromkeys([*(each.class_id for each in found), *largest])][:_MOST_DRAWN]
     series = {catalogue.title(class_id): counts[catalogue.places[class_id]] for class_id in drawn}
-    svg = charts.volumes(
+    svg = plots.volumes(
         timeline.periods, period, {"All rows": counts.sum(0), "No class": counts[-1], **series}
     )
     figure = Figure("volume", f"Rows by {period}: new and growing classes, then the largest.", svg)
@@ -164,8 +164,8 @@ def _rows_by_class(model: SavedModel, record: Record) -> Figure:
     rows = rows[:-1]
     born = np.array([each["born"] for each in classes.values()])
     rows[(born[:, None] > np.arange(rows.shape[1])) & (rows == 0)] = np.nan
-    heat = maps.Heat(rows, "Rows", max(float(np.nanquantile(rows, 0.95)), 1), "Blues")
-    svg = maps.heat_maps({"": heat}, [each["name"] for each in classes.values()])
+    heat = plots.Heat(rows, "Rows", max(float(np.nanquantile(rows, 0.95)), 1), "Blues")
+    svg = plots.heat_maps({"": heat}, [each["name"] for each in classes.values()])
     return Figure("rows", "Each class's rows by stage, after all corrections.", svg)
 
 
@@ -208,7 +208,7 @@ def _probe(stages: Sequence[StageEntry], details: Sequence[Details]) -> list[Sec
         Figure(
             "accuracy",
             "Accuracy on labels that a class has, and on the others at their best match.",
-            charts.by_stage({"": charts.Panel(lines)}, "Accuracy (%)"),
+            plots.by_stage({"": plots.Panel(lines)}, "Accuracy (%)"),
             narrow=True,
         ),
         sections.confusion(
@@ -229,5 +229,5 @@ def _map(model: SavedModel) -> Section:
     vectors, born = model.directions[shown], [memory[n]["born"] for n in shown]
     names = [catalogue.name(memory[n]["id"]) for n in shown]
     ends = np.searchsorted(born, range(model.description["stage"]), side="right")
-    stages = [maps.Prototypes(vectors[:end], names) for end in ends]
+    stages = [plots.Prototypes(vectors[:end], names) for end in ends]
     return sections.prototypes(stages, "Each class is drawn where it lies today.")

@@ -33,7 +33,7 @@ from neotaxa.live.saved import SavedModel
 from neotaxa.ops.device import resolve_device
 from neotaxa.ops.groups import unit
 from neotaxa.storage.migrations import JOURNAL
-from neotaxa.storage.publishing import Writer
+from neotaxa.storage.writer import Writer
 from neotaxa.stream import saving
 from neotaxa.stream.core import Core
 from neotaxa.stream.revising import Held

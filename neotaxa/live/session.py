@@ -16,8 +16,8 @@ from neotaxa.live.locking import locked
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.saved import SavedModel
 from neotaxa.storage.pointer import Pointer
-from neotaxa.storage.publishing import snapshot_number
 from neotaxa.storage.snapshots import refuse_unsaved
+from neotaxa.storage.writer import snapshot_number
 
 if TYPE_CHECKING:
     from neotaxa.encoders.lookup import Loaded

@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
-from neotaxa.base.numbers import whole_number
 from neotaxa.data.class_list import read_class_list
 from neotaxa.data.headers import column_key
 from neotaxa.data.options import EmbedOptions
@@ -30,8 +30,8 @@ from neotaxa.live.recording import StageRows, record_stage
 from neotaxa.live.running import CommandOptions, LiveModel
 from neotaxa.live.session import ROLES, refuse_unknown
 from neotaxa.naming.lexicon import Vocabulary
-from neotaxa.storage.publishing import creating, foreign_files
 from neotaxa.storage.snapshots import has_snapshot
+from neotaxa.storage.writer import creating, foreign_files
 from neotaxa.stream.engine import Engine, core_of
 from neotaxa.stream.options import Options
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.arrays import real_array
+from neotaxa.base.checks import real_array, whole_number
 from neotaxa.base.errors import InputError
-from neotaxa.base.numbers import whole_number
 from neotaxa.metrics.accuracy import Ints
 
 Floats = NDArray[np.float64]

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Generator, Tensor
 
+from neotaxa.ops.device import without_autocast
 from neotaxa.ops.groups import draw, group_sizes, group_sums, or_else, unit
-from neotaxa.ops.precision import without_autocast
 
 # Of many rows, a sample is enough to seed on, and a larger one to choose between restarts.
 _SEED_ROWS_PER_CENTRE = 32

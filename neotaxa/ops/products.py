@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, linear, pad
 
+from neotaxa.ops.device import without_autocast
 from neotaxa.ops.groups import group_sizes
-from neotaxa.ops.precision import without_autocast
 
 TILE = 512
 _COLUMN_STEP = 32

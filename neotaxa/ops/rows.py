@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from neotaxa.base import limits
-from neotaxa.base.arrays import (
+from neotaxa.base.checks import (
     check_directions,
     check_features_shape,
     check_views_shape,

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from neotaxa.report import comparison, maps, scores, sections
+from neotaxa.report import comparison, plots, scores, sections
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, number
 from neotaxa.report.page import Page, Section
@@ -58,7 +58,7 @@ def classes_of(run: SavedRun) -> list[Section]:
     alarms = [event for event in events if "false_alarm_rate" in event]
     return [
         sections.drift(shift, names, alarms, dict(zip(ids, names, strict=True)).__getitem__),
-        sections.prototypes([maps.Prototypes(vectors, own.tolist()) for _, own, vectors in saved]),
+        sections.prototypes([plots.Prototypes(vectors, own.tolist()) for _, own, vectors in saved]),
         sections.discovered(_cards(run), "With the true classes of the rows that founded each."),
     ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from neotaxa.report import charts, sections
+from neotaxa.report import plots, sections
 from neotaxa.report.page import Figure, Section
 from neotaxa.storage.summary import Bin, Summary
 
@@ -37,7 +37,7 @@ def privileges(summary: Summary) -> str:
 
 def accuracy(variants: Variants) -> Figure:
     panels = {
-        key.title(): charts.Panel(
+        key.title(): plots.Panel(
             _lines(variants, key),
             {name: _reference(variants, f"{name}.{key}") for name in ("ceiling", "floor")},
         )
@@ -49,13 +49,13 @@ def accuracy(variants: Variants) -> Figure:
     )
     if any(len(runs) > 1 for runs in variants.values()):
         caption += " Bands: one standard deviation over seeds."
-    return Figure("accuracy", caption, charts.by_stage(panels, "Accuracy (%)"))
+    return Figure("accuracy", caption, plots.by_stage(panels, "Accuracy (%)"))
 
 
 def discovery(variants: Variants) -> Section:
     true = {"true": _reference(variants, "classes_true")}
-    panel = charts.Panel(_lines(variants, "classes_found"), true)
-    found = charts.by_stage({"": panel}, "Classes", counts=True)
+    panel = plots.Panel(_lines(variants, "classes_found"), true)
+    found = plots.by_stage({"": panel}, "Classes", counts=True)
     confusion = sections.confusion(
         _lines(variants, "bias.old_as_new"),
         _lines(variants, "bias.new_as_old"),
@@ -69,7 +69,7 @@ def discovery(variants: Variants) -> Section:
     return Section("Discovery and confidence", figures)
 
 
-def _lines(variants: Variants, key: str) -> dict[str, list[charts.Series]]:
+def _lines(variants: Variants, key: str) -> dict[str, list[plots.Series]]:
     return {name: [_series(run, key) for run in runs] for name, runs in variants.items()}
 
 
@@ -78,11 +78,11 @@ def one_per_seed(variants: Variants) -> list[Summary]:
     return [*{run.seed: run for runs in variants.values() for run in runs}.values()]
 
 
-def _reference(variants: Variants, key: str) -> list[charts.Series]:
+def _reference(variants: Variants, key: str) -> list[plots.Series]:
     return [_series(run, key) for run in one_per_seed(variants)]
 
 
-def _series(run: Summary, key: str) -> charts.Series:
+def _series(run: Summary, key: str) -> plots.Series:
     return [*map(attrgetter(key), run.stages)]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.text import some_of
-from neotaxa.report import charts, maps
+from neotaxa.report import plots
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, PValue
 from neotaxa.report.page import Figure, Section
@@ -20,10 +20,10 @@ _MOST_FORGOTTEN = 10
 
 def forgetting(accuracy: NDArray[Any], names: Sequence[str]) -> Section:
     """accuracy: (classes, stages) in percent, with NaN before a class arrives."""
-    lost = maps.drops(accuracy)
-    panels = {"Accuracy": maps.Heat(accuracy, "%", 100), "Below its best so far": lost}
+    lost = plots.drops(accuracy)
+    panels = {"Accuracy": plots.Heat(accuracy, "%", 100), "Below its best so far": lost}
     caption = "Each class by stage. Grey: not there yet."
-    figure = Figure("forgetting", caption, maps.heat_maps(panels, names))
+    figure = Figure("forgetting", caption, plots.heat_maps(panels, names))
 
     cells = [[Number(None if np.isnan(value) else value) for value in row] for row in accuracy]
     final = np.nan_to_num(lost.values[:, -1])
@@ -62,7 +62,7 @@ def drift(
         "Distance between each old class and the rows that it got, in units of sampling noise: "
         "about 1 if nothing moved. Grey: no rows."
     )
-    svg = maps.heat_maps({"Shift": maps.Heat(shift, "x noise", 5, "YlGnBu")}, names)
+    svg = plots.heat_maps({"Shift": plots.Heat(shift, "x noise", 5, "YlGnBu")}, names)
     rows = [[a["stage"], a["event"], detail(a), PValue(a["p_value"])] for a in alarms]
     table = Table("alarms", "Alarms, raised without labels.", ["Stage", "Alarm", "What", "p"], rows)
     note = "" if rows else "No alarm was raised."
@@ -70,17 +70,17 @@ def drift(
 
 
 def confusion(old_as_new: Mapping[str, Any], new_as_old: Mapping[str, Any], caption: str) -> Figure:
-    panels = {"Old as new": charts.Panel(old_as_new), "New as old": charts.Panel(new_as_old)}
-    return Figure("confusion", caption, charts.by_stage(panels, "% of their rows"), narrow=True)
+    panels = {"Old as new": plots.Panel(old_as_new), "New as old": plots.Panel(new_as_old)}
+    return Figure("confusion", caption, plots.by_stage(panels, "% of their rows"), narrow=True)
 
 
 def reliability(diagrams: Mapping[str, Sequence[Bin]]) -> Figure:
     caption = "Reliability after the last stage. A marker's area is its share of the rows."
-    return Figure("reliability", caption, charts.reliability(diagrams), narrow=True)
+    return Figure("reliability", caption, plots.reliability(diagrams), narrow=True)
 
 
-def prototypes(stages: Sequence[maps.Prototypes], note: str = "") -> Section:
-    svg, share = maps.prototype_maps(stages)
+def prototypes(stages: Sequence[plots.Prototypes], note: str = "") -> Section:
+    svg, share = plots.prototype_maps(stages)
     caption = (
         f"Prototypes on two principal axes, which hold {share:.0%} of their variance. "
         "Classes that are near here may be far apart on the other axes."

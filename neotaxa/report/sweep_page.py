@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from neotaxa.report import charts, comparison, maps, scores
+from neotaxa.report import comparison, plots, scores
 from neotaxa.report.page import PAGE, Figure, Page, Section
 from neotaxa.report.run_page import classes_of
 from neotaxa.report.saved_run import SavedRun
@@ -68,7 +68,7 @@ def sweep_page(folder: Path, out: Path) -> Page:
 
 def _seeds(variants: scores.Variants) -> Figure:
     rows = variants.items()
-    panels: dict[str, dict[str, charts.Series]] = {
+    panels: dict[str, dict[str, plots.Series]] = {
         "Final All (%)": {name: [run.final.all for run in runs] for name, runs in rows},
         "Forgetting (points)": {
             name: [run.forgetting.mean_class_drop for run in runs] for name, runs in rows
@@ -76,7 +76,7 @@ def _seeds(variants: scores.Variants) -> Figure:
         "Seconds": {name: [run.seconds for run in runs] for name, runs in rows},
     }
     return Figure(
-        "seeds", "A marker for each seed, and a bar at their mean.", charts.by_seed(panels)
+        "seeds", "A marker for each seed, and a bar at their mean.", plots.by_seed(panels)
     )
 
 
@@ -86,12 +86,12 @@ def _forgetting(variants: scores.Variants) -> Figure:
     seed = max(finished, key=finished.count)
     shown = {name: run for name, runs in variants.items() for run in runs if run.seed == seed}
     panels = {
-        name: maps.drops(np.array(run.class_matrix.matched, float))
+        name: plots.drops(np.array(run.class_matrix.matched, float))
         for name, run in [*shown.items()][:_MOST_HEAT_MAPS]
     }
     caption = f"Each class below its best accuracy so far, with seed {seed}. Grey: not there yet."
     names = next(iter(shown.values())).class_matrix.classes
-    return Figure("forgetting", caption, maps.heat_maps(panels, names))
+    return Figure("forgetting", caption, plots.heat_maps(panels, names))
 
 
 def _address(folder: Path, out: Path) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
 from neotaxa.data.dataset import Dataset
-from neotaxa.scenarios.sampling import REPEATS, WRONG_LABELS, count, randomness
+from neotaxa.scenarios.sampler import REPEATS, WRONG_LABELS, count, randomness
 from neotaxa.scenarios.spec import BaseSpec
 from neotaxa.scenarios.stage_rows import StageRows
 

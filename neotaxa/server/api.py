@@ -17,8 +17,8 @@ from neotaxa.live.model import Model
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record.reading import Order
 from neotaxa.server import bodies, uploads
-from neotaxa.server.answers import Json, rows_of
-from neotaxa.server.hearing import hearing
+from neotaxa.server.bodies import Json, rows_of
+from neotaxa.server.warnings import hearing
 from neotaxa.server.workplace import Work
 
 Offset = Annotated[int, Query(ge=0, le=100_000)]

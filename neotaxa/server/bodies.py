@@ -1,13 +1,19 @@
-"""What the API takes. Its descriptions go into the OpenAPI document."""
+"""What the API takes and answers. Its descriptions go into the OpenAPI document."""
 
 import io
-from typing import Annotated, Any
+import json
+import math
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Base64Bytes, BaseModel, Field, FiniteFloat, StrictInt
+from starlette.responses import JSONResponse
 
-from neotaxa.base.errors import InputError
-from neotaxa.base.extras import need
+from neotaxa.base.errors import InputError, need
 from neotaxa.data.dates import Period
+from neotaxa.live.outcome import Outcome
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Which = Annotated[StrictInt | str, Field(description="A class's id or name.")]
 Cell = str | FiniteFloat | int | bool | None
@@ -93,3 +99,30 @@ def _picture(number: int, content: bytes) -> Any:
         raise
     except Exception:  # Each of Pillow's decoders fails in its own way.
         raise InputError(f"image {number} is no image that can be read") from None
+
+
+class Json(JSONResponse):
+    """In ASCII, since a user's text may hold half of an emoji."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, allow_nan=False).encode()
+
+
+def rows_of(frame: "DataFrame") -> list[dict[str, Any]]:
+    """With None for a missing value."""
+    names, rows = [*frame.columns], frame.to_numpy(object, na_value=None).tolist()
+    return [dict(zip(names, map(_finite, row), strict=True)) for row in rows]
+
+
+def change(outcome: Outcome, warnings: list[str]) -> dict[str, Any]:
+    return {
+        "snapshot": outcome.snapshot,
+        "rows": sum(stage.rows for stage in outcome.stages),
+        "skipped": outcome.skipped,
+        "new_classes": outcome.new_classes,
+        "warnings": warnings,
+    }
+
+
+def _finite(cell: Any) -> Any:
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell

@@ -8,8 +8,8 @@ from fastapi.responses import HTMLResponse
 
 from neotaxa.base.errors import InputError
 from neotaxa.live.record.reading import Order
-from neotaxa.server.answers import Json, rows_of
 from neotaxa.server.api import Offset
+from neotaxa.server.bodies import Json, rows_of
 from neotaxa.server.guard import MOST_UPLOAD
 from neotaxa.server.workplace import Work, Workplace
 

@@ -15,8 +15,8 @@ from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.base.progress import Watcher
 from neotaxa.live.model import Model
 from neotaxa.live.outcome import Outcome
-from neotaxa.server.answers import change, rows_of
-from neotaxa.server.hearing import hearing
+from neotaxa.server.bodies import change, rows_of
+from neotaxa.server.warnings import hearing
 from neotaxa.storage.pointer import Pointer
 
 

@@ -1,4 +1,4 @@
-"""The layer that a strategy trains in place of the frozen encoder."""
+"""The layer that a strategy trains in place of the frozen encoder, and a linear head on it."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -6,7 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from neotaxa.classifiers.linear import fit_linear, linear_scores
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.replay import completed
+from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import unit
+from neotaxa.stream.strategy import Strategy
 
 
 class Adapter(nn.Module):
@@ -37,3 +42,21 @@ class Adapter(nn.Module):
         adapter = cls(width, hidden, torch.device("meta"))
         adapter.load_state_dict(weights, assign=True)
         return adapter
+
+
+class LinearHead(Strategy):
+    """Its settings need `replay`, the rows drawn for each old class."""
+
+    scores_rows_alone = True
+
+    _head: Tensor | None = None
+
+    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
+        # The adapter trains on unlabelled rows, so a labelled stage only refits the head.
+        given = stage.features, labels
+        rows, classes = completed(given, memory, self.settings.replay, stage.generator)
+        self._head = fit_linear(self.embed(rows), classes, len(memory))
+
+    def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
+        assert self._head is not None
+        return linear_scores(self.embed(x), self._head)

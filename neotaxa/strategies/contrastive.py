@@ -1,4 +1,4 @@
-"""How scout trains the blocks: rows that belong together are pulled together."""
+"""Training the blocks on views of rows: those that belong together are pulled together."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -28,6 +28,47 @@ _LEAST_GAIN = 0.1
 """Training stops at a check that brings less than this share of all that the loss has fallen."""
 _ERROR_WORTH_TRAINING = 0.08
 """Labels that the encoder tells apart better than this would only cost it the classes to come."""
+
+
+def vouches_for(positions: Tensor, n_old: int) -> bool:
+    """Whether a stage has rows of half the old classes, by which to follow them as blocks train."""
+    return 2 * len(positions[(positions >= 0) & (positions < n_old)].unique()) >= n_old
+
+
+class Views:
+    """Two of a row's views at a time: among itself and `n_views` cached ones, or with 0, afresh."""
+
+    def __init__(self, stage: Stage, n_views: int) -> None:
+        assert stage.blocks is not None
+        self._stage, self._blocks, self._n_views = stage, stage.blocks, n_views
+        self._first_blocks = deepcopy(stage.blocks).requires_grad_(False)
+        # What those give for a cached view never changes, and is zero until it is known.
+        self._known = stage.features.new_zeros(n_views and n_views + 1, *stage.features.shape)
+
+    def encoded(self, rows: Tensor) -> Tensor:
+        """(2B, d) a view of each row and then another, through the blocks."""
+        return torch.cat([self._blocks(self._stage.activations(rows, v)) for v in self._two()])
+
+    def encoded_now_and_before(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """As `encoded`, and the same views through the blocks as the stage found them."""
+        now, before = [], []
+        for view in self._two():
+            activations = self._stage.activations(rows, view)
+            now.append(self._blocks(activations))
+            if view is None:
+                before.append(self._first_blocks(activations))
+                continue
+            if not self._known[view, rows].any(1).all():
+                self._known[view, rows] = self._first_blocks(activations)
+            before.append(self._known[view, rows])
+        return torch.cat(now), torch.cat(before)
+
+    def _two(self) -> list[int | None]:
+        if not self._n_views:
+            return [None, None]
+        generator = self._stage.generator
+        order = torch.randperm(self._n_views + 1, generator=generator, device=generator.device)
+        return [*order[:2].tolist()]
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,12 @@ from neotaxa.memory.stage import Stage
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_means, group_sizes, means_and_sizes, or_else, unit
 from neotaxa.plugins.component import scores_rows_alone
-from neotaxa.strategies.contrastive import TrainingSettings, learn_labels, learn_neighbours
-from neotaxa.strategies.with_blocks import vouches_for
+from neotaxa.strategies.contrastive import (
+    TrainingSettings,
+    learn_labels,
+    learn_neighbours,
+    vouches_for,
+)
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.strategy import Assembled
 

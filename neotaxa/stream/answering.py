@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neotaxa.base.errors import InputError
-from neotaxa.ops.precision import without_autocast
+from neotaxa.ops.device import without_autocast
 from neotaxa.ops.rows import unit_blocks, unit_inputs
 from neotaxa.stream.driver import Driver
 from neotaxa.stream.state import Ids, State

@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from neotaxa.discovery.waiting import Waiting
 from neotaxa.drift import alarms
 from neotaxa.drift.events import DriftAlarm, DriftMeasured
 from neotaxa.drift.measures import measure_drift
+from neotaxa.memory.pool import Waiting
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.stream import events
 from neotaxa.stream.driver import Driver

@@ -16,18 +16,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
 from neotaxa.base.events import Dispatcher
-from neotaxa.base.numbers import whole_number
 from neotaxa.base.settings import validated
 from neotaxa.data.labels import encode_labels, one_per_row
-from neotaxa.discovery.waiting import NOWHERE, Origin
 from neotaxa.encoders.lookup import DEFAULTS
 from neotaxa.encoders.text_encoder import TextSource
 from neotaxa.encoders.tower import TextTower
 from neotaxa.memory.batch import Batch, joined
+from neotaxa.memory.pool import NOWHERE, Origin
 from neotaxa.naming.lexicon import Lexicon
-from neotaxa.ops.precision import without_autocast
+from neotaxa.ops.device import without_autocast
 from neotaxa.ops.rows import unit_inputs
 from neotaxa.stream import answering, corrections, events, saving, stages
 from neotaxa.stream.backbone import Backbone, holds_contents

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from neotaxa.discovery.waiting import Origin
 from neotaxa.memory.batch import Batch
+from neotaxa.memory.pool import Origin
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.naming.classes import terms_of
 from neotaxa.naming.terms import WordCounts, are_texts

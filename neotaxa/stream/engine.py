@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
 from neotaxa.base.events import E
-from neotaxa.base.numbers import whole_number
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.data.labels import spellings
 from neotaxa.discovery.discoverer import Discoverer

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
-from neotaxa.base.numbers import whole_number
 from neotaxa.naming.lexicon import Lexicon
 
 

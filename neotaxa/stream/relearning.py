@@ -11,9 +11,9 @@ from torch.nn.functional import pad
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.text import some_of
-from neotaxa.discovery.waiting import Waiting
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
+from neotaxa.memory.pool import Waiting
 from neotaxa.memory.replay import replay
 from neotaxa.ops.affine import Affine
 from neotaxa.ops.blocks import spans

@@ -12,7 +12,7 @@ from neotaxa.classifiers.classifier import unlearn
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch
 from neotaxa.naming.classes import describe, suggest_names
-from neotaxa.ops.precision import without_autocast
+from neotaxa.ops.device import without_autocast
 from neotaxa.stream import stages
 from neotaxa.stream.commit import Commit
 from neotaxa.stream.core import Core

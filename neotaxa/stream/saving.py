@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import as_json
 from neotaxa.discovery.novelty import Novelty
-from neotaxa.discovery.waiting import Waiting
 from neotaxa.encoders import contents
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch
 from neotaxa.memory.modes import Modes
+from neotaxa.memory.pool import Waiting
 from neotaxa.memory.stage import Labelled
 from neotaxa.naming.classes import ClassDescription
 from neotaxa.naming.lexicon import Lexicon
@@ -28,7 +28,7 @@ from neotaxa.plugins.component import set_in_use
 from neotaxa.storage import snapshots
 from neotaxa.storage.migrations import DESCRIPTION, JOURNAL
 from neotaxa.storage.pointer import Pointer
-from neotaxa.storage.publishing import writing
+from neotaxa.storage.writer import writing
 from neotaxa.stream.backbone import Backbone
 from neotaxa.stream.components import REGISTRIES, Components
 from neotaxa.stream.emerging import EmergingGroup

@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from neotaxa.discovery.waiting import Origin
 from neotaxa.encoders.contents import from_plain
+from neotaxa.memory.pool import Origin
 from neotaxa.naming.terms import WordCounts, words_in
 from neotaxa.ops.groups import unit
 from neotaxa.ops.neighbours import nearest

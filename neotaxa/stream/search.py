@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import StrategyError
-from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups
-from neotaxa.discovery.settling import settled
+from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups, settled
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import distinct_rows, group_sizes, numbers_after

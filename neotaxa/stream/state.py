@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.base.numbers import whole_number
 from neotaxa.discovery.novelty import Novelty
-from neotaxa.discovery.waiting import Waiting
 from neotaxa.drift.measures import class_shares
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.memory.modes import Modes
+from neotaxa.memory.pool import Waiting
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Labelled
 from neotaxa.naming.classes import ClassDescription, describe

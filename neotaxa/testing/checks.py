@@ -10,7 +10,7 @@ from neotaxa.stream.prior import PriorKnowledge
 from neotaxa.stream.state import State
 from neotaxa.testing.bench import Bench
 from neotaxa.testing.imitation import AsOnGpu
-from neotaxa.testing.watching import no_writes, watched
+from neotaxa.testing.watchers import no_writes, watched
 
 
 def stages(bench: Bench) -> None:

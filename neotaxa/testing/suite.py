@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import unknown
-from neotaxa.base.numbers import whole_number
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.encoders.text_encoder import TextSource

@@ -4,14 +4,15 @@ import torch
 from scipy.special import logsumexp
 
 from neotaxa.discovery.em import Mixture
-from neotaxa.discovery.mixture.counting import (
+from neotaxa.discovery.mixture import (
     best_count,
+    count_copies,
     fit_by_count,
     fit_by_penalty,
     gains,
     pruning_path,
+    weigh,
 )
-from neotaxa.discovery.mixture.evidence import count_copies, weigh
 from neotaxa.ops.groups import unit
 
 from worlds import blobs, same_partition

@@ -11,7 +11,7 @@ from neotaxa import Engine, embed
 from neotaxa.discovery.em import Mixture
 from neotaxa.discovery.sieve.candidates import neighbour_graph
 from neotaxa.discovery.sieve.chance import fitted_chance
-from neotaxa.discovery.sieve.fitting import SieveMixture
+from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.ops.groups import unit
 
 from worlds import blobs, by_name, same_partition, shifted, trained

@@ -9,7 +9,7 @@ from scipy import stats
 from neotaxa import Engine, InputError, compare, run
 from neotaxa.experiment.variants import variants
 from neotaxa.report.comparison import differences
-from neotaxa.strategies.frozen import Frozen
+from neotaxa.strategies.references import Frozen
 from neotaxa.strategies.scout import Scout
 
 from desks import files_in, read_table

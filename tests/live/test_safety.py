@@ -15,7 +15,7 @@ import pytest
 
 from neotaxa import Model
 from neotaxa.storage import snapshots
-from neotaxa.storage.publishing import writing
+from neotaxa.storage.writer import writing
 
 from desks import files_in, write_rows
 from faults import fill_the_disk

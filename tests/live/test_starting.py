@@ -9,7 +9,7 @@ import pytest
 
 from neotaxa import Engine
 from neotaxa.encoders import lookup
-from neotaxa.storage.publishing import Writer
+from neotaxa.storage.writer import Writer
 
 from desks import read_table, write_rows
 from models import write_pictures

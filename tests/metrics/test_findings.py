@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from neotaxa.metrics.agreement import agreement
+from neotaxa.metrics.accuracy import agreement
 from neotaxa.metrics.findings import Timeline, dominant, findings
 
 # Class 0 and id 0 are labelled. Rows for each (id, class):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from neotaxa.metrics.open_set import open_set
+from neotaxa.metrics.accuracy import open_set
 
 
 def test_os_barely_notices_that_nothing_is_rejected():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from neotaxa.metrics.bias import bias
-from neotaxa.metrics.scoring import Predictions, Scorer, count_error
+from neotaxa.metrics.accuracy import bias
+from neotaxa.metrics.scorer import Predictions, Scorer, count_error
 from neotaxa.storage.summary import Cost
 
 FREE = Cost(seconds=0, start_memory_mb=0, peak_memory_mb=0, peak_gpu_memory_mb=None)

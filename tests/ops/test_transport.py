@@ -4,7 +4,7 @@ import torch
 
 from neotaxa.ops.groups import one_hot, unit
 from neotaxa.ops.transport import column_error, hardened, sinkhorn
-from neotaxa.strategies.tpobge.prompts import learn_prompts
+from neotaxa.strategies.tpobge import learn_prompts
 
 
 def similarities(rows=60, classes=5):

@@ -18,7 +18,7 @@ from neotaxa import (
     run,
 )
 from neotaxa.experiment.variants import variants
-from neotaxa.strategies.frozen import Frozen
+from neotaxa.strategies.references import Frozen
 
 from desks import Desk, read_table, write_rows
 from worlds import Scripted, blobs, by_axis, same_partition, settings_for, small_scenario

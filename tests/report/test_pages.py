@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from neotaxa import Scenario, run
-from neotaxa.report import maps, sections
+from neotaxa.report import sections
+from neotaxa.report.plots import drops
 
 from desks import Desk, read_table, write_rows
 from pages import Page
@@ -66,7 +67,7 @@ def test_the_command_needs_the_folder_alone_and_names_what_is_wrong(finished, ne
 
 def test_forgetting_is_the_drop_from_the_best_so_far():
     accuracy = np.array([[80, 90, 60, 70], [np.nan, 50, 50, 55]])
-    np.testing.assert_equal(maps.drops(accuracy).values, [[0, 0, 30, 20], [np.nan, 0, 0, 0]])
+    np.testing.assert_equal(drops(accuracy).values, [[0, 0, 30, 20], [np.nan, 0, 0, 0]])
     assert sections.forgetting(accuracy, ["a", "b"]).tables[0].texts == [
         ["a", "90.0", "70.0", "20.0"]
     ]

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from neotaxa import Model
-from neotaxa.server.serving import Server
+from neotaxa.server.application import Server
 from neotaxa.server.workplace import Workplace
 
 from desks import tickets

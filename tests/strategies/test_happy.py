@@ -4,7 +4,7 @@ import torch
 
 from neotaxa import ValuesLogged
 from neotaxa.ops.groups import unit
-from neotaxa.strategies.happy.clusters import silhouette_count, unfamiliar_centroids
+from neotaxa.strategies.happy import silhouette_count, unfamiliar_centroids
 
 from worlds import blobs, contents, trained, views_of
 

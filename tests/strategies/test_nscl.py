@@ -4,7 +4,7 @@ import torch
 
 from neotaxa import Scenario, ValuesLogged, run
 from neotaxa.metrics.accuracy import correct_when_matched
-from neotaxa.strategies.nscl.losses import clipped, spectral_terms
+from neotaxa.strategies.nscl import clipped, spectral_terms
 
 from worlds import blobs, trained, views_of
 

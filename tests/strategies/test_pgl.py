@@ -3,8 +3,16 @@ import pytest
 import torch
 
 from neotaxa import InputError, Scenario, run
-from neotaxa.strategies.pgl import losses
-from neotaxa.strategies.pgl.network import GraphLayer, normalised_edges
+from neotaxa.strategies.pgl import (
+    UNDECIDED,
+    UNKNOWN,
+    GraphLayer,
+    advance,
+    edge_loss,
+    focal_loss,
+    normalised_edges,
+    reversed_gradient,
+)
 
 from worlds import QUICK_PGL, blobs, same_partition, shifted, trained
 
@@ -13,21 +21,21 @@ RANDOM = torch.Generator().manual_seed(0)
 
 
 def test_each_round_decides_its_quota_for_good_and_by_rank():
-    labels = torch.full((100,), losses.UNDECIDED)
+    labels = torch.full((100,), UNDECIDED)
     for done in range(1, 11):
         scores, best = torch.rand(100, generator=RANDOM), torch.full((100,), done)
-        before, labels = labels, losses.advance(labels, scores, best, done, 10, n_unknown=60)
-        known, unknown, fresh = labels >= 0, labels == losses.UNKNOWN, before == losses.UNDECIDED
+        before, labels = labels, advance(labels, scores, best, done, 10, n_unknown=60)
+        known, unknown, fresh = labels >= 0, labels == UNKNOWN, before == UNDECIDED
         assert (known.sum(), unknown.sum()) == (4 * done, 6 * done)
         assert known[before >= 0].all()
-        assert unknown[before == losses.UNKNOWN].all()
+        assert unknown[before == UNKNOWN].all()
         assert (labels[known] == done).all()
         assert scores[known & fresh].min() >= scores[unknown & fresh].max()
         assert scores[known & fresh].max() == scores[fresh].max()
 
 
 def test_a_quota_of_a_tenth_is_not_lost_to_rounding():
-    labels = losses.advance(
+    labels = advance(
         torch.full((100,), -2), torch.arange(100.0), torch.zeros(100).long(), 1, 10, 90
     )
     assert (labels >= 0).nonzero().tolist() == [[99]]
@@ -49,23 +57,23 @@ def test_edges_are_symmetric_and_normalised_and_follow_a_permutation_of_the_node
 
 
 def test_focal_loss_has_its_value_and_is_cross_entropy_without_focus():
-    assert losses.focal_loss(torch.zeros(1, 2), torch.tensor([0]), 2).item() == pytest.approx(
+    assert focal_loss(torch.zeros(1, 2), torch.tensor([0]), 2).item() == pytest.approx(
         0.173287, abs=1e-6
     )
     logits, classes = torch.randn(5, 3, generator=RANDOM), torch.tensor([0, 1, 2, 0, 1])
     expected = torch.nn.functional.cross_entropy(logits, classes)
-    torch.testing.assert_close(losses.focal_loss(logits, classes, 0), expected)
+    torch.testing.assert_close(focal_loss(logits, classes, 0), expected)
 
 
 def test_the_edge_loss_takes_the_unknown_for_one_class_and_skips_the_undecided():
-    labels = torch.tensor([0, losses.UNKNOWN, losses.UNKNOWN, losses.UNDECIDED])
+    labels = torch.tensor([0, UNKNOWN, UNKNOWN, UNDECIDED])
     affinity = torch.tensor([[0, 0, 0, 0.5], [0, 0, 1, 0.5], [0, 1, 0, 0.5], [0.5, 0.5, 0.5, 0]])
-    assert losses.edge_loss(affinity, labels) == 0
+    assert edge_loss(affinity, labels) == 0
 
 
 def test_gradient_reversal_is_the_identity_forward_and_negation_backward():
     x = torch.tensor([1.5, -2.0], requires_grad=True)
-    reversed_ = losses.reversed_gradient(x)
+    reversed_ = reversed_gradient(x)
     reversed_.sum().backward()
     assert (reversed_.tolist(), x.grad.tolist()) == ([1.5, -2], [-1, -1])
 

@@ -8,7 +8,13 @@ from neotaxa import Engine, InputError, Scenario, run
 from neotaxa.encoders.clip import Clip
 from neotaxa.encoders.lookup import text_tower
 from neotaxa.ops.groups import unit
-from neotaxa.strategies.soc.method import losses
+from neotaxa.strategies.soc import (
+    dispersion,
+    marginal_entropy,
+    orthogonality_penalty,
+    pair_similarities,
+    surest_views,
+)
 
 from worlds import blobs, few_labels, views_of
 
@@ -66,10 +72,10 @@ def test_tpt_is_adamw_on_the_entropy_of_the_surest_views(tower, steps):
     views = unit(torch.tensor(np.concatenate([X[:1], VIEWS[0]])).float())
     context = prompts.context.clone().requires_grad_()
     optimiser = torch.optim.AdamW([context], lr=0.005)
-    kept = views[losses.surest_views(prompts.scale * views @ prompts.encode(context).T, 0.1)]
+    kept = views[surest_views(prompts.scale * views @ prompts.encode(context).T, 0.1)]
     for _ in range(steps):
         optimiser.zero_grad()
-        losses.marginal_entropy(prompts.scale * kept @ prompts.encode(context).T).backward()
+        marginal_entropy(prompts.scale * kept @ prompts.encode(context).T).backward()
         optimiser.step()
     expected = (prompts.scale * views[0] @ prompts.encode(context).T).softmax(0).detach()
     np.testing.assert_allclose(engine.predict_proba(X[:1], views=VIEWS[:1])[0], expected, atol=1e-5)
@@ -89,14 +95,14 @@ def test_a_row_does_not_depend_on_earlier_rows_and_no_weight_is_tpt(tower):
 @pytest.mark.parametrize(
     ("settings", "measure"),
     [
-        ({"method": "o-tpt"}, losses.orthogonality_penalty),
-        ({"method": "c-tpt"}, lambda prompts: -losses.dispersion(prompts)),
-        ({"rescale": False, "delta": 0.2}, lambda p: losses.pair_similarities(p, False).mean()),
+        ({"method": "o-tpt"}, orthogonality_penalty),
+        ({"method": "c-tpt"}, lambda prompts: -dispersion(prompts)),
+        ({"rescale": False, "delta": 0.2}, lambda p: pair_similarities(p, False).mean()),
     ],
     ids=["o-tpt", "c-tpt", "soc"],
 )
 def test_a_regulariser_pushes_the_prompts_apart(tower, settings, measure):
-    from neotaxa.strategies.soc.method import SoCSettings, _Tuner
+    from neotaxa.strategies.soc import SoCSettings, _Tuner
 
     prompts = tower.prompts("a photo of a", [f"a photo of a {name}" for name in NAMES])
     tuner = _Tuner(prompts, SoCSettings(weight=1e4, lr=1e-4, **settings))

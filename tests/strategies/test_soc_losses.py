@@ -4,13 +4,21 @@ import pytest
 import torch
 
 from neotaxa.ops.groups import unit
-from neotaxa.strategies.soc.method import losses
+from neotaxa.strategies.soc import (
+    dispersion,
+    huber,
+    huber_penalty,
+    marginal_entropy,
+    orthogonality_penalty,
+    pair_similarities,
+    surest_views,
+)
 
 PROMPTS = unit(torch.randn(5, 8, generator=torch.Generator().manual_seed(0)).double())
 
 
 def raw(prompts, delta):
-    return losses.huber_penalty(losses.pair_similarities(prompts, rescale=False), delta)
+    return huber_penalty(pair_similarities(prompts, rescale=False), delta)
 
 
 def pair(cosine):
@@ -18,10 +26,10 @@ def pair(cosine):
 
 
 def test_huber_is_one_sided_and_smooth_at_its_bend():
-    found = losses.huber(torch.tensor([0.1, 0.2, 0.8, -0.5]), 0.2)
+    found = huber(torch.tensor([0.1, 0.2, 0.8, -0.5]), 0.2)
     assert found.tolist() == pytest.approx([0.005, 0.02, 0.14, 0.125])
     around = torch.tensor([0.2 - 1e-6, 0.2 + 1e-6], requires_grad=True)
-    values = losses.huber(around, 0.2)
+    values = huber(around, 0.2)
     values.sum().backward()
     assert values.tolist() == pytest.approx([0.02, 0.02], abs=1e-6)
     assert around.grad.tolist() == pytest.approx([0.2, 0.2], abs=1e-5)
@@ -47,18 +55,18 @@ def test_the_push_between_two_prompts_is_capped_at_delta(cosine):
 
 @pytest.mark.parametrize("prompts", [PROMPTS[:1], PROMPTS[:2], PROMPTS[:1].repeat(3, 1)])
 def test_the_rescaled_penalty_is_zero_without_a_range_of_similarities(prompts):
-    penalty = losses.huber_penalty(losses.pair_similarities(prompts, rescale=True), 0.2)
+    penalty = huber_penalty(pair_similarities(prompts, rescale=True), 0.2)
     assert penalty == pytest.approx(0, abs=1e-9)
 
 
 def test_views_that_disagree_have_a_high_marginal_entropy():
-    assert losses.marginal_entropy(100 * torch.eye(2)).item() == pytest.approx(math.log(2))
+    assert marginal_entropy(100 * torch.eye(2)).item() == pytest.approx(math.log(2))
 
 
 def test_a_tenth_of_the_views_is_kept_the_surest_first():
     logits = torch.arange(64.0)[:, None] * torch.tensor([0.1, 0])
-    assert losses.surest_views(logits, 0.1).tolist() == [63, 62, 61, 60, 59, 58]
-    assert losses.surest_views(logits[:3], 0.1).tolist() == [2]
+    assert surest_views(logits, 0.1).tolist() == [63, 62, 61, 60, 59, 58]
+    assert surest_views(logits[:3], 0.1).tolist() == [2]
 
 
 def test_the_orthogonality_penalty_is_what_householder_reflections_give():
@@ -66,8 +74,8 @@ def test_the_orthogonality_penalty_is_what_householder_reflections_give():
     for row, axis in zip(similarity, torch.eye(5).double(), strict=True):
         normal = unit(row - row.norm() * axis)
         lengths.append((row - 2 * normal * (normal @ row) - axis).norm())
-    torch.testing.assert_close(losses.orthogonality_penalty(PROMPTS), torch.stack(lengths).mean())
+    torch.testing.assert_close(orthogonality_penalty(PROMPTS), torch.stack(lengths).mean())
 
 
 def test_dispersion_is_the_mean_distance_from_the_centroid():
-    assert losses.dispersion(torch.eye(2)).item() == pytest.approx(math.sqrt(0.5))
+    assert dispersion(torch.eye(2)).item() == pytest.approx(math.sqrt(0.5))

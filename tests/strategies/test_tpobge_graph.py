@@ -4,7 +4,7 @@ import scipy.sparse.linalg
 import torch
 
 from neotaxa.ops.groups import unit
-from neotaxa.strategies.tpobge.propagation import bimodal_graph, normalised_graph, propagate
+from neotaxa.strategies.tpobge import bimodal_graph, normalised_graph, propagate
 
 RANDOM = torch.Generator().manual_seed(0)
 ROWS, PROMPTS = (

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from neotaxa.discovery.em import Fit
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
-from neotaxa.discovery.sieve.fitting import SieveMixture
+from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import group_sizes, group_sums
 from neotaxa.ops.products import Bags, best, best_columns, dots, paired_dots

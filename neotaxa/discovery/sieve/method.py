@@ -7,11 +7,10 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
 
-from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups
-from neotaxa.discovery.mixture.search import PruningSearch
+from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups, settled
+from neotaxa.discovery.mixture import PruningSearch
 from neotaxa.discovery.novelty import DEFAULT_PENALTY, Known, default_criteria
 from neotaxa.discovery.search import Found, search_order
-from neotaxa.discovery.settling import settled
 from neotaxa.discovery.shift import follow
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
 from neotaxa.discovery.sieve.chance import fitted_chance
@@ -19,8 +18,8 @@ from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.named import claim
 from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch
-from neotaxa.discovery.space import Projected, Space, fit_space
 from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.space import Projected, Space, fit_space
 from neotaxa.memory.stage import Stage
 from neotaxa.memory.updates import named_only
 from neotaxa.ops.clustering import kmeans

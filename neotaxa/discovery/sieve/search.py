@@ -15,8 +15,8 @@ from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
-from neotaxa.discovery.sieve.fitting import SieveMixture
-from neotaxa.discovery.space import Projected
+from neotaxa.discovery.sieve.sparse_em import SieveMixture
+from neotaxa.memory.space import Projected
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes, numbers_after, sample
 from neotaxa.ops.products import best_columns, dots

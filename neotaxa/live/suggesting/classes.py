@@ -7,7 +7,7 @@ from itertools import islice
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.discovery.parting import mingling, parts_of
+from neotaxa.discovery.parts import mingling, parts_of
 from neotaxa.live.record.opening import OpenRecord
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.running import LiveModel, features_of

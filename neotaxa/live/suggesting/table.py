@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from neotaxa.base.numbers import whole_number
+from neotaxa.base.checks import whole_number
 from neotaxa.live.output import SHOWN, Layout, Line
 from neotaxa.live.record.opening import OpenRecord
 from neotaxa.live.record.reading import distinct
@@ -11,7 +11,7 @@ from neotaxa.live.suggesting.classes import doubtful_classes
 from neotaxa.live.suggesting.labels import doubtful_labels
 from neotaxa.live.suggesting.rows import worth_labelling
 from neotaxa.live.suggesting.suggestion import Suggestion
-from neotaxa.ops.precision import without_autocast
+from neotaxa.ops.device import without_autocast
 from neotaxa.stream.randomness import stage_randomness
 
 _LATEST = 20_000

@@ -17,9 +17,9 @@ import neotaxa
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.live.locking import StaleError
 from neotaxa.server import api, pages
-from neotaxa.server.answers import Json
+from neotaxa.server.bodies import Json
 from neotaxa.server.guard import Access, Guard
-from neotaxa.server.hearing import listening
+from neotaxa.server.warnings import listening
 from neotaxa.server.workplace import BusyError, Workplace
 
 _STATUSES = {StaleError: 409, BusyError: 409, InputError: 400, StrategyError: 422, OSError: 503}

@@ -4,9 +4,9 @@ import torch
 from torch import Generator, Tensor
 
 from neotaxa.ops.clustering import kmeans
+from neotaxa.ops.device import without_autocast
 from neotaxa.ops.groups import one_hot, sample, unit
 from neotaxa.ops.neighbours import nearest, nearest_others
-from neotaxa.ops.precision import without_autocast
 
 _MOST_ROWS = 1500
 _EDGES = 20

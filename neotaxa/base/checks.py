@@ -1,12 +1,20 @@
-"""What every array of embeddings must be, whether it comes from a caller or from a file."""
+"""What the numbers and the arrays of embeddings that a caller or a file brings must be."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    """`value` as a Python int of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
 
 
 def real_array(values: Any, name: str) -> NDArray[Any]:

@@ -1,9 +1,19 @@
-"""The ceiling: what scout's classifier does when every stage comes with its labels."""
+"""The floor and the ceiling of every table."""
 
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.strategies.scout import Scout
 from neotaxa.stream.proposal import Proposal
+from neotaxa.stream.strategy import Strategy
+
+
+class Frozen(Strategy):
+    """The floor: discovers nothing, and gives each row its nearest labelled prototype."""
+
+    resumable = True
+
+    def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
+        return Proposal(self.scores(stage.features, memory).argmax(1))
 
 
 class Supervised(Scout):

@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 from neotaxa.metrics.accuracy import (
     Ints,
     Mask,
+    agreement,
+    bias,
     class_accuracy,
     correct_under,
     correct_when_matched,
     extend_frozen,
     mean_of,
+    open_set,
     percent,
     split_accuracy,
 )
-from neotaxa.metrics.agreement import agreement
-from neotaxa.metrics.bias import bias
 from neotaxa.metrics.calibration import calibration_error, reliability
 from neotaxa.metrics.findings import Timeline, dominant, findings
 from neotaxa.metrics.forgetting import forgetting
-from neotaxa.metrics.open_set import open_set
 from neotaxa.storage.summary import (
     Accuracy,
     ClassMatrix,

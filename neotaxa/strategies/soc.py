@@ -1,5 +1,6 @@
-"""SoC and its forerunners: prompts tuned for each row, at prediction, through the text tower."""
+"""SoC: semantic orthogonal calibration for test-time prompt tuning."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -14,13 +15,11 @@ from neotaxa.classifiers.classifier import Classifier
 from neotaxa.encoders.tower import Prompts
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.strategies.soc import losses
 from neotaxa.stream.proposal import Proposal
 from neotaxa.stream.strategy import STRATEGIES, Assembled
 
 _WEIGHTS = {"soc": 30.0, "o-tpt": 18.0, "c-tpt": 50.0, "tpt": 0.0}
 _CONTEXT_FOR_TEXTS = "this text is about"
-
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -105,7 +104,7 @@ class _Tuner:
         self.initial = prompts.encode(self._start)
         self._delta: Tensor | float = settings.delta or 0.0
         if settings.delta is None and len(self.initial) > 1:
-            pairs = losses.pair_similarities(self.initial.detach(), settings.rescale)
+            pairs = pair_similarities(self.initial.detach(), settings.rescale)
             self._delta = pairs.quantile(0.2).clamp(min=0)
 
     def logits(self, rows: Tensor, prompts: Tensor) -> Tensor:
@@ -115,10 +114,10 @@ class _Tuner:
         """(K, d) prompts for one row, from its (1 + V, d) views."""
         settings, context = self._settings, self._start.detach().clone()
         optimiser = torch.optim.AdamW([context], lr=settings.lr)
-        views = views[losses.surest_views(self.logits(views, self.initial), settings.kept_views)]
+        views = views[surest_views(self.logits(views, self.initial), settings.kept_views)]
         prompts, source = self.initial, self._start
         for step in range(settings.steps):
-            entropy = losses.marginal_entropy(self.logits(views, prompts))
+            entropy = marginal_entropy(self.logits(views, prompts))
             loss = entropy + self._penalty(prompts, entropy)
             (context.grad,) = torch.autograd.grad(loss, source, retain_graph=not step)
             optimiser.step()
@@ -131,12 +130,55 @@ class _Tuner:
         weight = _WEIGHTS[settings.method] if settings.weight is None else settings.weight
         match settings.method:
             case "soc":
-                pairs = losses.pair_similarities(prompts, settings.rescale)
-                penalty = losses.huber_penalty(pairs, self._delta)
+                pairs = pair_similarities(prompts, settings.rescale)
+                penalty = huber_penalty(pairs, self._delta)
                 ratio = (entropy.abs() / (penalty + 1e-12)).detach() if settings.rescale else 1
                 return weight * ratio * penalty
             case "o-tpt":
-                return weight * losses.orthogonality_penalty(prompts)
+                return weight * orthogonality_penalty(prompts)
             case "c-tpt":
-                return -weight * losses.dispersion(prompts)
+                return -weight * dispersion(prompts)
         return 0.0
+
+
+def surest_views(logits: Tensor, share: float) -> Tensor:
+    """The positions of that share of the views (V, K) whose entropy is lowest; at least one."""
+    entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
+    return entropy.argsort(stable=True)[: max(int(share * len(logits) + 1e-9), 1)]
+
+
+def marginal_entropy(logits: Tensor) -> Tensor:
+    """TPT's loss: the entropy of the mean prediction over the views (V, K)."""
+    mean = logits.log_softmax(1).logsumexp(0) - math.log(len(logits))
+    return -(mean.exp() * mean).sum()
+
+
+def huber(similarity: Tensor, delta: Tensor | float) -> Tensor:
+    """Quadratic up to `delta` and linear above it. Unlike the usual one, never linear below 0."""
+    return torch.where(similarity <= delta, similarity**2 / 2, delta * (similarity - delta / 2))
+
+
+def pair_similarities(prompts: Tensor, rescale: bool) -> Tensor:
+    """The cosine of each pair. `rescale` maps the whole matrix to [0, 1], by detached bounds."""
+    similarity = prompts @ prompts.T
+    if rescale:
+        lowest, highest = similarity.detach().aminmax()
+        similarity = (similarity - lowest) / (highest - lowest).clamp(min=1e-6)
+    return similarity[torch.ones_like(similarity, dtype=torch.bool).triu(1)]
+
+
+def huber_penalty(pairs: Tensor, delta: Tensor | float) -> Tensor:
+    """SoC's regulariser: the mean `huber` of the pairs, and 0 if there are none."""
+    return huber(pairs, delta).sum() / max(len(pairs), 1)
+
+
+def dispersion(prompts: Tensor) -> Tensor:
+    """What C-TPT rewards: the mean distance of the prompts from their mean."""
+    distances: Tensor = (prompts - prompts.mean(0)).norm(dim=1)
+    return distances.mean()
+
+
+def orthogonality_penalty(prompts: Tensor) -> Tensor:
+    """O-TPT's regulariser as its code computes it, which needs no Householder step."""
+    lengths: Tensor = (prompts @ prompts.T).norm(dim=1)
+    return lengths.mean() - 1

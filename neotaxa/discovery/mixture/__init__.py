@@ -1,1 +1,0 @@
-"""A pruned von Mises-Fisher mixture around the fixed old classes."""
