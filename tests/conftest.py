@@ -52,7 +52,7 @@ def brief_penalty_trials(request, monkeypatch):
 @pytest.fixture
 def without_reports(monkeypatch):
     """Drawing takes seconds, so tests of other things skip the page of each run."""
-    for module in ("runner", "sweep_folder"):
+    for module in ("run", "sweep"):
         monkeypatch.setattr(f"neotaxa.experiment.{module}.write_report", lambda folder: None)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from neotaxa import embed
-from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
+from neotaxa.data.rows import read_source
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 import neotaxa as package
 from neotaxa.encoders.lookup import DEFAULTS
-from neotaxa.experiment.sweep_folder import SweepFolder
+from neotaxa.experiment.sweep import SweepFolder
 from neotaxa.plugins.registry import Registry
 from neotaxa.scenarios import scenario as scenarios
 

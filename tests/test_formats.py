@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from neotaxa import Engine, Scenario, compare, run
+from neotaxa import Engine, InputError, Scenario, compare, run
+from neotaxa.live.journal import Journal
 from neotaxa.storage import pointer
-from neotaxa.storage.run_layout import RUN_FORMAT
+from neotaxa.storage.migrations import snapshot_files
 from neotaxa.storage.summary import Summary
 
 from desks import Desk, read_table
@@ -20,9 +21,9 @@ VERSIONS = sorted(FIXTURES.glob("format-*"))
 ENGINES = sorted(path.parent for path in FIXTURES.glob("format-*/*/current.json"))
 
 
-def test_the_current_formats_have_fixtures():
-    for version in {pointer.FORMAT, RUN_FORMAT}:
-        assert (FIXTURES / f"format-{version}/run/summary.json").is_file()
+def test_every_format_has_fixtures():
+    assert [each.name for each in VERSIONS] == [f"format-{n + 1}" for n in range(pointer.FORMAT)]
+    assert json.loads((VERSIONS[-1] / "run/config.json").read_text())["format"] == pointer.FORMAT
 
 
 @pytest.mark.parametrize("saved", ENGINES, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -71,16 +72,60 @@ def test_a_sweep_from_before_the_choice_of_discoverer_goes_on_with_mixture(tmp_p
         assert {each.discoverer for each in runs} == {"mixture"}
 
 
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 @few_labels
 @pytest.mark.usefixtures("without_reports")
-def test_a_run_from_before_the_choice_of_discoverer_resumes_with_mixture(tmp_path):
-    scenario = Scenario.load("folder", VERSIONS[0] / "data.npz", new_classes=[0.4])
-    run(scenario, out=tmp_path, discoverer="mixture")
-    config = json.loads((tmp_path / "config.json").read_text())
-    for key in ("discoverer", "false_class_rate", "granularity"):
-        del config["run"][key]
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    assert run(scenario, out=tmp_path, resume=True).summary.discoverer == "mixture"
+def test_a_sweep_over_settings_finds_its_runs_by_the_names_that_they_have(version, tmp_path):
+    scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])
+    copy = shutil.copytree(version / "grid", tmp_path / "grid")
+    for ranks, finished in (([3], []), ([2, 3, 4], ["2 of 3 runs are finished already"])):
+        lines = []
+        compare(scenario, ["scout"], [0], copy, settings={"rank": ranks}, progress=lines.append)
+        assert lines[:-1] == finished
+    assert len([*copy.glob("scout_rank=*")]) == 3
+
+
+@pytest.mark.parametrize(
+    ("version", "discoverer"), [*zip(VERSIONS, ["mixture", "sieve"], strict=False)]
+)
+@few_labels
+@pytest.mark.usefixtures("without_reports")
+def test_a_run_resumes_as_it_began_and_is_then_of_this_format(version, discoverer, tmp_path):
+    scenario = Scenario.load("folder", version / "data.npz", new_classes=[0.4])
+    copy = shutil.copytree(next(version.glob("grid/scout*")), tmp_path / "run")
+    keys = {"out": copy, "resume": True, "device": "cpu"}
+    with pytest.raises(InputError, match=r"its settings\.hold is 10"):
+        run(scenario, settings={"rank": 2, "hold": 1}, **keys)
+    for _ in range(2):
+        assert run(scenario, settings={"rank": 2}, **keys).summary.discoverer == discoverer
+        assert json.loads((copy / "config.json").read_text())["format"] == pointer.FORMAT
+
+
+def test_a_correction_gets_its_kind_from_the_words_of_format_2():
+    said = {
+        "discard": "discarded spam (id 4)",
+        "rename": "renamed from discarded mail to post",
+        "merge": "merged a (id 1) into b (id 0)",
+        "split": "split off new-5 (id 5)",
+        "label": "given 3 labelled rows",
+    }
+    saved = FIXTURES / "format-2/live/m/snapshot-000004/engine.json"
+    journal = {"changes": [{"id": 0, "stage": 1, "what": what} for what in said.values()]}
+    files = {saved.name: saved.read_bytes(), "journal.json": json.dumps(journal).encode()}
+    assert [each.kind for each in Journal.read(snapshot_files(files, 2)).changes] == [*said]
+
+
+def test_a_scout_that_saved_no_margin_scores_every_class_in_full():
+    engine = Engine.load(VERSIONS[0] / "scout", "cpu", text_encoder=by_name)
+    assert engine.strategy.state_dict()["margin"] == np.inf
+
+
+@pytest.mark.parametrize("name", ["run/config.json", "sweep/sweep.json"])
+def test_a_run_or_a_sweep_of_a_later_format_is_refused(name, neotaxa, tmp_path):
+    shutil.copytree((VERSIONS[-1] / name).parent, tmp_path / "later")
+    file = tmp_path / "later" / Path(name).name
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": pointer.FORMAT + 1}))
+    assert "upgrade neotaxa" in Desk(neotaxa).refused("report later")
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)

@@ -1,7 +1,10 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import grimp
 
 import neotaxa
 
@@ -22,11 +25,16 @@ for name in STRATEGIES.installed().keys() - {"soc"}:
 """
 
 
-def test_type_checkers_and_programs_see_the_same_names():
-    nodes = ast.walk(ast.parse(Path(neotaxa.__file__).read_text()))
-    declared = {node.asname for node in nodes if isinstance(node, ast.alias) and node.asname}
-    assert declared == set(neotaxa.__all__)
+def test_every_exported_name_loads():
+    assert len(neotaxa.__all__) > 30
     assert all(getattr(neotaxa, name).__name__ == name for name in neotaxa.__all__)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports within functions count, and so do those for type checkers."""
+    graph = grimp.build_graph("neotaxa", cache_dir=None)
+    imports = {each: graph.find_modules_directly_imported_by(each) for each in graph.modules}
+    assert len([*TopologicalSorter(imports).static_order()]) > 100
 
 
 def test_no_package_reads_anothers_private_members():

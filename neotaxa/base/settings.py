@@ -1,9 +1,10 @@
 """Typed settings: a dataclass is the one source of their defaults, checks and help."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -20,15 +21,21 @@ def setting(default: T, description: str) -> T:
     return dataclasses.field(default=default, metadata={"description": description})
 
 
-def later_setting(default: T, description: str) -> T:
-    """One added after a release. At its default, it leaves the names of saved runs as they were."""
-    return dataclasses.field(default=default, metadata={"description": description, "later": True})
+def option(default: T, description: str, metavar: str | None = None) -> T:
+    """A field that the command line shows as a flag. One whose `metavar` is FILE takes a path."""
+    metadata = {"description": description, "metavar": metavar}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
-def unused_later(settings: Any) -> list[str]:
-    """The names of the `later_setting`s that have their default."""
-    later = (field for field in dataclasses.fields(settings) if field.metadata.get("later"))
-    return [field.name for field in later if getattr(settings, field.name) == field.default]
+def among(schema: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `values` that are fields of the dataclass `schema`."""
+    return {key: values[key] for key in descriptions(schema) if key in values}
+
+
+def refuse_unknown(keys: Iterable[str], known: Collection[str], kind: str = "option") -> None:
+    for key in keys:
+        if key not in known:
+            raise unknown(kind, key, known)
 
 
 def descriptions(schema: type) -> dict[str, str]:
@@ -42,12 +49,9 @@ def descriptions(schema: type) -> dict[str, str]:
 
 def validated(schema: type[T], values: Mapping[str, Any], kind: str) -> T:
     """Build the dataclass `schema` from `values`. `kind` is what messages call one of its keys."""
-    keys = descriptions(schema)
-    for key in values:
-        if key not in keys:
-            raise unknown(kind, key, keys)
+    refuse_unknown(values, descriptions(schema), kind)
     try:
-        return _adapter(schema).validate_python([dict(values)])[0]
+        built: T = _adapter(cast(Hashable, schema)).validate_python([dict(values)])[0]
     except ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ")
@@ -58,11 +62,12 @@ def validated(schema: type[T], values: Mapping[str, Any], kind: str) -> T:
             raise InputError(f"{kind} {key!r} is missing") from None
         reason = reason[0].lower() + reason[1:]
         raise InputError(f"{kind} {key!r} cannot be {values[key]!r}: {reason}") from None
+    return built
 
 
 def as_json(settings: Any) -> dict[str, Any]:
     """A settings dataclass as plain values that `validated` accepts again."""
-    values: dict[str, Any] = _adapter(type(settings)).dump_python([settings], mode="json")[0]
+    values: dict[str, Any] = _adapter(settings.__class__).dump_python([settings], mode="json")[0]
     return values
 
 
@@ -91,9 +96,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def _adapter(schema: type[T]) -> TypeAdapter[list[T]]:
+@lru_cache(maxsize=64)  # Building one takes as long as a prediction.
+def _adapter(schema: Any) -> TypeAdapter[list[Any]]:
     # Pydantic takes no config for a bare dataclass, but hands a list's config down to its items.
-    return TypeAdapter(list[schema], config=_CHECKS)  # type: ignore[valid-type]
+    return TypeAdapter(list[schema], config=_CHECKS)
 
 
 class _Loader(yaml.SafeLoader):

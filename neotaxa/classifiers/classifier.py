@@ -30,22 +30,15 @@ class Classifier(Component):
         class born so far; after a shift, its old classes are still as they were before the stage.
         """
 
-    def _follow(self, move: Affine) -> bool:
-        """Carry its state along with a trained encoder. False if it has to learn anew instead."""
+    def follow_encoder(self, move: Affine) -> bool:
+        """Carry its state along with a trained encoder, which takes a row `x` to about `move(x)`.
+
+        Returns whether it could. If not, `update` gets rows drawn from the memory.
+        """
         return not self.state_dict()
 
-    def _unlearn(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
+    def unlearn(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
         """Take back an `update` with these rows, which `memory` still has."""
-
-
-def unlearn(classifier: Classifier, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
-    """Take rows out of its own state, if it can do that."""
-    classifier._unlearn(x, positions, memory)
-
-
-def follows(classifier: Classifier, move: Affine) -> bool:
-    """Move it along with the encoder, if it can be."""
-    return classifier._follow(move)
 
 
 CLASSIFIERS = Registry[Classifier](

@@ -33,12 +33,12 @@ class Gaussian(Classifier):
 
     Settings = GaussianSettings
     settings: GaussianSettings
-    resumable = scores_rows_alone = _only_reads = True
+    resumable = scores_rows_alone = only_reads = True
 
     _axes: Tensor | None = None
     """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
     _margin = _MARGIN
-    """See `Gaussians.scores`. A saved model keeps its own; one saved without any has no limit."""
+    """See `Gaussians.scores`. A saved model keeps its own."""
     _fitted: tuple[PrototypeMemory, Gaussians] | None = None
 
     def update(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
@@ -62,12 +62,12 @@ class Gaussian(Classifier):
             self._fitted = memory, gaussians
         return self._fitted[1].scores(x, self._margin)
 
-    def _follow(self, move: Affine) -> bool:
+    def follow_encoder(self, move: Affine) -> bool:
         if self._axes is not None:
             self._axes, self._fitted = self._axes @ move.matrix, None
         return True
 
-    def _unlearn(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
+    def unlearn(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
         """The rows' scatter is subtracted within the span of their class's axes."""
         assert self._axes is not None
         means, axes = memory.means, self._axes.clone()
@@ -86,4 +86,4 @@ class Gaussian(Classifier):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._axes, self._fitted = state.get("axes"), None
-        self._margin = float(state.get("margin", torch.inf)) if state else _MARGIN
+        self._margin = float(state["margin"]) if state else _MARGIN

@@ -9,15 +9,9 @@ import typer
 
 import neotaxa
 from neotaxa.base.errors import InputError, StrategyError
-from neotaxa.cli import correcting, live
-from neotaxa.cli.compare import compare_command
-from neotaxa.cli.embed import embed_command
-from neotaxa.cli.listing import list_command
-from neotaxa.cli.printing import say, say_aside
-from neotaxa.cli.report import report_command
-from neotaxa.cli.run import run_command
-from neotaxa.cli.serve import serve_command
-from neotaxa.cli.ticker import ticking
+from neotaxa.cli import experiments, models
+from neotaxa.cli.options import with_flags
+from neotaxa.cli.terminal import say, say_aside
 
 app = typer.Typer(
     help="Find new classes in unlabelled data, stage by stage, and keep the old ones.",
@@ -26,28 +20,31 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run")(run_command)
-app.command("compare")(compare_command)
-app.command("report")(report_command)
-app.command("embed")(embed_command)
-app.command("init")(live.init_command)
-app.command("ingest")(live.ingest_command)
-app.command("predict")(live.predict_command)
-app.command("status")(live.status_command)
-app.command("show")(live.show_command)
-app.command("suggest")(live.suggest_command)
-app.command("export")(live.export_command)
-app.command("label")(correcting.label_command)
-app.command("rename")(correcting.rename_command)
-app.command("merge")(correcting.merge_command)
-app.command("split")(correcting.split_command)
-app.command("discard")(correcting.discard_command)
-app.command("reencode")(correcting.reencode_command)
-app.command("tune")(correcting.tune_command)
-app.command("forget")(correcting.forget_command)
-app.command("rollback")(correcting.rollback_command)
-app.command("serve")(serve_command)
-app.command("list")(list_command)
+for _command in (
+    experiments.run_command,
+    experiments.compare_command,
+    experiments.report_command,
+    experiments.embed_command,
+    models.init_command,
+    models.ingest_command,
+    models.predict_command,
+    models.status_command,
+    models.show_command,
+    models.suggest_command,
+    models.export_command,
+    models.label_command,
+    models.rename_command,
+    models.merge_command,
+    models.split_command,
+    models.discard_command,
+    models.reencode_command,
+    models.tune_command,
+    models.forget_command,
+    models.rollback_command,
+    models.serve_command,
+    experiments.list_command,
+):
+    app.command(_command.__name__.removesuffix("_command"))(with_flags(_command))
 
 
 def _show_version(asked: bool) -> None:
@@ -58,13 +55,11 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
-    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    if context.invoked_subcommand != "serve":
-        context.with_resource(ticking())
+    """Typer reads `--version` from this signature."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,39 +1,41 @@
-"""A labelled set of embeddings, from arrays, an `.npz` file or scikit-learn's digits."""
+"""A scenario's labelled embeddings, from whatever `--data` names."""
 
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.checks import (
-    check_directions,
-    check_features_shape,
-    check_views_shape,
-    peaks_of,
     real_array,
 )
-from neotaxa.base.errors import InputError
-from neotaxa.data.array_file import ArrayFile
+from neotaxa.base.errors import InputError, unknown
+from neotaxa.data.arrays import ArrayFile, HeldArrays, no_position
+from neotaxa.data.embed import embed_source
+from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.labels import encode_labels, kept_apart, one_per_row, spellings
-from neotaxa.data.source import Contents
+from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
+from neotaxa.data.options import EmbedOptions
+from neotaxa.data.rows import read_source
+from neotaxa.data.source import Contents, Source, domain_key
+from neotaxa.data.tables import format_of, is_frame
+from neotaxa.encoders.cache import cache_folder
+from neotaxa.encoders.lookup import full_name, stands_for
 
-_REQUIRED = ("features", "labels")
-_OPTIONAL = (
-    "class_names",
-    "split",
-    "views",
-    "items",
+_FOR_EMBEDDED_DATA = (
     "encoder",
     "template",
-    "name_features",
-    "domain",
-    "image_folder",
-    "date",
+    "date_column",
+    "ignore_label_case",
+    "device",
+    "cache",
+    "batch_size",
+    "ray",
+    "gpus_per_task",
 )
 
 
@@ -63,70 +65,21 @@ class Dataset:
 
     @classmethod
     def from_arrays(
-        cls,
-        features: Any,
-        labels: Any,
-        class_names: Any = None,
-        split: Any = None,
-        views: Any = None,
-        items: Any = None,
-        encoder: Any = None,
-        template: Any = None,
-        name_features: Any = None,
-        domain: Any = None,
-        image_folder: Any = None,
-        date: Any = None,
-        contents: Contents | None = None,
+        cls, features: Any, labels: Any, *, contents: Contents | None = None, **others: Any
     ) -> Self:
-        """The arrays of a dataset file. Beside `class_names`, the label -1 leaves a row out."""
-        features = _numbers(features, "features")
-        check_features_shape(features.shape, "features")
-        check_directions(peaks_of(features), "features")
-        if views is not None:
-            views = _numbers(views, "views")
-            check_views_shape(views.shape, *features.shape)
-            check_directions(peaks_of(views), "views")
-        distinct, classes = encode_labels(labels, len(features))
-        is_test = None if split is None else _is_test(split, len(features))
-        if items is not None:
-            items = np.array(one_per_row(items, len(features), "items"), dtype=object)
-        rows: Any = slice(None)
-        if class_names is not None and distinct[0] == -1 and len(distinct) > 1:
-            warnings.warn(f"left out {(classes == 0).sum()} rows without a label", stacklevel=2)
-            rows, distinct, classes = classes > 0, distinct[1:], classes - 1
-        if name_features is not None:
-            name_features = _by_class(name_features, distinct, class_names, features.shape[1])
-        places, domains = (
-            ([], None) if domain is None else encode_labels(domain, len(features), "domain entries")
-        )
-        whole = cls(
-            features=features,
-            views=views,
-            classes=classes,
-            labels=tuple(distinct),
-            names=_names(distinct, class_names),
-            is_test=is_test,
-            items=items,
-            image_folder=_text(image_folder),
-            encoder=_text(encoder),
-            template=_text(template),
-            name_features=name_features,
-            domains=domains,
-            domain_names=tuple(map(str, places)),
-            dates=None if date is None else _dates(date, len(features)),
-            contents=contents,
-        )
-        return whole._rows(rows)
+        """The arrays of a dataset file, by their keys there."""
+        given = {"features": features, "labels": labels, **others}
+        arrays = {key: _as_array(key, each) for key, each in given.items() if each is not None}
+        return cls._of(HeldArrays(Path("the arrays"), arrays), contents)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """The dataset in an `.npz` file."""
-        file = ArrayFile(path)
-        keys = [*_REQUIRED, *(key for key in _OPTIONAL if key in file)]
-        arrays: dict[str, Any] = {key: file.whole(key) for key in keys}
         try:
-            return cls.from_arrays(**arrays)
+            return cls._of(ArrayFile(path))
         except InputError as error:
+            if str(path) in str(error):
+                raise
             raise InputError(f"{path}: {error}") from None
 
     @classmethod
@@ -184,64 +137,203 @@ class Dataset:
             digest.update(b"-" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
+    @classmethod
+    def _of(cls, file: ArrayFile, contents: Contents | None = None) -> Self:
+        """All of it at once. Beside `class_names`, the label -1 leaves a row out."""
+        n, width = file.checked_shape()
+        features, views = (
+            next(file.vectors(key, at_once=True)) if key in file else None
+            for key in ("features", "views")
+        )
+        assert features is not None
 
-def _numbers(values: Any, name: str) -> NDArray[Any]:
-    if hasattr(values, "detach"):  # A tensor, on any device; NumPy has no bfloat16.
-        values = values.detach().cpu()
-        values = values.float() if values.element_size() == 2 else values
-    return real_array(values, name)
+        def column(key: str, name: str) -> list[int | str] | None:
+            return one_per_row(file.whole(key), n, name) if key in file else None
+
+        distinct, classes = encode_labels(file.whole("labels"), n)
+        class_names = file.class_names() if "class_names" in file else None
+        rows: Any = slice(None)
+        if class_names is not None and distinct[0] == -1 and len(distinct) > 1:
+            warnings.warn(f"left out {(classes == 0).sum()} rows without a label", stacklevel=2)
+            rows, distinct, classes = classes > 0, distinct[1:], classes - 1
+        split, items = column("split", "split entries"), column("items", "items")
+        domain = column("domain", "domain entries")
+        places, domains = encode_labels(domain, n) if domain else ([], None)
+        dates = np.ravel(file.whole("date")).astype(str) if "date" in file else None
+        if dates is not None and len(dates) != n:
+            raise InputError(f"there are {len(dates)} dates for {n} rows")
+        whole = cls(
+            features=features,
+            views=views,
+            classes=classes,
+            labels=tuple(distinct),
+            names=_names(distinct, class_names),
+            is_test=None if split is None else _is_test(split),
+            items=None if items is None else np.array(items, dtype=object),
+            image_folder=file.text("image_folder"),
+            encoder=file.text("encoder"),
+            template=file.text("template"),
+            name_features=_by_class(file, distinct, class_names, width),
+            domains=domains,
+            domain_names=tuple(map(str, places)),
+            dates=dates,
+            contents=contents,
+        )
+        return whole._rows(rows)
 
 
 def _some(array: NDArray[Any] | None, rows: Any) -> Any:
     return None if array is None else array[rows]
 
 
-def _text(value: Any) -> str | None:
-    """A file stores a string as an array."""
-    return None if value is None else str(np.ravel(value).astype(str)[0]) or None
+def _as_array(key: str, values: Any) -> Any:
+    if key in ("features", "views", "name_features"):
+        if hasattr(values, "detach"):  # A tensor, on any device; NumPy has no bfloat16.
+            values = values.detach().cpu()
+            values = values.float() if values.element_size() == 2 else values
+        return real_array(values, key)
+    if key == "date":
+        return values
+    # NumPy would turn numbers among texts into texts.
+    return np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
 
 
-def _by_class(given: Any, labels: list[int | str], class_names: Any, width: int) -> NDArray[Any]:
+def _by_class(
+    file: ArrayFile, labels: list[int | str], class_names: list[str] | None, width: int
+) -> NDArray[Any] | None:
     """`name_features` follow `class_names`, or else the sorted labels."""
-    rows = _numbers(given, "name_features")
-    listed = list(map(str, labels if class_names is None else np.ravel(class_names).astype(str)))
-    if rows.shape != (len(listed), width):
+    if "name_features" not in file:
+        return None
+    if (shape := file.shape("name_features")) != (wanted := (len(class_names or labels), width)):
         raise InputError(
             f"name_features must have a row per class name and the width of the features, "
-            f"{(len(listed), width)}, not {rows.shape}; do they come from a different encoder?"
+            f"{wanted}, not {shape}; do they come from a different encoder?"
         )
-    check_directions(peaks_of(rows), "name_features")
+    rows = next(file.vectors("name_features", at_once=True))
     if class_names is None:
         return rows
-    position: dict[int | str, int] = {name: index for index, name in enumerate(listed)}
-    position |= {index: index for index in range(len(listed))}
+    position: dict[int | str, int] = {name: index for index, name in enumerate(class_names)}
+    position |= {index: index for index in range(len(class_names))}
     if absent := [label for label in labels if label not in position]:
         raise InputError(f"label {absent[0]!r} is not among the class_names")
     return rows[[position[label] for label in labels]]
 
 
-def _names(labels: list[int | str], class_names: Any) -> tuple[str, ...]:
+def _names(labels: list[int | str], class_names: list[str] | None) -> tuple[str, ...]:
     if class_names is None or all(isinstance(label, str) for label in labels):
         return tuple(map(str, labels))
-    given = one_per_row(class_names, np.size(class_names), "class_names")
-    names = []
+    names = {}
     for label in labels:
-        if isinstance(label, str) or not 0 <= label < len(given):
-            raise InputError(f"label {label!r} is no position in the {len(given)} class_names")
-        names.append(str(given[label]))
-    return tuple(kept_apart(dict(zip(labels, names, strict=True))).values())
+        if isinstance(label, str) or not 0 <= label < len(class_names):
+            raise no_position(label, class_names)
+        names[label] = class_names[label]
+    return tuple(kept_apart(names).values())
 
 
-def _dates(date: Any, rows: int) -> NDArray[np.str_]:
-    dates = np.ravel(date).astype(str)
-    if len(dates) != rows:
-        raise InputError(f"there are {len(dates)} dates for {rows} rows")
-    return dates
-
-
-def _is_test(split: Any, rows: int) -> NDArray[np.bool_]:
-    words = [str(word).strip().lower() for word in one_per_row(split, rows, "split entries")]
+def _is_test(split: Sequence[int | str]) -> NDArray[np.bool_]:
+    words = [str(word).strip().lower() for word in split]
     for row, word in enumerate(words):
         if word not in ("train", "test"):
             raise InputError(f"split must say 'train' or 'test', but row {row} has {word!r}")
     return np.array([word == "test" for word in words])
+
+
+class Wanted(NamedTuple):
+    """What a scenario uses of its data, so that no time goes on embedding the rest."""
+
+    subset: Sequence[int] | None
+    domains: Sequence[str]
+    check: Callable[[int], None]
+    """Refuses a number of classes that is too low."""
+    dates: bool = False
+
+
+def load_dataset(data: Any, options: EmbedOptions, wanted: Wanted) -> Dataset:
+    """`data` is a path, a DataFrame, `Embeddings`, or the name of a built-in dataset."""
+    is_table = is_frame(data)
+    if isinstance(data, Embeddings):
+        if data.labels is None:
+            raise InputError("a scenario needs labels, and these embeddings have none")
+        dataset = _dataset_of(data)
+        dataset = dataset.respelled(join=True) if options.ignore_label_case else dataset
+    elif isinstance(data, str) and data == "digits":
+        dataset = Dataset.digits()
+    elif isinstance(data, str) and data in CIFAR_FOLDERS:
+        source = read_cifar(str(data), cache_folder() / "datasets", download=True)
+        return _embedded(source, data, options, wanted)
+    elif is_table or Path(data).is_dir() or format_of(Path(data)):
+        if wanted.domains:
+            options = replace(options, domain_folders=True)
+        if wanted.dates:
+            options = replace(options, date_column=options.date_column or "date")
+        origin = "the DataFrame" if is_table else data
+        return _embedded(read_source(data, options), origin, options, wanted)
+    else:
+        dataset = Dataset.read(Path(data)).respelled(options.ignore_label_case)
+    return subset_of(_with_options(dataset, options), wanted.subset)
+
+
+def subset_of(dataset: Dataset, subset: Sequence[int] | None) -> Dataset:
+    kept = _kept(subset, len(dataset.labels))
+    return dataset if kept is None else dataset.only(kept)
+
+
+def _kept(subset: Sequence[int] | None, n_classes: int) -> Sequence[int] | None:
+    """None keeps all: data with just as many classes is taken to be the subset already."""
+    if subset is None or len(subset) == n_classes:
+        return None
+    if not subset or max(subset) >= n_classes:
+        raise InputError(
+            f"subset must list positions among the data's {n_classes} classes, or the "
+            f"data must have just its {len(subset)}"
+        )
+    return sorted(set(subset))
+
+
+def _embedded(
+    source: Source,
+    origin: object,
+    options: EmbedOptions,
+    wanted: Wanted,
+) -> Dataset:
+    if wanted.domains:
+        found = {domain_key(row.domain): row.domain for row in source.rows if row.domain}
+        if absent := [name for name in wanted.domains if domain_key(name) not in found]:
+            raise unknown("domain", absent[0], found.values())
+        used = {found[domain_key(name)] for name in wanted.domains}
+        source = replace(source, rows=[row for row in source.rows if row.domain in used])
+    if not (labels := source.labels):
+        hint = "class subfolders" if source.kind == "images" else "label column (--label-column)"
+        raise InputError(f"a scenario needs labels, and {origin} has no {hint}")
+    if (kept := _kept(wanted.subset, len(labels))) is not None:
+        chosen = {labels[position] for position in kept}
+        source = replace(source, rows=[row for row in source.rows if row.label in chosen])
+    wanted.check(len(source.labels))
+    held = [row.label for row in source.rows if row.part == "test"]
+    if held and not any(held):
+        raise InputError(f"the test rows of {origin} have no labels")
+    return _dataset_of(embed_source(source, options))
+
+
+def _dataset_of(embeddings: Embeddings) -> Dataset:
+    contents = embeddings._contents  # A caller may have replaced the rows by some of them.
+    is_whole = contents and len(contents.values) == len(embeddings.features)
+    return Dataset.from_arrays(**embeddings._arrays(), contents=contents if is_whole else None)
+
+
+def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:
+    for key, value in vars(options).items():
+        if value and key not in _FOR_EMBEDDED_DATA:
+            flag = "--" + key.replace("_", "-")
+            raise InputError(f"{flag} is for images or texts, and the data is embedded already")
+    if options.encoder and dataset.encoder and not stands_for(options.encoder, dataset.encoder):
+        raise InputError(
+            f"the features come from a different encoder, {dataset.encoder}, not {options.encoder}"
+        )
+    if options.encoder:
+        dataset = replace(dataset, encoder=full_name(options.encoder))
+    if options.template and options.template != dataset.template:
+        if not dataset.encoder:
+            raise InputError("--template needs --encoder, which the data does not name")
+        dataset = replace(dataset, template=options.template, name_features=None)
+    return dataset

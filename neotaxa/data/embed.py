@@ -11,20 +11,17 @@ import numpy as np
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import validated
 from neotaxa.base.text import some_of
+from neotaxa.data.class_names import read_class_names
 from neotaxa.data.dates import read_days
 from neotaxa.data.embeddings import Embeddings
-from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.sharding import fill_on_ray
+from neotaxa.data.rows import read_source
 from neotaxa.data.source import Contents, Row, Source, image_folder
-from neotaxa.data.word_lists import read_class_names
-from neotaxa.encoders.cache import open_cache
 from neotaxa.encoders.contents import storable
-from neotaxa.encoders.encoding import BATCH_SIZES, Encoding, cached_version
-from neotaxa.encoders.lookup import encoder_for
+from neotaxa.encoders.embedder import Embedder
+from neotaxa.encoders.encoder import TextTower
+from neotaxa.encoders.losses import Losses
 from neotaxa.encoders.templates import TEMPLATES, prompt
-from neotaxa.encoders.tower import TextTower
-from neotaxa.ops.device import resolve_device
 
 _LONGEST_DATE = 40
 """An array of strings gives each the room of the longest."""
@@ -33,38 +30,23 @@ _LONGEST_DATE = 40
 def embed(
     source: str | PathLike[str] | Iterable[Any],
     encoder: str | PathLike[str] | None = None,
-    *,
-    size: int | None = None,
-    views: int = 0,
-    class_names: str | PathLike[str] | Mapping[str, str] | None = None,
-    template: str | None = None,
-    text_column: str | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    date_column: str | None = None,
-    encoding: str | None = None,
-    ignore_label_case: bool = False,
-    domain_folders: bool | None = None,
-    batch_size: int | None = None,
-    device: Any = "auto",
-    cache: bool = True,
-    ray: str | None = None,
-    gpus_per_task: float | None = None,
+    **options: Any,
 ) -> Embeddings:
     """Embed a folder, a table, a DataFrame, or a list of texts or images, as `neotaxa embed` does.
 
     What cannot be read is left out, with a warning, and listed in the result's `skipped`.
+
+    options: those of the command, with underscores, such as `size`, `views`, `text_column`,
+        `device` and `cache`. `class_names` may also be a dict.
     """
-    given = {key: value for key, value in locals().items() if key != "source"}
-    options = validated(EmbedOptions, given | {"device": str(device)}, "argument")
-    return embed_source(read_source(source, options), options)
+    chosen = validated(EmbedOptions, options | {"encoder": encoder}, "argument")
+    return embed_source(read_source(source, chosen), chosen)
 
 
 def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     if options.date_column:  # Before any time is spent on embedding.
         read_days((row.date for row in source.rows), lambda n: source.rows[n].where or f"row {n}")
-    device = resolve_device("cpu" if options.ray else options.device)
-    encoder = encoder_for(source.kind, options.encoder, device, options.size)
+    encoder = (embedder := Embedder(options, source.kind)).encoder
     template = options.template or TEMPLATES[source.kind]
     if options.template and not isinstance(encoder, TextTower):
         raise InputError(f"--template needs an encoder with a text tower, unlike {encoder.name}")
@@ -72,27 +54,20 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     if options.class_names is not None:
         words |= read_class_names(options.class_names, codes, options.encoding)
     names = [storable(words.get(code, code)) for code in codes]
-    batch_size = options.batch_size or BATCH_SIZES[source.kind]
+    features, views, failed = embedder.embed(source.contents, losses := Losses())
+    skipped = _report(source, failed)
+    losses.warn(encoder.name)
+    name_features, version = None, embedder.cached_version()
+    if names and isinstance(encoder, TextTower):
+        name_features = embedder.prompts([prompt(template, name) or name for name in names])
 
-    with open_cache(encoder.identity if options.cache else None) as cache:
-        if options.ray:
-            fill_on_ray(cache, source, encoder, options, batch_size)
-        encoding = Encoding(encoder, cache, batch_size, options.views)
-        features, views = encoding.run([row.content for row in source.rows], progress=True)
-        skipped = _report(source, encoding.failed)
-        encoding.losses.warn(encoder.name)
-        name_features, version = None, cached_version(encoder, cache)
-        if names and isinstance(encoder, TextTower):
-            prompts = [prompt(template, name) or name for name in names]
-            name_features = Encoding(encoder, cache, batch_size).run(prompts)[0]
-
-    rows = [source.rows[position] for position in encoding.kept]
+    rows = [row for position, row in enumerate(source.rows) if position not in failed]
     return Embeddings(
         features=features,
         items=[storable(row.item) for row in rows],
         encoder=encoder.name,
         image_folder=image_folder(rows),
-        views=views if options.views else None,
+        views=views,
         labels=_numbered(rows, codes) if codes else None,
         class_names=names or None,
         split=[row.part for row in rows] if rows[0].part else None,

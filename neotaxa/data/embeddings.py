@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.array_file import ArrayFile
+from neotaxa.data.arrays import ArrayFile
 from neotaxa.data.source import Contents
 from neotaxa.storage.atomic import replacing
 
@@ -57,17 +57,13 @@ class Embeddings:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
 
     def _arrays(self) -> dict[str, Any]:
+        """What its file holds."""
         values = {
             f.name: getattr(self, f.name)
             for f in fields(self)
             if f.name not in ("skipped", "_contents")
         }
         return {key: value for key, value in values.items() if value is not None}
-
-
-def arrays_of(embeddings: Embeddings) -> dict[str, Any]:
-    """What its file would hold."""
-    return embeddings._arrays()
 
 
 def is_embedded(path: Path) -> bool:

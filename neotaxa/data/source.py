@@ -9,9 +9,11 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from natsort import natsorted
 
 from neotaxa.base.errors import InputError
-from neotaxa.encoders.contents import Kind, storable
+from neotaxa.encoders.contents import storable
+from neotaxa.storage.encoder_version import Kind
 
 PARTS = {
     "train": "train",
@@ -55,6 +57,10 @@ class Source:
         """The distinct labels, in the order that numbers them."""
         return in_natural_order({row.label for row in self.rows} - {""})
 
+    @property
+    def contents(self) -> tuple[Any, ...]:
+        return tuple(row.content for row in self.rows)
+
 
 class Contents(NamedTuple):
     """What a dataset's rows were embedded from, for a run that trains the encoder."""
@@ -83,13 +89,13 @@ def image_folder(rows: Iterable[Row]) -> str | None:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted, with 2 before 10."""
+    """Sorted, with 2 before 10. Saved runs number their classes so."""
 
-    def key(name: str) -> tuple[list[Any], str]:
-        pieces = re.split(r"([0-9]{1,18})", name)
-        return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], name
+    def escaped(name: str) -> str:
+        """Accented letters keep the order of their code points, which natsort would change."""
+        return name.encode(errors="surrogatepass").decode("ascii", "surrogateescape")
 
-    return sorted(names, key=key)
+    return natsorted(sorted(names), escaped)
 
 
 def domain_key(name: str) -> str:

@@ -1,24 +1,36 @@
-"""A table of texts or of image paths."""
+"""A table of texts or of image paths, in any format, with text exactly as it was typed."""
 
+import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 from neotaxa.base import limits
-from neotaxa.base.errors import InputError
-from neotaxa.data.headers import Record, as_written, column_key, has_twin, refuse_twin_columns
+from neotaxa.base.errors import InputError, need
+from neotaxa.data import csv, excel
+from neotaxa.data.headers import (
+    Record,
+    as_written,
+    column_key,
+    column_keys,
+    has_twin,
+    refuse_twin_columns,
+)
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.records import JSON_LINES, format_of, is_frame, records
-from neotaxa.data.source import PARTS, Row, Source
-from neotaxa.encoders.contents import Kind
+from neotaxa.data.source import PARTS, Row
+from neotaxa.data.text_files import PACKED, text_file
+from neotaxa.storage.encoder_version import Kind
 
 _IMAGE_COLUMNS = ("image", "image_path", "path", "file", "filename", "file_name")
 _LABEL_COLUMNS = ("label", "category")
 _MOST_TEXT_IN_AN_ITEM = 500
 """An array of strings gives each the room of the longest."""
+JSON_LINES = (".jsonl", ".ndjson")
+PLAIN = (".csv", ".tsv", *JSON_LINES, ".parquet")
+SUFFIXES = (*PLAIN, *excel.SUFFIXES, ".txt")
 
 
 @dataclass(frozen=True)
@@ -140,11 +152,6 @@ class Table:
         )
 
 
-def read_table(given: Any, columns: Columns, encoding: str | None, part: str = "") -> Source:
-    table = Table(given, columns, encoding, part)
-    return Source(table.kind, list(table))
-
-
 def is_picture(content: object) -> bool:
     """Whether it is a PIL image."""
     return hasattr(content, "getbands")
@@ -174,3 +181,91 @@ def cell_text(cell: Any, column: str, where: str) -> str:
     # One missing value makes pandas write a column of whole numbers as 1.0, 2.0.
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     return text.replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def format_of(path: Path) -> str | None:
+    """One of `SUFFIXES`, that of the file within if it is gzipped; None if it is no table."""
+    is_packed = path.suffix.lower() == PACKED
+    suffix = Path(path.stem if is_packed else path.name).suffix.lower()
+    is_binary = suffix in (".parquet", *excel.SUFFIXES)
+    return suffix if suffix in SUFFIXES and not (is_packed and is_binary) else None
+
+
+def is_frame(given: object) -> bool:
+    """Whether it is a pandas DataFrame, without importing pandas."""
+    return hasattr(given, "columns") and hasattr(given, "itertuples")
+
+
+def refuse_frame(given: object, what: str) -> None:
+    """Going through a DataFrame gives its column names, which would pass for the list."""
+    if is_frame(given):
+        raise InputError(f"{what} is a list or one column, not a whole DataFrame")
+
+
+def records(
+    table: Any,
+    wanted: Sequence[str],
+    encoding: str | None,
+    missing: Callable[[str], InputError],
+    may_be_lines: bool = False,
+    is_aligned: bool = False,
+) -> Iterator[Record]:
+    """The rows of a path or a DataFrame that are not empty.
+
+    The header is the first line that has a `wanted` column, and `missing(columns)` is the error
+    for a file with none. With `may_be_lines`, a `.txt` file that is no table has the first
+    of `wanted` on each line. With `is_aligned`, a DataFrame keeps its empty rows.
+    """
+    if is_frame(table) and is_aligned:
+        return _frame(table)
+    if is_frame(table):
+        found = _frame(table)
+    elif (suffix := format_of(table)) == ".parquet":
+        found = _parquet(table)
+    elif suffix in JSON_LINES:
+        found = _json_lines(table, encoding)
+    elif suffix in excel.SUFFIXES:
+        found = excel.read(table, wanted, missing)
+    else:
+        found = csv.read(table, wanted, encoding, missing, may_be_lines and suffix == ".txt")
+    return (
+        record for record in found if any(cell not in ("", None) for cell in record[1].values())
+    )
+
+
+def _frame(frame: Any) -> Iterator[Record]:
+    keys = column_keys(map(str, frame.columns))
+    cells = frame.astype(object).where(frame.notna(), None)
+    for number, row in enumerate(cells.itertuples(index=False, name=None)):
+        plain = (cell.tolist() if getattr(cell, "ndim", 0) else cell for cell in row)
+        yield f"row {number}", dict(zip(keys, plain, strict=True))
+
+
+def _json_lines(path: Path, encoding: str | None) -> Iterator[Record]:
+    with text_file(path, encoding) as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            where = f"{path}, line {number}"
+            try:
+                cells = json.loads(line)
+            except (ValueError, RecursionError):
+                cells = None
+            if not isinstance(cells, dict):
+                raise InputError(f'{where} is not one JSON object, such as {{"text": "..."}}')
+            yield where, {column_key(key): cell for key, cell in cells.items()}
+
+
+def _parquet(path: Path) -> Iterator[Record]:
+    parquet, arrow = need("pyarrow.parquet", "parquet"), need("pyarrow", "parquet")
+    try:
+        with parquet.ParquetFile(path) as file:
+            keys = column_keys(file.schema_arrow.names)
+            blocks = (
+                [each.to_pylist() for each in batch.columns] for batch in file.iter_batches(4096)
+            )
+            rows = (row for columns in blocks for row in zip(*columns, strict=True))
+            for number, cells in enumerate(rows, 1):
+                yield f"{path}, row {number}", dict(zip(keys, cells, strict=True))
+    except (OSError, arrow.ArrowException) as error:
+        raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from None

@@ -26,16 +26,16 @@ def text_file(path: Path, encoding: str | None = _FIXED) -> TextIO:
         named = codecs.lookup(encoding or _FIXED).name
     except LookupError:
         raise InputError(f"unknown --encoding {encoding!r}") from None
-    tried = [named, "utf-8"] if named.startswith(_LIKE_UTF8) else ["utf-8", named]
+    allowed = [named, "utf-8"] if named.startswith(_LIKE_UTF8) else ["utf-8", named]
     # The line break keeps an empty file from counting as one that failed.
-    found = UnicodeDammit(_content(path) or b"\n", user_encodings=tried)
-    used, marked = found.original_encoding, found.detector.sniffed_encoding
-    # The decoder goes on to guess, and a wrong guess would garble the text without a word.
-    if marked and (used != marked or found.contains_replacement_characters):
-        raise InputError(f"{path} starts as {marked.upper()} text, but is damaged or cut short")
-    if used not in (marked, *tried) or not used or found.contains_replacement_characters:
-        advice = "save it as UTF-8" if encoding is _FIXED else "pass --encoding, such as cp1252"
-        raise InputError(f"{path} is not {encoding or _FIXED} text; {advice}")
+    found = UnicodeDammit(_content(path) or b"\n", user_encodings=allowed)
+    marked = found.detector.sniffed_encoding
+    # The library goes on to guess, and a wrong guess would garble the text without a word.
+    is_guessed = found.original_encoding not in ([marked] if marked else allowed)
+    if is_guessed or found.contains_replacement_characters:
+        can_name = encoding is not _FIXED and not marked
+        advice = "pass --encoding, such as cp1252" if can_name else "save it again as UTF-8"
+        raise InputError(f"{path} is not {marked or encoding or _FIXED} text; {advice}")
     compact = (found.unicode_markup or "").encode(errors="replace")
     return io.TextIOWrapper(io.BytesIO(compact), "utf-8", newline="")
 

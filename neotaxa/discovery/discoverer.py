@@ -2,13 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.memory.modes import Modes
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
@@ -16,12 +15,7 @@ from neotaxa.ops.groups import group_sizes, group_sums, numbers_after, unit
 from neotaxa.plugins.component import Component
 from neotaxa.plugins.registry import Registry
 
-if TYPE_CHECKING:
-    from neotaxa.discovery.novelty import Novelty
-
 DEFAULT_DISCOVERER = "sieve"
-FIRST_DISCOVERER = "mixture"
-"""That of whatever was stored before there was a choice."""
 _LEAST_EMERGING = 3
 
 
@@ -33,6 +27,16 @@ class Groups:
     """(N,) integers: an old position below K, a new group from K on, or -1 for unknown."""
     emerging: Sequence[Any] = ()
     """Lists of rows that look like a new class but lack the evidence yet, the strongest first."""
+    _: KW_ONLY
+    n_new: int | None = None
+    """The number of new classes, if the discoverer has kept to `min_class_rows` itself.
+
+    The engine then creates just those, unless it was told another number.
+    """
+    shifted: Tensor | None = None
+    """(N,) the rows from a new domain, if any are."""
+    weights: Tensor | None = None
+    """(N,) how much each row should move its class, if the discoverer can say."""
 
 
 class Discoverer(Component):
@@ -52,36 +56,14 @@ class Discoverer(Component):
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         """Study a labelled stage. labels: (N,) positions in `memory`, which includes the stage."""
 
-    def _penalty(
+    def fit_penalty(
         self, rows: Tensor, classes: Tensor, k: int, least_rows: int, generator: Generator
     ) -> float | None:
-        """The price of a new class, fitted along with the novelty; None if the rows are too few."""
+        """The gain that a new class must bring, which `propose` finds in `stage.novelty`.
+
+        It is fitted on rows of `k` classes when the engine calibrates. None if they are too few.
+        """
         return 0.0
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class CalibratedStage(Stage):
-    """What `propose` really gets: a stage with the engine's calibration. Not public."""
-
-    novelty: "Novelty | None"
-    """None until the engine has a class."""
-    modes: Modes
-    follow_shift: bool
-    labelled_classes: Tensor
-    """(K,) whether a labelled stage created each class."""
-    false_class_rate: float
-    granularity: float
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class FinalGroups(Groups):
-    """Groups that keep to the engine's options already. Not public."""
-
-    n_new: int
-    shifted: Tensor | None = None
-    """(N,) the rows from a new domain, if any are."""
-    weights: Tensor | None = None
-    """(N,) how much each row should move its class, if the discoverer can say."""
 
 
 DISCOVERERS = Registry[Discoverer](
@@ -91,7 +73,7 @@ DISCOVERERS = Registry[Discoverer](
 
 def settled(
     assignments: Tensor, emerging: list[Tensor], stage: Stage, memory: PrototypeMemory
-) -> FinalGroups:
+) -> Groups:
     """With the new groups numbered without gaps, none too small, and as many as were told."""
     n_old, rows, is_new = len(memory), stage.features, assignments >= len(memory)
     present, groups = assignments[is_new].unique(return_inverse=True)
@@ -105,13 +87,13 @@ def settled(
         order = sizes.argsort(descending=True, stable=True)
         small = present[order][(~kept & (sizes >= _LEAST_EMERGING))[order]]
         emerging = emerging + [(assignments == group).nonzero()[:, 0] for group in small]
-        return FinalGroups(found, emerging, n_new=n_found)
+        return Groups(found, emerging, n_new=n_found)
 
     # The largest groups stand, k-means places any that are lacking, and the others' rows join them.
     centres = unit(group_sums(rows[is_new], groups, len(present))[kept])
     fixed = torch.cat([memory.prototypes, centres])
     if not len(fixed) + stage.n_new:
-        return FinalGroups(found, n_new=0)
+        return Groups(found, n_new=0)
     _, nearest = kmeans(rows, stage.n_new - n_found, stage.generator, fixed=fixed)
     moved = (nearest >= len(fixed)) | (is_new & (found < 0))
-    return FinalGroups(nearest.where(moved, found), emerging, n_new=stage.n_new)
+    return Groups(nearest.where(moved, found), emerging, n_new=stage.n_new)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups
+from neotaxa.discovery.discoverer import Discoverer, Groups
 from neotaxa.discovery.em import Fit, Mixture
-from neotaxa.discovery.novelty import DEFAULT_PENALTY, Criteria, Known
 from neotaxa.discovery.search import Found, Search, as_classes, search_order
 from neotaxa.discovery.shift import follow
+from neotaxa.memory.novelty import DEFAULT_PENALTY, Criteria, Known
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.space import TRIAL_ROWS, Space, familiarity, fit_space
 from neotaxa.memory.stage import Stage
@@ -54,10 +54,10 @@ class PrunedMixture(Discoverer):
     resumable = sees_repeats = True
 
     def propose(self, stage: Stage, memory: PrototypeMemory) -> Groups:
-        assert isinstance(stage, CalibratedStage)
         rows, novelty, waiting = stage.features, stage.novelty, stage.waiting
         if novelty is None or not len(memory):
             return Groups(rows.new_full((len(rows),), -1, dtype=torch.int64))
+        assert stage.modes is not None
         criteria, order = novelty.criteria_for(memory), search_order(rows, waiting)
         search = PruningSearch(novelty.space, criteria, stage.n_new, stage.generator)
         rows, known = novelty.space(rows[order]), novelty.known(memory, stage.modes)
@@ -65,9 +65,9 @@ class PrunedMixture(Discoverer):
         if stage.follow_shift:
             found = follow(search, rows, waiting, known, found)
         shifted = None if found.shifted is None else found.shifted[back]
-        return FinalGroups(found.assignments[back], n_new=found.n_new, shifted=shifted)
+        return Groups(found.assignments[back], n_new=found.n_new, shifted=shifted)
 
-    def _penalty(
+    def fit_penalty(
         self, rows: Tensor, classes: Tensor, k: int, least_rows: int, generator: Generator
     ) -> float | None:
         return cross_validate_penalty(rows, classes, k, least_rows, generator)

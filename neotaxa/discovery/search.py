@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from neotaxa.discovery.novelty import Criteria, Known
+from neotaxa.memory.novelty import Criteria, Known
 from neotaxa.memory.space import Space
 from neotaxa.ops.groups import canonical_order
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from neotaxa.discovery.novelty import Known
 from neotaxa.discovery.search import Found, Search
+from neotaxa.memory.novelty import Known
 from neotaxa.memory.space import Projected, Space
 from neotaxa.ops.blocks import spans
 from neotaxa.ops.groups import means_and_sizes, numbers_after, unit

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from neotaxa.discovery.novelty import FOREIGN_RATE, Novelty
 from neotaxa.drift import events, statistics
 from neotaxa.memory.modes import Modes
+from neotaxa.memory.novelty import FOREIGN_RATE, Novelty
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes

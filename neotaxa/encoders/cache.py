@@ -10,16 +10,20 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from platformdirs import user_cache_dir
 
 from neotaxa.base.errors import InputError
+from neotaxa.encoders.contents import AUGMENTATION
 
 Vector = NDArray[np.float32]
+PLACE = np.dtype([("start", "<i8"), ("tokens", "<i8"), ("width", "<i8")])
+"""An entry that says where a view's activations lie in their file, in values of `HALF`."""
+HALF = np.dtype("<f2")
 
 
 def cache_folder() -> Path:
     """`$NEOTAXA_CACHE`, or `neotaxa` in the user's cache."""
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("NEOTAXA_CACHE") or shared / "neotaxa").expanduser()
+    return Path(os.environ.get("NEOTAXA_CACHE") or user_cache_dir("neotaxa", False)).expanduser()
 
 
 class Cache:
@@ -95,3 +99,30 @@ def open_database(path: Path | None) -> Iterator[Cache]:
             yield Cache(database)
     except sqlite3.Error as error:
         raise InputError(f"cannot use the cache {path or ''}: {error}; {advice}") from None
+
+
+def cache_keys(digest: bytes, n_views: int) -> list[bytes]:
+    """Of a content's vector, then of its views'."""
+    views = (f"{AUGMENTATION}:{view + 1}" for view in range(n_views))
+    return [digest + tag.encode() for tag in ("", *views)]
+
+
+def purge(digest_starts: Collection[bytes]) -> None:
+    """Take some contents out of the cache, for every encoder."""
+    for path in sorted(cache_folder().glob("*.sqlite")):
+        with open_database(path) as cache:
+            entries = cache.starting_with(digest_starts)
+            if entries and (activations := path.with_suffix(".activations")).exists():
+                with cache.locked():
+                    _blank(activations, entries.values())
+            cache.erase(entries)
+
+
+def _blank(path: Path, places: Iterable[bytes]) -> None:
+    with path.open("r+b") as file:
+        for place in places:
+            start, tokens, width = np.frombuffer(place, PLACE)[0].tolist()
+            file.seek(start * HALF.itemsize)
+            file.write(bytes(tokens * width * HALF.itemsize))
+        file.flush()
+        os.fsync(file.fileno())

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from neotaxa.base.errors import InputError, need
-from neotaxa.encoders.hub import hub_file
-from neotaxa.encoders.images import fixed_image
+from neotaxa.encoders.contents import fixed_image
+from neotaxa.encoders.encoder import TextTower, hub_file
 from neotaxa.encoders.losses import COMMON_HAN, Tokenized, by_transformers
-from neotaxa.encoders.tower import TextTower
 from neotaxa.ops.groups import unit
 
 _SHARING = 64
@@ -26,6 +25,7 @@ class Clip(TextTower):
     """`architecture/weights`, `hf-hub:owner/name`, or a folder with `open_clip_config.json`."""
 
     role = "an open_clip model"
+    _follows_its_card = True
 
     def tokenized(self, texts: Sequence[str]) -> Tokenized | None:
         tokenizer = self._tokenizer
@@ -46,7 +46,7 @@ class Clip(TextTower):
                 weights = str(file)
             elif hub_file(source[0], ["open_clip_config.json"], self.revision):
                 architecture = f"local-dir:{file.parent}"
-        is_quick = self.version.extraction > 1 and card.get("quick_gelu", False)
+        is_quick = self._follows_its_card and card.get("quick_gelu", False)
         model, preprocess = need("open_clip", "clip").create_model_from_pretrained(
             architecture, weights, force_quick_gelu=is_quick, **keys
         )
@@ -66,9 +66,8 @@ class Clip(TextTower):
         names = [str(Path(file).with_suffix(".safetensors")), file] if file else _WEIGHTS
         return (repository, names) if repository else None
 
-    def _old_fault(self) -> str | None:
-        lacks_it = self._card.get("quick_gelu") and "quickgelu" not in self._address[0]
-        return "without the QuickGELU activation that it was trained with" if lacks_it else None
+    def _is_corrected(self) -> bool:
+        return bool(self._card.get("quick_gelu")) and "quickgelu" not in self._address[0]
 
     @cached_property
     def _card(self) -> dict[str, Any]:

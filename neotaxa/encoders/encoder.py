@@ -1,24 +1,26 @@
-"""What every encoder does."""
+"""What every encoder does, and what one that reads texts adds."""
 
 import logging
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from neotaxa.base.errors import InputError
+from neotaxa.base.errors import InputError, need
 from neotaxa.base.progress import report
-from neotaxa.encoders.hub import hub_file
-from neotaxa.encoders.version import EXTRACTION, Version
+from neotaxa.encoders import contents
+from neotaxa.encoders.losses import Losses, Tokenized
 from neotaxa.ops.device import without_tf32
 from neotaxa.ops.groups import unit
+from neotaxa.storage.encoder_version import Version
 
 _FIXED_TEXT = "A photo of my red card, lost on 17 March; why was the fee taken twice?"
 
@@ -89,25 +91,22 @@ class Encoder(ABC):
             rows = [self._embedded([self.prepare(each)], False)[0] for each in self._fixed_inputs()]
         rounded = tuple(tuple(round(value, 5) for value in row.tolist()) for row in rows)
         changes = {"revision": self.revision, "size": self.size, "fingerprint": rounded}
-        fault = self._old_fault()
-        found = self.version.model_copy(update=changes | {"is_corrected": bool(fault)})
+        found = self.version.model_copy(update=changes | {"is_corrected": self._is_corrected()})
         if self.version.contradicts(found):
             raise InputError(
                 f"{self.name} now gives other embeddings than the model was built on, so its "
                 "weights or its preprocessing have changed; restore those, name a folder that "
                 "has them with --encoder, or move the model with `neotaxa reencode`"
             )
-        if self.version.extraction < EXTRACTION and fault:
-            warnings.warn(
-                f"the model was built when {self.name} was run {fault}, and keeps that so that "
-                "its classes still fit; a new model would get better embeddings",
-                stacklevel=2,
-            )
         # An older fingerprint stays, so that small changes cannot add up.
         is_comparable = self.version.fingerprint and self.version.size == self.size
         kept = {"fingerprint": self.version.fingerprint} if is_comparable else {}
         self.version, self.is_verified = found.model_copy(update=kept), True
         return self.version
+
+    def opened(self, content: Any, losses: Losses | None = None) -> Any:
+        """A text, or an image in RGB. losses: hears of what is misread in it."""
+        return contents.opened(content)
 
     def prepare(self, content: Any) -> Any:
         """A text or a PIL image as the model takes it, which for a photo is far smaller."""
@@ -138,9 +137,9 @@ class Encoder(ABC):
         """Its repository, and files of which that has at least one."""
         return self.name, ("config.json", "modules.json")
 
-    def _old_fault(self) -> str | None:
-        """How the first extraction misread this model, if it did."""
-        return None
+    def _is_corrected(self) -> bool:
+        """Whether it is run otherwise than its library would by default."""
+        return False
 
     def _fixed_inputs(self) -> list[Any]:
         return [_FIXED_TEXT]
@@ -150,6 +149,90 @@ class Encoder(ABC):
 
     @abstractmethod
     def _forward(self, prepared: Sequence[Any]) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """K texts that start with the same words, as a function of those words' token vectors."""
+
+    context: Tensor
+    """(tokens, width) the vectors of the words themselves."""
+    encode: Callable[[Tensor], Tensor]
+    """From a context to (K, d) unit rows, with gradients."""
+    scale: float
+    """What the model multiplies a cosine by to get a logit."""
+
+
+class TextTower(Encoder):
+    def prompts(self, start: str, texts: Sequence[str]) -> Prompts:
+        """`texts`, which all begin with `start`, opened up for prompt tuning."""
+        inputs, ids = self._tokens(texts)
+        alone = self._tokens([start])[1]
+        first, last = _shared(alone, self._tokens([""])[1]), _shared(alone, ids)
+        if first >= last:
+            raise InputError(f"the prompts need some words before the name, not {start!r}")
+        encode = self._with_context(inputs, first, last)
+        return Prompts(self._token_table()(ids[0, first:last]), encode, self._logit_scale())
+
+    def _with_context(self, inputs: Any, first: int, last: int) -> Callable[[Tensor], Tensor]:
+        """The texts' unit rows, as a function of the vectors of their tokens `first` to `last`."""
+        table = self._token_table()
+
+        def encode(context: Tensor) -> Tensor:
+            def swap(module: nn.Module, ids: object, vectors: Tensor) -> Tensor:
+                shared = context.expand(len(vectors), -1, -1)
+                return torch.cat([vectors[:, :first], shared, vectors[:, last:]], dim=1)
+
+            with table.register_forward_hook(swap):
+                return unit(self._forward_tokens(inputs))
+
+        return encode
+
+    @abstractmethod
+    def tokenized(self, texts: Sequence[str]) -> Tokenized | None:
+        """None if the model has no tokenizer that can be asked."""
+
+    @abstractmethod
+    def _tokens(self, texts: Sequence[str]) -> tuple[Any, Tensor]:
+        """The model's input, and the (N, length) token ids in it."""
+
+    @abstractmethod
+    def _forward_tokens(self, inputs: Any) -> Tensor: ...
+
+    @abstractmethod
+    def _token_table(self) -> nn.Module: ...
+
+    @abstractmethod
+    def _logit_scale(self) -> float: ...
+
+
+def _shared(one: Tensor, many: Tensor) -> int:
+    """The number of leading tokens that all rows of `many` have in common with the row of `one`."""
+    length = min(one.shape[1], many.shape[1])
+    return int((one[:, :length] == many[:, :length]).all(0).cumprod(0).sum())
+
+
+def hub_file(repository: str, names: Sequence[str], revision: str | None = None) -> Path | None:
+    """The first of these files that a model has. It lies in a folder named for its commit.
+
+    What is downloaded already comes first, so that a name keeps its weights and needs no network.
+    None if the hub does not answer.
+    """
+    hub = need("huggingface_hub", "encoders")
+    try:
+        for name in names:
+            if isinstance(
+                path := hub.try_to_load_from_cache(repository, name, None, revision), str
+            ):
+                return Path(path)
+        for name in names:
+            try:
+                return Path(hub.hf_hub_download(repository, name, revision=revision))
+            except need("huggingface_hub.errors", "encoders").RemoteEntryNotFoundError:
+                continue
+    except Exception:  # Loading the model then names the cause, unless its library has a copy.
+        pass
+    return None
 
 
 @contextmanager

@@ -7,12 +7,11 @@ import torch
 
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.clip import Clip
-from neotaxa.encoders.contents import Kind
-from neotaxa.encoders.encoder import Encoder
-from neotaxa.encoders.sentences import Sentences
-from neotaxa.encoders.tower import TextTower
-from neotaxa.encoders.version import Version
-from neotaxa.encoders.vision import Vision
+from neotaxa.encoders.encoder import Encoder, TextTower
+from neotaxa.encoders.image import Vision
+from neotaxa.encoders.migrations import as_of
+from neotaxa.encoders.text import Sentences
+from neotaxa.storage.encoder_version import Kind, Version
 
 DEFAULTS = {"images": "facebook/dinov2-small", "texts": "sentence-transformers/all-MiniLM-L6-v2"}
 
@@ -58,12 +57,14 @@ def encoder_for(
             raise InputError("--size is for images, and the input holds texts")
         return text_tower(name or DEFAULTS[kind], device, version)
     name = full_name(name or DEFAULTS[kind])
-    return (Clip if is_clip(name) else Vision)(name, device, size, version)
+    return as_of(version, Clip if is_clip(name) else Vision)(name, device, size, version)
 
 
 def text_tower(name: str | Path, device: torch.device, version: Version | None = None) -> TextTower:
     name = full_name(name)
-    return (Clip if is_clip(name) else Sentences)(name, device, None, version)
+    tower = as_of(version, Clip if is_clip(name) else Sentences)(name, device, None, version)
+    assert isinstance(tower, TextTower)
+    return tower
 
 
 class Loaded:
@@ -82,7 +83,7 @@ class Loaded:
     ) -> Encoder:
         """As `encoder_for`."""
         new = encoder_for(kind, name, device, size, version)
-        key = type(new), new.name, device, size, new.version.extraction
+        key = type(new), new.name, device, size
         if self._last and self._last[0] == key:
             old = self._last[1]
             is_loaded = old.is_verified and not new.version.contradicts(old.version)

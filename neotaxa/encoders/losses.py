@@ -69,8 +69,8 @@ class Losses:
 
     def __init__(self) -> None:
         self.rows = self._cut = self._foreign = 0
-        self.deep_images = 0
-        """Those that an older extraction reads too dark."""
+        self.others = Counter[str]()
+        """By what is said of them, the rows that an encoder misread in another way."""
         self._read_as: dict[bytes, bytes] = {}
 
     def add(self, digest: bytes, loss: Vector | None) -> None:
@@ -103,9 +103,4 @@ class Losses:
                 f"{alike:,} different texts got the same embedding as another, since they differ "
                 f"only in what the encoder does not read{advice}"
             )
-        if self.deep_images:
-            found.append(
-                f"{self.deep_images:,} images of over 8 bits were read too dark, as they were when "
-                "the model was built, so that its classes still fit; a new model reads them right"
-            )
-        return found
+        return found + [f"{rows:,} {loss}" for loss, rows in self.others.items()]

@@ -6,16 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from torch import Tensor
 
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.clip import Clip
+from neotaxa.encoders.encoder import Prompts, TextTower
 from neotaxa.encoders.lookup import text_tower
 from neotaxa.encoders.templates import TEMPLATES, check_template, prompt
-from neotaxa.encoders.tower import Prompts, TextTower
-from neotaxa.encoders.version import Version
 from neotaxa.ops.affine import Affine
 from neotaxa.ops.rows import unit_inputs
+from neotaxa.storage.encoder_version import Version
 
 TextSource = str | PathLike[str] | Callable[[list[str]], Any] | TextTower
 
@@ -72,8 +73,7 @@ class TextEncoder:
     def __call__(self, names: Sequence[str]) -> Tensor:
         """(len(names), d) unit rows: each name in the prompt template, through the text tower."""
         fresh = [name for name in dict.fromkeys(names) if name not in self.known]
-        for start in range(0, len(fresh), _BATCH_SIZE):
-            batch = fresh[start : start + _BATCH_SIZE]
+        for batch in chunked(fresh, _BATCH_SIZE):
             self.known |= dict(zip(batch, self._encode(batch), strict=True))
         if not names:
             return torch.zeros(0, self.width or 0, dtype=torch.float32, device=self._device)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from neotaxa.storage.summary import Overall, Summary
-from neotaxa.stream.tabular import Tabular
+from neotaxa.stream.results import Tabular
 
 if TYPE_CHECKING:
     from neotaxa.report.table import Table

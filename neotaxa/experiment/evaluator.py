@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from neotaxa.base.events import Event
 from neotaxa.data.dataset import Dataset
-from neotaxa.experiment.raw_data import raw_inputs
+from neotaxa.experiment.presenter import raw_inputs
 from neotaxa.experiment.references import References
 from neotaxa.memory.pool import NOWHERE
 from neotaxa.metrics.accuracy import Ints
@@ -17,8 +17,7 @@ from neotaxa.metrics.scorer import Predictions
 from neotaxa.metrics.spectral import diagnose
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.storage.summary import StageScores
-from neotaxa.stream.answering import answers
-from neotaxa.stream.engine import Engine, core_of
+from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import StageFinished
 
 
@@ -62,12 +61,9 @@ class Evaluator:
         is_original = stage.originals[given]
         assigned = event.assignments[is_original]
         held_out = dataset.features[stage.test_rows], dataset.views_of(stage.test_rows)
-        core = core_of(engine)
         if raw := raw_inputs(engine, dataset, stage.test_rows):
-            held_out = core.embedded(raw["x"], keep=True), None
-        predicted, rejected, probabilities = answers(
-            core.driver, core.state, *held_out, self._transductive
-        )
+            held_out = engine.embedded(raw["x"], keep=True), None
+        predicted, rejected, probabilities = engine.answers(*held_out, self._transductive)
         if self._on_assignments and not event.labelled:
             predicted = assigned
         placed, confidence = predicted >= 0, np.zeros(len(predicted), np.float32)

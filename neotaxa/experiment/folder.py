@@ -1,6 +1,7 @@
 """A run's folder. Its checkpoint says how far the run got; whatever is later gets rewritten."""
 
 import dataclasses
+import hashlib
 import io
 import json
 import math
@@ -14,19 +15,19 @@ import numpy as np
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.events import Event
-from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, FIRST_DISCOVERER
+from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
+from neotaxa.experiment.options import RunOptions
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.metrics.scorer import Predictions
+from neotaxa.scenarios.scenario import Plan
 from neotaxa.storage.atomic import PARTIAL, named_in_errors, write_atomically
 from neotaxa.storage.outputs import refuse_reserved
-from neotaxa.storage.pointer import check_format
-from neotaxa.storage.run_layout import CHECKPOINT, CONFIG, EVENTS, RUN_FORMAT, SUMMARY, stage_file
+from neotaxa.storage.pointer import FORMAT, DamagedError
+from neotaxa.storage.runs import CHECKPOINT, CONFIG, EVENTS, SUMMARY, read_config, stage_file
 from neotaxa.storage.summary import Cost, Summary
 
 _EVENT_LINE = re.compile(rb'^\{"event": "\w+", "stage": (\d+).*\n', re.MULTILINE)
 _CLASSES = ("ids", "names", "prototypes")
-_FLAWLESS = {"stages.wrong_labels": 0, "stages.repeats": 1}
-"""What a folder from before these keys was run with."""
 
 
 class RunFolder:
@@ -41,37 +42,21 @@ class RunFolder:
         if not self._config.is_file():
             refuse_used(self.path)
             return
-        before = self._saved_run()
-        refuse_other(
-            self.path,
-            "run",
-            {"classifier": None, "train_blocks": 0} | _with_discoverer(before, run),
-            run,
-        )
+        refuse_other(self.path, "run", self._saved()["run"], run)
         if not resume:
             raise InputError(f"{self.path} holds this run already; pass --resume or another --out")
 
     def default_discoverer(self) -> str:
-        """A run from before there was a choice goes on as it began."""
-        is_older = self._config.is_file() and "false_class_rate" not in self._saved_run()
-        return FIRST_DISCOVERER if is_older else DEFAULT_DISCOVERER
-
-    def _saved_run(self) -> dict[str, Any]:
-        try:
-            saved = json.loads(self._config.read_bytes())
-            version, run = int(saved["format"]), dict(saved["run"])
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise InputError(f"{self._config} is not a run's; choose another --out") from None
-        check_format(version, RUN_FORMAT, self.path)
-        return run
+        """A run goes on with the default that it began with."""
+        return self._saved()["default_discoverer"] if self._config.is_file() else DEFAULT_DISCOVERER
 
     def begin(self, config: Mapping[str, Any], stage: int) -> None:
         """Get ready to run from `stage`, dropping the events of any stage that never finished."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if not self._config.exists():
-                content = json.dumps({"format": RUN_FORMAT, **config}, indent=1)
-                write_atomically(self._config, content.encode())
+            first = {"format": FORMAT, "default_discoverer": DEFAULT_DISCOVERER, **config}
+            content = json.dumps(self._saved() if self._config.exists() else first, indent=1)
+            write_atomically(self._config, content.encode())
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
         log = self._events.read_bytes() if self._events.exists() else b""
@@ -109,10 +94,23 @@ class RunFolder:
     def write_summary(self, summary: Summary) -> None:
         write_atomically(self.path / SUMMARY, summary.model_dump_json(indent=1).encode())
 
+    def _saved(self) -> dict[str, Any]:
+        try:
+            return read_config(self.path)
+        except DamagedError:
+            raise InputError(f"{self._config} is not a run's; choose another --out") from None
 
-def _with_discoverer(saved: dict[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    """A run that searched and names no discoverer is from when `mixture` was the only one."""
-    return {"discoverer": FIRST_DISCOVERER} | saved if "discoverer" in asked else saved
+
+def identity_of(plan: Plan, options: RunOptions) -> dict[str, Any]:
+    """What a saved folder knows its stages and words by."""
+    words = hashlib.sha256(ascii(options.vocabulary).encode()).hexdigest()
+    return {
+        "stages": plan.recipe(),
+        "order": options.class_order,
+        "data_sha256": plan.dataset.fingerprint(),
+        "vocabulary_sha256": words if options.vocabulary else None,
+        "template": plan.dataset.template,
+    }
 
 
 def refuse_used(path: Path) -> None:
@@ -124,9 +122,9 @@ def refuse_used(path: Path) -> None:
 
 
 def refuse_other(path: Path, what: str, saved: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    """A key that this release has added cannot contradict what was saved, unless it is a flaw."""
+    """A setting that a component has gained since cannot contradict what was saved."""
     now = dict(_flat(asked))
-    for key, before in (_FLAWLESS | dict(_flat(saved))).items():
+    for key, before in _flat(saved):
         if before != now.get(key):
             raise InputError(
                 f"{path} holds another {what}: its {key} is {before!r}, not {now.get(key)!r}; "

@@ -1,40 +1,35 @@
 """The options that all runs of a sweep share."""
 
-import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from pydantic import NonNegativeInt
-
-from neotaxa.experiment.privileges import Privileges
-from neotaxa.scenarios.scenario import Plan
-from neotaxa.stream.options import FalseClassRate, Granularity, Options
-
-
-def engine_options(options: "RunOptions | Options") -> dict[str, Any]:
-    """Those options of the engine that a run may set."""
-    return {
-        key: getattr(options, key) for key in ("false_class_rate", "granularity", "train_blocks")
-    }
+from neotaxa.base.settings import among, option, validated
+from neotaxa.data.class_names import read_vocabulary
+from neotaxa.stream.options import MethodOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(Privileges):
-    class_order: str = "seeded"
-    eval: str = "test"
-    vocabulary: tuple[str, ...] = ()
-    spectral: bool = False
-    false_class_rate: FalseClassRate = Options.false_class_rate
-    granularity: Granularity = Options.granularity
-    train_blocks: NonNegativeInt = 0
+class RunOptions(MethodOptions):
+    class_order: str = option(
+        "seeded", "'published' keeps the order of seed 0.", "seeded|published"
+    )
+    eval: str = option("test", "The rows that are scored.", "test|validation")
+    vocabulary: tuple[str, ...] = option(
+        (), "Candidate names for new classes, one per line.", "FILE"
+    )
+    true_count: bool = option(False, "Privileged: tell each stage's number of new classes.")
+    true_names: bool = option(False, "Privileged: tell their names, and so their number.")
+    true_unknown_share: bool = option(False, "Privileged: tell their share of the rows.")
+    transductive: bool = option(False, "Privileged: let the scored rows inform each other.")
+    spectral: bool = option(False, "Measure whether the known classes help to find new ones.")
 
-    def inputs(self, plan: Plan) -> dict[str, Any]:
-        """What a saved folder knows its stages and words by."""
-        words = hashlib.sha256(ascii(self.vocabulary).encode()).hexdigest()
-        return {
-            "stages": plan.recipe(),
-            "order": self.class_order,
-            "data_sha256": plan.dataset.fingerprint(),
-            "vocabulary_sha256": words if self.vocabulary else None,
-            "template": plan.dataset.template,
-        }
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """From a caller's arguments, whose vocabulary may be a file."""
+        words = () if given.get("vocabulary") is None else read_vocabulary(given["vocabulary"])
+        return validated(cls, {**given, "vocabulary": words}, "option")
+
+    @property
+    def for_the_engine(self) -> dict[str, Any]:
+        return among(MethodOptions, vars(self))

@@ -12,9 +12,7 @@ from neotaxa.metrics.accuracy import Ints
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.strategies.references import Frozen, Supervised
-from neotaxa.stream.components import Components
-from neotaxa.stream.core import Core
-from neotaxa.stream.options import Options
+from neotaxa.stream.engine import Engine
 from neotaxa.stream.strategy import Strategy
 
 
@@ -37,13 +35,14 @@ class References:
         encoder: TextEncoder | None = None,
         cross_fitted: bool = False,
     ) -> None:
-        def core(strategy: Strategy) -> Core:
-            parts, lexicon = Components.build(strategy), Lexicon(encoder=encoder)
-            return Core(parts, seed, device, Options(), lexicon, calibrates=False)
+        def untrained(strategy: Strategy) -> Engine:
+            engine = Engine(strategy, seed, device)
+            engine.lexicon, engine.calibrates = Lexicon(encoder=encoder), False
+            return engine
 
         self._dataset, self._stages, self._taught = dataset, stages, 0
-        self._floor, self._ceiling = core(Frozen()), core(Supervised())
-        self._twin = core(Supervised()) if cross_fitted else None
+        self._floor, self._ceiling = untrained(Frozen()), untrained(Supervised())
+        self._twin = untrained(Supervised()) if cross_fitted else None
 
     def predict(self, index: int) -> tuple[Ints, Ints]:
         """The floor's and the ceiling's ids for the scored rows of a stage later than the last."""
@@ -59,7 +58,7 @@ class References:
         scored = self._dataset.features[self._stages[index].test_rows]
         floor = self._floor.predict(scored) if first.given else np.zeros(len(scored), np.int64)
         if ceiling is None:
-            ceiling = self._ceiling.predict(scored) if self._ceiling.state.stage else floor
+            ceiling = self._ceiling.predict(scored) if self._ceiling.stage else floor
         return floor, ceiling
 
     def _teach_ceiling(self, stage: StageRows) -> Ints | None:
@@ -69,15 +68,15 @@ class References:
             return None
         position = {name: class_ for class_, name in enumerate(self._dataset.names)}
         answers, is_even = np.full(len(stage.rows), -1), np.arange(len(stage.rows)) % 2 == 0
-        for core, held in ((self._ceiling, is_even), (self._twin, ~is_even)):
-            self._teach(core, replace(stage, rows=stage.rows[~held]))
-            if held.any() and core.state.stage:
-                classes = np.array([position[name] for name in core.state.memory.names])
-                answers[held] = classes[core.predict(self._dataset.features[stage.rows[held]])]
-            self._teach(core, replace(stage, rows=stage.rows[held]))
+        for engine, held in ((self._ceiling, is_even), (self._twin, ~is_even)):
+            self._teach(engine, replace(stage, rows=stage.rows[~held]))
+            if held.any() and engine.stage:
+                classes = np.array([position[name] for name in engine.memory.names])
+                answers[held] = classes[engine.predict(self._dataset.features[stage.rows[held]])]
+            self._teach(engine, replace(stage, rows=stage.rows[held]))
         return answers
 
-    def _teach(self, core: Core, stage: StageRows) -> None:
+    def _teach(self, engine: Engine, stage: StageRows) -> None:
         if len(stage.rows):
             taught = stage.labelled(self._dataset)
-            core.learn(taught["x"], taught["labels"])
+            engine.learn(taught["x"], taught["labels"], warn_of_case=False)

@@ -1,33 +1,63 @@
-"""Components x settings x seeds, on the same stages."""
+"""A sweep: components x settings x seeds on the same stages, here or on Ray, and its folder."""
 
+import shutil
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from neotaxa.base.checks import whole_number
-from neotaxa.base.errors import InputError
+from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.base.events import Event
-from neotaxa.base.settings import validated
+from neotaxa.base.executor import check_ray_options, on_ray
 from neotaxa.classifiers.classifier import Classifier
-from neotaxa.data.executor import check_ray_options, on_ray
-from neotaxa.data.word_lists import read_vocabulary
-from neotaxa.discovery.discoverer import Discoverer
+from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, Discoverer
 from neotaxa.experiment.comparison import Comparison
-from neotaxa.experiment.jobs import Job, Shared, cause, run_away, run_here, unpack
+from neotaxa.experiment.folder import identity_of, refuse_other, refuse_used
+from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions
-from neotaxa.experiment.raw_data import refuse_untrainable
-from neotaxa.experiment.sweep_folder import SweepFolder
-from neotaxa.experiment.variants import variants
-from neotaxa.naming.lexicon import Vocabulary
+from neotaxa.experiment.presenter import refuse_untrainable
+from neotaxa.experiment.run import run_stages, write_report
+from neotaxa.experiment.variants import Variant, variants
 from neotaxa.ops.device import resolve_device
-from neotaxa.scenarios.scenario import Scenario, plan_of
+from neotaxa.scenarios.scenario import Plan, Scenario, plan_of
+from neotaxa.storage.atomic import write_atomically
+from neotaxa.storage.migrations import formerly_hashed
+from neotaxa.storage.pointer import POINTER
+from neotaxa.storage.runs import CHECKPOINT, CONFIG, SUMMARY, SWEEP, Entry, SavedRun, Sweep
 from neotaxa.storage.summary import Summary
+from neotaxa.stream.engine import Engine
 from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
+
+
+@dataclass(frozen=True)
+class Job:
+    variant: Variant
+    seed: int
+
+    @property
+    def folder(self) -> str:
+        return f"{self.variant.stem}-seed{self.seed}"
+
+
+@dataclass(frozen=True)
+class Shared:
+    plan: Plan
+    options: RunOptions
+    device: str
+    threads: int
+    """The caller's, since sums depend on it in their last digits."""
+    keep_files: bool
+    listeners: tuple[Callable[[Event], object], ...] = ()
+    discoverer: str = DEFAULT_DISCOVERER
+    """For a variant that names none."""
+
 
 Results = Iterator[tuple[Job, Summary | Exception]]
 
@@ -42,7 +72,6 @@ def compare(
     discoverers: Sequence[str | Discoverer] = (),
     classifiers: Sequence[str | Classifier] = (),
     settings: Mapping[str, Any] | None = None,
-    vocabulary: Vocabulary | None = None,
     device: str | torch.device = "auto",
     ray: str | None = None,
     gpus_per_task: float | None = None,
@@ -61,9 +90,7 @@ def compare(
     check_ray_options(ray, gpus_per_task)
     if (listeners := tuple(listeners)) and ray:
         raise InputError("listeners cannot hear runs on Ray; read events.jsonl in `out` instead")
-    options.pop("resume", None)  # A sweep always does.
-    words = () if vocabulary is None else read_vocabulary(vocabulary)
-    chosen = validated(RunOptions, options | {"vocabulary": words}, "option")
+    chosen = RunOptions.of(options)
     seeds = [*dict.fromkeys(whole_number(seed, "a seed") for seed in seeds)]
     if not seeds:
         raise InputError("name at least one seed")
@@ -78,6 +105,7 @@ def compare(
     jobs = [Job(each, seed) for each in crossed for seed in seeds]
 
     folder = None if out is None else SweepFolder(Path(out), plan, chosen, jobs)
+    jobs = folder.jobs if folder else jobs
     done, errors = folder.finished() if folder else {}, dict[str, str]()
     if done and progress:
         progress(f"{len(done)} of {len(jobs)} runs are finished already")
@@ -90,7 +118,7 @@ def compare(
     )
     for job, result in results:
         if isinstance(result, Exception):
-            errors[job.folder] = cause(result)
+            errors[job.folder] = _cause(result)
             line = f"failed: {errors[job.folder]}"
         else:
             done[job.folder], line = result, f"All {result.final.all:.1f}"
@@ -111,10 +139,79 @@ def compare(
     return Comparison(summaries=summaries, failures=failures, folder=path)
 
 
+class SweepFolder:
+    """Refuses a folder that holds anything but a sweep over the same stages and options."""
+
+    def __init__(self, path: Path, plan: Plan, options: RunOptions, jobs: Sequence[Job]) -> None:
+        flags = {key: value for key, value in vars(options).items() if key != "vocabulary"}
+        self.path, self.default_discoverer = path, DEFAULT_DISCOVERER
+        self._shared = {"scenario": plan.spec.name, **flags, **identity_of(plan, options)}
+        if (path / SWEEP).is_file():
+            self.default_discoverer = (saved := Sweep.read(path)).default_discoverer
+            refuse_other(path, "sweep", saved.shared, self._shared)
+        else:
+            refuse_used(path)
+        self.jobs = [*map(self._as_begun, jobs)]
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._list({})
+        except OSError as error:
+            raise InputError(f"cannot write to {path}: {error.strerror}") from None
+
+    def finished(self) -> dict[str, Summary]:
+        """By folder."""
+        done = (job.folder for job in self.jobs if self._is_finished(job))
+        return {folder: SavedRun(self.path / folder).summary for folder in done}
+
+    def record(self, job: Job, result: Summary | Exception, errors: Mapping[str, str]) -> None:
+        trace = self.path / f"{job.folder}.error.txt"
+        if isinstance(result, Exception):
+            text = "".join(traceback.format_exception(result))
+            write_atomically(trace, text.encode(errors="replace"))
+        else:
+            trace.unlink(missing_ok=True)
+        self._list(errors)
+
+    def write_report(self) -> None:
+        from neotaxa.report.page import PAGE
+        from neotaxa.report.sweep_page import sweep_page  # It imports matplotlib.
+
+        for job in filter(self._is_finished, self.jobs):
+            if not (self.path / job.folder / PAGE).exists():
+                write_report(self.path / job.folder)
+        sweep_page(self.path, self.path).write(self.path)
+
+    def _as_begun(self, job: Job) -> Job:
+        """A run keeps the folder that it has."""
+        if recipe := job.variant.recipe:
+            former = recipe._replace(settings=formerly_hashed(recipe.strategy, recipe.settings))
+            begun = Job(replace(job.variant, recipe=former), job.seed)
+            return begun if (self.path / begun.folder).is_dir() else job
+        return job
+
+    def _is_finished(self, job: Job) -> bool:
+        return (self.path / job.folder / SUMMARY).exists()
+
+    def _list(self, errors: Mapping[str, str]) -> None:
+        runs = [
+            Entry(
+                variant=job.variant.name,
+                seed=job.seed,
+                folder=job.folder,
+                error=None if self._is_finished(job) else errors.get(job.folder, "not finished"),
+            )
+            for job in self.jobs
+        ]
+        content = Sweep(
+            shared=self._shared, default_discoverer=self.default_discoverer, runs=runs
+        ).model_dump_json(indent=1)
+        write_atomically(self.path / SWEEP, content.encode())
+
+
 def _here(shared: Shared, jobs: Sequence[Job], out: Path | None) -> Results:
     for job in jobs:
         try:
-            yield job, run_here(shared, job, out and out / job.folder)
+            yield job, _run_here(shared, job, out and out / job.folder)
         except Exception as error:
             yield job, error
 
@@ -122,8 +219,45 @@ def _here(shared: Shared, jobs: Sequence[Job], out: Path | None) -> Results:
 def _on_ray(
     shared: Shared, jobs: Sequence[Job], out: Path | None, address: str, gpus: float | None
 ) -> Results:
-    with on_ray(address, shared.device, gpus) as executor:
-        for job, result in executor.map(run_away, shared, jobs):
+    with on_ray(address, shared.device, gpus, shared.threads) as executor:
+        for job, result in executor.map(_run_away, shared, jobs):
             if out and not isinstance(result, Exception):
-                unpack(result[1], out / job.folder)
+                _unpack(result[1], out / job.folder)
             yield job, result if isinstance(result, Exception) else result[0]
+
+
+def _run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None = None) -> Summary:
+    """A resumable one goes on from its checkpoint in `out`. Another may keep unsaved state."""
+    if out and not job.variant.resumable:
+        shutil.rmtree(out / CHECKPOINT, ignore_errors=True)
+    release_memory()
+    arguments = job.variant.arguments(scratch) | shared.options.for_the_engine
+    arguments.setdefault("discoverer", shared.discoverer)
+    engine = Engine(seed=job.seed, device=shared.device, **arguments)
+    return run_stages(shared.plan, engine, shared.options, out, bool(out), shared.listeners).summary
+
+
+def _run_away(shared: Shared, job: Job) -> tuple[Summary, dict[str, bytes]]:
+    """Also returns the files of the run's folder."""
+    torch.set_num_threads(shared.threads)
+    with TemporaryDirectory() as scratch:
+        out = Path(scratch, "run")
+        try:
+            summary = _run_here(shared, job, out if shared.keep_files else None, Path(scratch))
+        except Exception as error:  # Its class may exist on this worker alone.
+            raise StrategyError(_cause(error)) from error
+        files = (path for path in out.rglob("[!.]*") if path.is_file())
+        return summary, {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
+
+
+def _cause(error: Exception) -> str:
+    kind = "" if isinstance(error, InputError | StrategyError) else f"{type(error).__name__}: "
+    return kind + str(error).strip().partition("\n")[0]
+
+
+def _unpack(files: Mapping[str, bytes], folder: Path) -> None:
+    """In an order that leaves, at any point, a run that can be resumed."""
+    order = {CONFIG: 0, f"{CHECKPOINT}/{POINTER}": 2, SUMMARY: 3}
+    for name in sorted(files, key=lambda name: order.get(name, 1)):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / name, files[name])

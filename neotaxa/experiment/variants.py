@@ -11,15 +11,15 @@ from copy import copy, deepcopy
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.base.settings import as_json, descriptions, unused_later
+from neotaxa.base.settings import as_json, descriptions
 from neotaxa.classifiers.classifier import CLASSIFIERS
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
-from neotaxa.plugins.component import Component, is_resumable
-from neotaxa.stream.components import REGISTRIES, Components, own_classifier
+from neotaxa.plugins.component import Component, declares
+from neotaxa.stream.components import REGISTRIES, Components
 from neotaxa.stream.strategy import STRATEGIES
 
 _LIBRARY = re.compile(r"(neotaxa|torch|abc|builtins|typing)(\.|$)")
@@ -29,16 +29,34 @@ Choice = Mapping[str, str | Component]
 """By role, the name or instance of each component that was asked for."""
 
 
+class Recipe(NamedTuple):
+    """All that decides a variant's results."""
+
+    strategy: str
+    settings: dict[str, Any]
+    identity: str
+    parts: list[str]
+
+
 @dataclass(frozen=True)
 class Variant:
     name: str
     choice: Choice
     settings: Mapping[str, Any]
-    stem: str
-    """Of its runs' folders. It changes with the settings, and with a plug-in's file."""
+    recipe: Recipe | None
+    """None if its name says all."""
     sources: Mapping[str, bytes]
     """By role, the content of `file.py` in `file.py:Class`."""
     resumable: bool
+
+    @property
+    def stem(self) -> str:
+        """Of its runs' folders. It changes with the settings, and with a plug-in's file."""
+        stem = _readable(self.name)
+        if self.recipe is None:
+            return stem
+        hashed = json.dumps([self.recipe.settings, self.recipe.identity, *self.recipe.parts])
+        return f"{stem}-{hashlib.sha256(hashed.encode()).hexdigest()[:6]}"
 
     def arguments(self, scratch: Path | None = None) -> dict[str, Any]:
         """Those of `Engine`, untrained. With `scratch`, they need no file of the caller's."""
@@ -108,7 +126,7 @@ def _keys(choice: Choice, grid: Mapping[str, list[Any]]) -> dict[str, str]:
 
 def _own_classifier_keys(strategy: Any, settings: Mapping[str, Any]) -> list[str]:
     own = {key: value for key, value in settings.items() if not key.startswith("discoverer.")}
-    classifier = own_classifier(STRATEGIES.build(strategy, own))
+    classifier = STRATEGIES.build(strategy, own).own_classifier
     if classifier is None or not CLASSIFIERS.installed_name(classifier):
         return []
     return [f"classifier.{name}" for name in descriptions(classifier.Settings)]
@@ -126,12 +144,12 @@ def _crossed(choice: Choice, grid: Mapping[str, list[Any]], first: object) -> It
         idle = [] if parts.searches else [key for key in grid if key.startswith("discoverer.")]
         is_repeat = any(settings[key] is not grid[key][0] for key in idle)
         if parts.searches or (choice.get("discoverer") is first and not is_repeat):
-            name, stem, resumable = _named(parts, arguments, [k for k in grid if k not in idle])
-            yield Variant(name, choice, settings, stem, sources, resumable)
+            name, recipe, resumable = _named(parts, arguments, [k for k in grid if k not in idle])
+            yield Variant(name, choice, settings, recipe, sources, resumable)
 
 
-def _named(parts: Components, choice: Choice, shown: list[str]) -> tuple[str, str, bool]:
-    """What tables call a variant, the stem of its folders, and whether its runs can be resumed."""
+def _named(parts: Components, choice: Choice, shown: list[str]) -> tuple[str, Recipe | None, bool]:
+    """What tables call a variant, its recipe, and whether its runs can be resumed."""
     names, final, identity = parts.names(), parts.settings(), ""
     chosen = [f"{role}={name}" for role, name in names.items() if role in choice][1:]
     for role in names:
@@ -143,16 +161,16 @@ def _named(parts: Components, choice: Choice, shown: list[str]) -> tuple[str, st
             final |= {prefix + key: value for key, value in plain.items()}
             shown += [prefix + key for key in [*(k for k in own if own[k] != usual[k]), *plain]]
     name = " ".join([names["strategy"], *chosen, *(f"{k}={_written(final[k])}" for k in shown)])
-    stem = re.sub(r"[^\w.=-]+", "_", name)[:80]
-    if identity or shown or len(name) > len(stem):
-        unused = unused_later(parts.strategy.settings)
-        hashed = [
-            {key: value for key, value in final.items() if key not in unused},
-            identity,
-            *chosen,
-        ]
-        stem += "-" + hashlib.sha256(json.dumps(hashed).encode()).hexdigest()[:6]
-    return name, stem, not identity
+    is_plain = not (identity or shown or len(name) > len(_readable(name)))
+    return (
+        name,
+        None if is_plain else Recipe(names["strategy"], final, identity, chosen),
+        not identity,
+    )
+
+
+def _readable(name: str) -> str:
+    return re.sub(r"[^\w.=-]+", "_", name)[:80]
 
 
 def _written(value: Any) -> str:
@@ -170,7 +188,7 @@ def _identity(component: Component) -> str:
 
     Where those cannot be read, as in a notebook, it is random, so that no run is reused.
     """
-    if is_resumable(component):
+    if declares(component, "resumable"):
         return ""
     bases = (kind for kind in type(component).__mro__ if not _LIBRARY.match(kind.__module__))
     held = {k: v for k, v in vars(component).items() if k not in ("settings", "requires")}

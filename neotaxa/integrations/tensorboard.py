@@ -9,9 +9,8 @@ from typing import Any
 from neotaxa.base.errors import need
 from neotaxa.base.events import Event
 from neotaxa.experiment.evaluator import StageEvaluated
-from neotaxa.report.saved_run import SavedRun
+from neotaxa.storage.runs import SavedRun, Sweep
 from neotaxa.storage.summary import StageScores
-from neotaxa.storage.sweep import Sweep
 
 __all__ = ["TensorBoard"]
 

@@ -1,27 +1,53 @@
-"""A model's classes as of today."""
+"""A model's classes as of today, by id, by name and as a tree of similar ones."""
 
-from collections.abc import Container, Iterable, Mapping
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from neotaxa.base.errors import InputError, unknown
+from neotaxa.storage.description import ClassRecord
+
+NO_CLASS = (-1, "-1", "id:-1")
+_GROUP = re.compile(r"emerging:(\d{1,9})")
+Tree = list[Any]
+"""Of class ids and further trees."""
+_BRANCHES = 6
+_MOST_DEPTH = 6
+_MOST_CLASSES = 5000
+"""Linkage holds all pairs, so more classes than this stay a flat list."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassEntry(ClassRecord):
+    discovered: bool
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON has it."""
+        return {
+            key: [*each] if isinstance(each, tuple) else each for key, each in vars(self).items()
+        }
 
 
 class Catalogue:
-    """records: the fields of each `ClassRecord`. taught: the stages that had labels."""
+    """taught: the stages that had labels."""
 
     def __init__(
-        self, records: Iterable[Mapping[str, Any]], taught: Container[int], discarded: Iterable[int]
+        self, records: Iterable[ClassRecord], taught: Container[int], discarded: Iterable[int]
     ) -> None:
         self.discarded = {*discarded}
-        self.classes: dict[int, dict[str, Any]] = {
-            record["id"]: {**record, "discovered": record["born"] not in taught}
+        self.classes = {
+            record.id: ClassEntry(**vars(record), discovered=record.born not in taught)
             for record in records
         }
         self.places = {class_id: place for place, class_id in enumerate(self.classes)}
         self._today = {
-            old: new for new, record in self.classes.items() for old in (new, *record["merged"])
+            old: new for new, record in self.classes.items() for old in (new, *record.merged)
         }
-        self._by_name = {record["name"]: id_ for id_, record in self.classes.items()}
+        self._by_name = {record.name: id_ for id_, record in self.classes.items()}
 
     def today(self, class_id: int) -> int:
         """The id after all merges; -1 stays, and stands for a discarded class too."""
@@ -29,17 +55,21 @@ class Catalogue:
 
     def parts(self, class_id: int) -> list[int]:
         """The ids under which the record has the rows of one of today's classes, or of none."""
-        return [class_id, *(self.discarded if class_id < 0 else self.classes[class_id]["merged"])]
+        return [class_id, *(self.discarded if class_id < 0 else self.classes[class_id].merged)]
 
     def name(self, class_id: int) -> str:
         """Blank for -1."""
         today = self.today(class_id)
-        return "" if today < 0 else str(self.classes[today]["name"])
+        return "" if today < 0 else self.classes[today].name
 
     def title(self, class_id: int) -> str:
         if class_id in self.discarded:
             return f"a discarded class (id {class_id})"
         return f"{self.name(class_id)} (id {self.today(class_id)})"
+
+    def is_group(self, which: str | int) -> bool:
+        """Whether it is `emerging:N`. A class that is called so comes first."""
+        return bool(_GROUP.fullmatch(str(which))) and self.look_up(which) is None
 
     def find(self, text: str | int) -> int:
         """The class that a user means by an id or a name. `id:7` or `name:7` says which."""
@@ -63,3 +93,37 @@ class Catalogue:
             was = "; it was discarded" * (int(number) in self.discarded)
             raise InputError(f"no class has the id {number}{was}")
         return by_name if by_id is None else by_id
+
+
+def class_tree(ids: Sequence[int], prototypes: NDArray[Any]) -> Tree:
+    """Ward's linkage. Each level opens the loosest groups, until there are a few branches."""
+    if not 2 < len(ids) <= _MOST_CLASSES:
+        return [*ids]
+    from scipy.cluster.hierarchy import linkage
+
+    distances = np.sqrt((2 - 2 * prototypes @ prototypes.T).clip(min=0))
+    merges, n = linkage(distances[np.triu_indices(len(ids), 1)], "ward"), len(ids)
+
+    def opened(node: int, depth: int) -> Any:
+        if node < n:
+            return ids[node]
+        branches, size = [node], merges[node - n, 3]
+        most = size if depth == _MOST_DEPTH else min(_BRANCHES, max(round(size / 3), 2))
+        while len(branches) < (size if size <= 3 else most):
+            at = branches.index(max(branches))  # Later merges are the looser ones.
+            branches[at : at + 1] = map(int, merges[branches[at] - n, :2])
+        return [opened(branch, depth + 1) for branch in branches]
+
+    tree: Tree = opened(2 * n - 2, 1)
+    return tree
+
+
+def drawn(tree: Tree, first: str = "", rest: str = "") -> Iterator[tuple[int, str]]:
+    """Each class, with the lines that lead to it."""
+    for n, branch in enumerate(tree):
+        is_last = n == len(tree) - 1
+        start = rest + ("└" if is_last else "├") if n else first + ("─" if is_last else "┬")
+        if isinstance(branch, list):
+            yield from drawn(branch, start, rest + (" " if is_last else "│"))
+        else:
+            yield branch, start

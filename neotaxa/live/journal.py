@@ -1,16 +1,22 @@
 """What a model's snapshot records beside its engine: the options of `init`, and each change."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
 from neotaxa.data.dates import Period
-from neotaxa.encoders.contents import Kind
-from neotaxa.encoders.version import Version
+from neotaxa.storage import snapshots
+from neotaxa.storage.description import JOURNAL
+from neotaxa.storage.encoder_version import Kind, Version
+from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.summary import Bin
 
 Command = Literal["init", "ingest", "label", "split"]
+ChangeKind = Literal["label", "rename", "merge", "split", "discard"]
 
 
 def _now() -> str:
@@ -102,22 +108,13 @@ class Change(BaseModel, frozen=True):
     stage: int
     """The latest stage at the time."""
     time: str = Field(default_factory=_now)
+    kind: ChangeKind
     what: str
+    """In words."""
     former_name: str | None = None
     """If a class lost its name by this."""
     name: str | None = None
     """And the one that it got."""
-
-    @property
-    def is_discard(self) -> bool:
-        return self.what.startswith("discarded ")
-
-
-class RowBlobs(BaseModel, frozen=True):
-    """Where format 1 kept a stage's rows."""
-
-    ledger: str
-    items: str | None
 
 
 class Fingerprint(BaseModel, frozen=True):
@@ -149,9 +146,39 @@ class Journal(BaseModel):
     """The changes of the record that count in this snapshot."""
     space: int = 0
     """Which of the record's embeddings are those of its encoder."""
-    in_blobs: list[RowBlobs] = Field(default=[], exclude=True)
-    """For each stage, if the snapshot is of format 1."""
 
     def blobs(self) -> list[str]:
         names = [entry.details for entry in self.stages]
         return [*names, self.probe.blob] if self.probe else names
+
+    def remember(self, **changes: Any) -> None:
+        """Change some fields of `setup`."""
+        self.setup = self.setup.model_copy(update=changes)
+
+    @classmethod
+    def read(cls, files: Mapping[str, bytes]) -> Self:
+        """A folder that `Engine.save` wrote is a model with no history."""
+        return cls.model_validate_json(files.get(JOURNAL, "{}"))
+
+    def as_file(self) -> dict[str, bytes]:
+        return {JOURNAL: self.model_dump_json().encode()}
+
+
+def kept_journals(folder: Path) -> dict[int, Journal | None]:
+    """By snapshot. None for one that is damaged."""
+    found: dict[int, Journal | None] = {}
+    for number in Pointer.read(folder).kept if snapshots.has_snapshot(folder) else ():
+        found[number] = None
+        with suppress(DamagedError):
+            files = snapshots.read_files(folder, number, with_tensors=False)
+            found[number] = Journal.read(files)
+    return found
+
+
+def inputs_of(folder: Path) -> list[Path]:
+    """The files and folders that a model has read, those of undone commands included."""
+    snapshots.refuse_unsaved(folder)
+    found = set[str]()
+    for journal in filter(None, kept_journals(folder).values()):
+        found |= {*journal.other_inputs, *(entry.source for entry in journal.stages)}
+    return [*map(Path, sorted(found))]

@@ -1,8 +1,12 @@
-"""`Model`, the public face of a live model. Its methods import torch only if they need it."""
+"""`Model`, the one door to a live model. Its methods import torch only if they need it."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
 from datetime import date
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -10,19 +14,45 @@ from typing import TYPE_CHECKING, Any, Self
 from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
 from neotaxa.base.progress import Watcher, watched_by, watcher
-from neotaxa.live import frames, looking, output
-from neotaxa.live.locking import locked
+from neotaxa.data.rows import Input
+from neotaxa.live import outputs
+from neotaxa.live.commands.forget import complete, forget
+from neotaxa.live.options import LASTING, OPENING, READING, ROLES, ModelOptions
 from neotaxa.live.outcome import Outcome
-from neotaxa.live.session import Session
-from neotaxa.live.status import status
+from neotaxa.live.record import writes
+from neotaxa.live.snapshot import Snapshot
+from neotaxa.live.views import frames
+from neotaxa.live.views.show import show
+from neotaxa.live.views.status import status
+from neotaxa.storage.pointer import Pointer
+from neotaxa.storage.snapshots import refuse_unsaved
+from neotaxa.storage.writer import Writer, snapshot_number, writing
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from neotaxa.live.running import LiveModel
+    from neotaxa.encoders.lookup import Loaded
+    from neotaxa.live.edit import Edit
 
 Location = str | PathLike[str]
 Which = int | str
+
+
+class StaleError(InputError):
+    """A change was meant for another snapshot than the current one."""
+
+
+class _Kept:
+    """What is slow to make, and so is shared by a model's copies."""
+
+    snapshot: Snapshot | None = None
+    running: "tuple[Snapshot, Edit] | None" = None
+
+    @cached_property
+    def loaded(self) -> "Loaded":
+        from neotaxa.encoders.lookup import Loaded
+
+        return Loaded()
 
 
 class Model:
@@ -36,11 +66,14 @@ class Model:
     the command line does.
     """
 
-    def __init__(self, session: Session) -> None:
-        self._session, self.folder = session, session.folder
+    def __init__(self, folder: Location, **options: Any) -> None:
+        self.folder = Path(folder).expanduser()
+        self._options = ModelOptions().updated(options, (*OPENING, "uploads"))
+        self._expected: int | None = None
+        self._kept, self._turn = _Kept(), threading.RLock()
 
     def __repr__(self) -> str:
-        classes = len(self._session.saved().catalogue.classes)
+        classes = len(self._saved().catalogue.classes)
         return f"<Model {self.folder}: {classes} classes at snapshot {self.snapshot}>"
 
     @classmethod
@@ -53,7 +86,7 @@ class Model:
         options: those of `neotaxa init`, such as `encoder`, `id_column`, `keep_columns` and
             `probe`. `settings` is a dict, in place of `--set`.
         """
-        return cls(Session.creating(Path(folder).expanduser(), labelled, labels, options)[0])
+        return cls.started(folder, labelled, labels, options)[0]
 
     @classmethod
     def open(cls, folder: Location, **options: Any) -> Self:
@@ -63,17 +96,18 @@ class Model:
             `strategy`, `discoverer` or `classifier` that is not installed. With `uploads=True`,
             inputs count as other people's: no path in them is followed, and images are copied.
         """
-        (session := Session(Path(folder).expanduser(), options)).saved()
-        return cls(session)
+        (model := cls(folder, **options))._saved()
+        return model
 
     @property
     def snapshot(self) -> int:
         """The number of the current snapshot."""
-        return self._session.saved().snapshot.pointer.snapshot
+        return self._saved().pointer.snapshot
 
     def expecting(self, snapshot: int | None) -> Self:
         """The same model, whose changes are refused unless it is still at that snapshot."""
-        return type(self)(self._session.expecting(snapshot))
+        (other := copy(self))._expected = snapshot
+        return other
 
     def ingest(
         self,
@@ -83,7 +117,7 @@ class Model:
         stage_by: str | None = None,
         stage_rows: int | None = None,
         out: Location | None = None,
-        on_stage: Callable[[Any], object] = lambda entry: None,
+        on_stage: Callable[[Any], object] | None = None,
         on_progress: Watcher | None = None,
         **reading: Any,
     ) -> Outcome:
@@ -95,51 +129,51 @@ class Model:
         on_stage: is called after each stage, with its `stage`, `rows` and `new_classes`.
         on_progress: is called with a step's name, the rows done and their total, in place of a bar.
         """
-        from neotaxa.live.ingesting import Staging, ingest
+        from neotaxa.live.commands.ingest import Staging, ingest
 
-        given, staging = self._session.given(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
+        given, staging = self._input(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
         table = self._checked(out, given.path if given.is_file else None)
         with (
             watched_by(on_progress or watcher.get()),
-            self._changing(reading, "date_column") as model,
+            self._changing(reading, "date_column") as edit,
         ):
-            return ingest(model, given, staging, table)
+            return ingest(edit, given, staging, table)
 
     def predict(self, rows: Any, *, reject: bool = False, **reading: Any) -> "DataFrame":
         """A class for each row, in their order. With `reject`, -1 where no class fits."""
-        from neotaxa.live.predicting import predict
+        from neotaxa.live.commands.predict import predict
 
-        with self._session.running(reading) as model:
-            layout, lines = predict(model, self._session.given(rows), reject)
+        with self._running(reading) as edit:
+            layout, lines = predict(edit, self._input(rows), reject)
             frame = layout.frame(lines)
         return frame.set_axis(rows.index) if hasattr(rows, "notna") else frame
 
     def predict_to(self, out: Location, rows: Any, *, reject: bool = False, **reading: Any) -> int:
         """As `predict`, into a CSV file and in bounded memory. Returns the number of rows."""
-        from neotaxa.live.predicting import predict
+        from neotaxa.live.commands.predict import predict
 
-        given = self._session.given(rows)
+        given = self._input(rows)
         self._checked(out, given.path if given.is_file else None)
-        with self._session.running(reading) as model:
-            layout, lines = predict(model, given, reject)
-            with output.replacing_table(Path(out).expanduser()) as file:
+        with self._running(reading) as edit:
+            layout, lines = predict(edit, given, reject)
+            with outputs.replacing_table(Path(out).expanduser()) as file:
                 return layout.write(file, lines)
 
     def status(self) -> dict[str, Any]:
         """All that `neotaxa status --json` prints."""
-        return status(self._session.saved())
+        return status(self._saved())
 
     def classes(self) -> "DataFrame":
         """A row for each class."""
-        return frames.classes(self._session.saved())
+        return frames.classes(self._saved())
 
     def emerging(self) -> "DataFrame":
         """Groups that look like a new class but lack the evidence yet, the strongest first."""
-        return frames.emerging(self._session.saved())
+        return frames.emerging(self._saved())
 
     def show(self, which: Which, *, rows: int = 5, by: str | None = None) -> dict[str, Any]:
         """All that `neotaxa show --json` prints of a class, of `"emerging:N"`, or of -1."""
-        return looking.show(self._session.saved(), which, whole_number(rows, "rows"), by)
+        return show(self._saved(), which, whole_number(rows, "rows"), by)
 
     def rows(
         self,
@@ -157,43 +191,43 @@ class Model:
         search: words that a row's id, text or path must have.
         """
         most = None if limit is None else whole_number(limit, "limit", least=1)
-        return frames.rows(self._session.saved(), which, order, most, search)
+        return frames.rows(self._saved(), which, order, most, search)
 
     def volume(self, by: str | None = None) -> "DataFrame":
         """Ingested rows by "stage", "day", "week" or "month", with a column for each class id."""
-        return frames.volume(self._session.saved(), by)
+        return frames.volume(self._saved(), by)
 
     def trends(self) -> "DataFrame":
         """The classes that are new or growing in the last period."""
-        return frames.trends(self._session.saved())
+        return frames.trends(self._saved())
 
     def thumbnail(self, row_id: str) -> bytes | None:
         """A small WebP of a row's image."""
-        with self._session.saved().record() as record:
+        with self._saved().record() as record:
             row = record.by_row_id(row_id)
             return record.thumbnails([row])[0] if row else None
 
     def export(self) -> "DataFrame":
         """Every ingested row, with its class after all corrections."""
-        return output.export_frame(self._session.saved())
+        return outputs.export_frame(self._saved())
 
     def export_to(self, out: Location) -> int:
         """As `export`, into a CSV file and in bounded memory. Returns the number of rows."""
-        return output.export(self._session.saved(), Path(out).expanduser())
+        return outputs.export(self._saved(), Path(out).expanduser())
 
     def suggest(self, rows: int = 30, *, out: Location | None = None) -> "DataFrame":
         """So many rows to label or check, then classes to merge or split, each with a `reason`.
 
         out: a CSV file that gets the same.
         """
-        from neotaxa.live.suggesting.table import suggest
+        from neotaxa.live.views.suggestions import suggest
 
         table = self._checked(out)
-        with self._session.running({}) as model:
-            layout, lines = suggest(model, rows)
+        with self._running({}) as edit:
+            layout, lines = suggest(edit, rows)
         frame = layout.frame(lines)
         if table:
-            with output.replacing_table(table) as file:
+            with outputs.replacing_table(table) as file:
                 layout.write(file, lines)
         return frame
 
@@ -212,41 +246,41 @@ class Model:
         as_class: the class of all rows. A new name creates one.
         repeats: whether an edit also holds for the model's other rows with the same content.
         """
-        from neotaxa.live.labelling import label
+        from neotaxa.live.commands.label import label
 
         if labels is not None and as_class is not None:
             raise InputError("pass labels or as_class, not both")
-        given = self._session.given(rows, labels)
-        with self._changing(reading, "label_column", "ignore_label_case") as model:
-            return label(model, given, as_class, repeats)
+        given = self._input(rows, labels)
+        with self._changing(reading, "label_column", "ignore_label_case") as edit:
+            return label(edit, given, as_class, repeats)
 
     def rename(self, which: Which, name: str) -> Outcome:
         """Give a class a name, which is then also its label. `"emerging:N"` becomes a class."""
-        from neotaxa.live.corrections import rename
+        from neotaxa.live.commands.correct import rename
 
-        with self._changing() as model:
-            return rename(model, which, name)
+        with self._changing() as edit:
+            return rename(edit, which, name)
 
     def merge(self, which: Which, into: Which) -> Outcome:
         """Count a class's rows, past and future, as another's. Its id remains an alias."""
-        from neotaxa.live.corrections import merge
+        from neotaxa.live.commands.correct import merge
 
-        with self._changing() as model:
-            return merge(model, which, into)
+        with self._changing() as edit:
+            return merge(edit, which, into)
 
     def split(self, which: Which, into: int = 2) -> Outcome:
         """Cut a class into parts. The largest keeps its id and name."""
-        from neotaxa.live.corrections import split
+        from neotaxa.live.commands.correct import split
 
-        with self._changing() as model:
-            return split(model, which, into)
+        with self._changing() as edit:
+            return split(edit, which, into)
 
     def discard(self, which: Which) -> Outcome:
         """Make noise of a class or of `"emerging:N"`: its rows and their like get -1."""
-        from neotaxa.live.corrections import discard
+        from neotaxa.live.commands.correct import discard
 
-        with self._changing() as model:
-            return discard(model, which)
+        with self._changing() as edit:
+            return discard(edit, which)
 
     def reencode(
         self,
@@ -256,11 +290,17 @@ class Model:
         discoverer: str | None = None,
     ) -> Outcome:
         """Move to another encoder or discoverer, with every id, name and correction."""
-        from neotaxa.live.reencoding import reencode
+        from neotaxa.live.commands.reencode import reencode
 
-        with self._changing() as model:
-            outcome = reencode(model, None if encoder is None else str(encoder), size, discoverer)
-        self._session.moved(encoder is not None, discoverer)
+        with self._changing() as edit:
+            outcome = reencode(edit, None if encoder is None else str(encoder), size, discoverer)
+        # What was named in place of a part that the model no longer has is forgotten.
+        if encoder is not None:
+            self._options = replace(self._options, encoder=None)
+        if discoverer:
+            self._options = replace(
+                self._options, discoverer=discoverer if ":" in discoverer else None
+            )
         return outcome
 
     def tune(self, train_blocks: int | None = None) -> Outcome:
@@ -268,10 +308,10 @@ class Model:
 
         By default as many as the model has trained, or else two.
         """
-        from neotaxa.live.reencoding import tune
+        from neotaxa.live.commands.reencode import tune
 
-        with self._changing() as model:
-            return tune(model, train_blocks)
+        with self._changing() as edit:
+            return tune(edit, train_blocks)
 
     def forget(
         self, ids: Any = None, *, before: str | date | None = None, encoding: str | None = None
@@ -281,20 +321,82 @@ class Model:
         ids: a list of items or of `row_id`s, a DataFrame, or the `Path` of a file of them.
         before: a date. Rows without one are as old as their stage.
         """
-        from neotaxa.live.forgetting import forget
-
-        with locked(self.folder, self._session.expected) as writer:
+        with self._locked() as writer:
             return forget(writer, ids, before, encoding)
 
     def rollback(self, to: int | str | None = None) -> int:
         """Undo the last change, or go to any snapshot that is kept. Returns its number."""
-        return self._session.roll_back(to).snapshot
+        number = snapshot_number(to)
+        with self._locked() as writer:
+            return writer.roll_back(number).snapshot
 
-    def _changing(
-        self, reading: Mapping[str, Any] | None = None, *also: str
-    ) -> AbstractContextManager["LiveModel"]:
-        return self._session.changing(reading or {}, also)
+    @classmethod
+    def started(
+        cls, folder: Location, labelled: Any, labels: Any, options: Mapping[str, Any]
+    ) -> tuple[Self, Outcome]:
+        """As `create`, with what the command line prints. Not public."""
+        from neotaxa.live.commands.create import create
+
+        # Installed components are found by the names that the folder has.
+        parts = {role: options.get(role) for role in ROLES}
+        own = {role: e for role, e in parts.items() if not isinstance(e, str) or ":" in e}
+        model = cls(folder, **{key: options.get(key) for key in LASTING}, **own)
+        given = None if labelled is None else Input(labelled, labels)
+        return model, create(model.folder, given, options, model._kept.loaded)
+
+    def _input(self, rows: Any, labels: Any = None) -> Input:
+        return Input(rows, labels, self._options.uploads)
+
+    def _saved(self) -> Snapshot:
+        refuse_unsaved(self.folder)
+        if (saved := self._kept.snapshot) is None or Pointer.read(self.folder) != saved.pointer:
+            self._kept.snapshot = saved = Snapshot(self.folder)
+        return saved
+
+    @contextmanager
+    def _running(self, reading: Mapping[str, Any]) -> Iterator["Edit"]:
+        """For reading, by one thread at a time."""
+        from neotaxa.live.edit import Edit
+
+        options, kept = self._options.updated(reading, READING), self._kept
+        with self._turn:
+            saved = self._saved()
+            if kept.running is None or kept.running[0] is not saved:
+                kept.running = saved, Edit.open(saved, options, kept.loaded)
+            with kept.running[1].for_reading(options).opened(None) as edit:
+                yield edit
+
+    @contextmanager
+    def _changing(self, reading: Mapping[str, Any] | None = None, *also: str) -> Iterator["Edit"]:
+        """The model as the last writer left it. No other can change it during the block."""
+        from neotaxa.live.edit import Edit
+
+        options = self._options.updated(reading or {}, (*READING, *also))
+        with (
+            self._turn,
+            self._locked() as writer,
+            Edit.open(Snapshot(self.folder), options, self._kept.loaded).opened(writer) as edit,
+        ):
+            yield edit
+
+    @contextmanager
+    def _locked(self) -> Iterator[Writer]:
+        """Waits for any other writer, and completes a `forget` that was cut off."""
+        refuse_unsaved(self.folder)
+        with writing(self.folder) as writer:
+            expected = self._expected
+            if expected is not None and (pointer := Pointer.read(self.folder)).snapshot != expected:
+                raise StaleError(
+                    f"the model has changed: it was at snapshot {expected}, and is now at "
+                    f"{pointer.snapshot} ({pointer.kept[pointer.snapshot].action}); look again "
+                    "before you correct it"
+                )
+            complete(writer)
+            try:
+                yield writer
+            finally:
+                writes.sweep(self.folder)
 
     def _checked(self, out: Location | None, source: Path | None = None) -> Path | None:
-        output.check(table := None if out is None else Path(out).expanduser(), self.folder, source)
+        outputs.check(table := None if out is None else Path(out).expanduser(), self.folder, source)
         return table

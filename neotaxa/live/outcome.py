@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from neotaxa.live.catalogue import Catalogue
-from neotaxa.live.emerging import Emerging
 from neotaxa.live.journal import ProbeScore, StageEntry
-from neotaxa.live.output import export_frame
-from neotaxa.live.saved import SavedModel
+from neotaxa.live.outputs import export_frame
+from neotaxa.live.snapshot import Emerging, Snapshot
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,7 +27,7 @@ class Outcome:
     same_as: StageEntry | None = None
     """The stage at which the same input came before."""
     filled: int = 0
-    """Rows of format 1 that the input completed."""
+    """Recorded rows that the input made whole."""
     waiting: tuple[int | str, ...] = ()
     emerging: list[Emerging] = field(default_factory=list)
     started: bool = False
@@ -51,4 +50,4 @@ class Outcome:
 
     def rows(self) -> "DataFrame":
         """The rows that it added, with their classes as of now."""
-        return export_frame(SavedModel(self.folder), {entry.change for entry in self.stages})
+        return export_frame(Snapshot(self.folder), {entry.change for entry in self.stages})

@@ -14,13 +14,12 @@ import numpy as np
 from neotaxa.base.errors import InputError
 from neotaxa.encoders import contents
 from neotaxa.live.journal import Details, Probe, ProbeScore
-from neotaxa.live.judging import likeliest
 from neotaxa.metrics.accuracy import correct_under, percent
 from neotaxa.metrics.calibration import reliability
 from neotaxa.ops.matching import best_match
 from neotaxa.storage.pointer import DamagedError
 from neotaxa.storage.snapshots import read_blob
-from neotaxa.stream.core import Core
+from neotaxa.stream.engine import Engine
 
 
 class Rows(NamedTuple):
@@ -67,9 +66,9 @@ def width(folder: Path, probe: Probe) -> int:
     return 0
 
 
-def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeScore | None:
+def score(engine: Engine, folder: Path, probe: Probe, details: Details) -> ProbeScore | None:
     """Also brings the accuracies in `probe` up to date, and fills in `details`."""
-    if not len(engine.state.memory):
+    if not len(engine.memory):
         return ProbeScore(known=None, other=0, all=0, forgetting=None)
     try:
         x, views, named, kept, _ = unpack(folder, probe)
@@ -77,9 +76,9 @@ def score(engine: Core, folder: Path, probe: Probe, details: Details) -> ProbeSc
     except InputError as error:
         warnings.warn(f"the probe is not scored: {error}", stacklevel=2)
         return None
-    odds = engine.predict_proba(x, views=views)
+    odds = engine.probabilities(x, views)
     labels, truth = np.unique(named, return_inverse=True)
-    predicted = likeliest(engine, odds)
+    predicted = engine.state.likeliest(odds)
     owners = engine.state.owners()
     meant = np.array([owners.get(label, -1) for label in labels.tolist()])
     known = meant[truth] >= 0

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.ops.groups import distinct_rows
+from neotaxa.storage.description import Origin
 
-Origin = tuple[int, int]
-"""A row's stage, and its place in that stage."""
 NOWHERE: Origin = (-1, -1)
 """The origin of a row about which no record needs to hear again."""
 

@@ -8,6 +8,8 @@ from torch import Generator, Tensor, nn
 
 from neotaxa.base.errors import StrategyError
 from neotaxa.encoders.text_encoder import TextEncoder
+from neotaxa.memory.modes import Modes
+from neotaxa.memory.novelty import Novelty
 
 
 class Labelled(NamedTuple):
@@ -58,6 +60,16 @@ class Stage:
     """(N,) for a discoverer's `propose`: the rows too far from every class, by `reject_rate`."""
     min_class_rows: int | None = None
     """The engine's option: the fewest rows that create a class when the count is not told."""
+    novelty: Novelty | None = None
+    """For `propose`, as are the next five: the engine's calibration, once it has a class."""
+    modes: Modes | None = None
+    """Where the classes that have shifted lie in each domain."""
+    follow_shift: bool = False
+    """Whether the strategy requires "shift"."""
+    labelled_classes: Tensor | None = None
+    """(K,) whether a labelled stage created each class."""
+    false_class_rate: float | None = None
+    granularity: float | None = None
     blocks: nn.Module | None = None
     """For a strategy that requires "blocks": the encoder's last ones, which give (n, d) unit rows.
 

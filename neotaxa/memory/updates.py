@@ -1,8 +1,7 @@
-"""How the engine builds, changes and stores a memory. Each change returns a new one."""
+"""How the engine builds and changes a memory. Each change returns a new one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -148,20 +147,6 @@ def with_names(memory: PrototypeMemory, names: Mapping[int, str]) -> PrototypeMe
     return replace(memory, names=tuple(names.get(id_, name) for id_, name in pairs))
 
 
-def records_of(memory: PrototypeMemory) -> list[dict[str, Any]]:
-    """One plain record per class."""
-    columns = zip(memory.ids, memory.names, memory.counts.tolist(), memory.born, strict=True)
-    return [dict(zip(("id", "name", "count", "born"), row, strict=True)) for row in columns]
-
-
 def tensors_of(memory: PrototypeMemory) -> Mapping[str, Tensor]:
     """The memory's own tensors, not copies."""
     return memory._tensors
-
-
-def restored(
-    records: Sequence[Mapping[str, Any]], tensors: Mapping[str, Tensor]
-) -> PrototypeMemory:
-    """From `records_of` and `tensors_of`."""
-    ids, names, born = (tuple(r[key] for r in records) for key in ("id", "name", "born"))
-    return PrototypeMemory(ids, names, born, tensors)

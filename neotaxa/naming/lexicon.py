@@ -8,11 +8,10 @@ from typing import Any, Self
 import torch
 
 from neotaxa.base.errors import InputError
+from neotaxa.data.class_names import name_key, read_vocabulary
 from neotaxa.data.labels import one_per_row
-from neotaxa.data.records import refuse_frame
-from neotaxa.data.word_lists import name_key, read_vocabulary
+from neotaxa.data.tables import refuse_frame
 from neotaxa.encoders.text_encoder import TextEncoder, TextSource
-from neotaxa.encoders.version import Version
 
 Vocabulary = str | PathLike[str] | Iterable[str]
 
@@ -56,27 +55,6 @@ class Lexicon:
             if name in labels or told.count(name) > 1:
                 raise InputError(f"names must be new and distinct, unlike {name!r}")
         return tuple(told)
-
-    def plain(self) -> dict[str, Any] | None:
-        """For JSON. A function has no name there, and must be passed again on loading."""
-        if self.encoder is None:
-            return None
-        name, template = self.encoder.name, self.encoder.template
-        version = self.encoder.version and self.encoder.version.model_dump()
-        return {
-            "vocabulary": self.vocabulary,
-            "encoder": name,
-            "template": template,
-            "version": version,
-        }
-
-    @classmethod
-    def from_plain(cls, values: Mapping[str, Any] | None, device: torch.device) -> Self:
-        if values is None:
-            return cls()
-        version = Version.model_validate(values.get("version") or {})
-        encoder = TextEncoder(values["encoder"], values["template"], device, version)
-        return cls(tuple(values["vocabulary"]), encoder)
 
     def with_source(self, source: TextSource, device: torch.device) -> Self:
         """With the text encoder at another place, or a function given again."""

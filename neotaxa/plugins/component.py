@@ -4,7 +4,7 @@ from abc import ABC
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -29,6 +29,11 @@ class Component(ABC):  # noqa: B024
     A subclass does not inherit this.
     """
 
+    only_reads: ClassVar[bool] = False
+    """Declares that it changes no rows that it is handed, so that the engine need not copy them.
+
+    A subclass does not inherit this.
+    """
     _serves_an_engine = False
 
     def __init__(self, **settings: Any) -> None:
@@ -50,17 +55,13 @@ class Component(ABC):  # noqa: B024
             nn.Module.load_state_dict(self, state)
 
 
-def is_resumable(component: Component) -> bool:
-    return vars(type(component)).get("resumable") is True
-
-
-def only_reads(component: Component) -> bool:
-    """Whether it is a built-in one that changes no rows that it is handed. A subclass may."""
-    return vars(type(component)).get("_only_reads") is True
+def declares(component: Component, trait: Literal["resumable", "only_reads"]) -> bool:
+    """Whether its own class does. What a base class declares may not hold for it."""
+    return vars(type(component)).get(trait) is True
 
 
 def own_copy(component: Component, rows: Tensor) -> Tensor:
-    return rows if only_reads(component) else rows.clone()
+    return rows if declares(component, "only_reads") else rows.clone()
 
 
 def scores_rows_alone(component: Component) -> bool:

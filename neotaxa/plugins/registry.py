@@ -10,6 +10,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
@@ -105,20 +106,17 @@ class Registry(Generic[C]):
 def load_class(reference: str, role: str) -> Any:
     """Whatever `package.module:Class` or `file.py:Class` names."""
     source, _, attribute = reference.rpartition(":")
-    module = _import_file(Path(source), role) if source.endswith(".py") else _import_module(source)
+    try:
+        is_file = source.endswith(".py")
+        module = _import_file(Path(source), role) if is_file else resolve_name(f"{source}:")
+    except InputError:
+        raise
+    except (ImportError, SyntaxError, ValueError) as error:
+        raise InputError(f"cannot import {source}: {error}") from error
     if not hasattr(module, attribute):
         classes = [name for name, value in vars(module).items() if isinstance(value, type)]
         raise unknown(f"class in {source}:", attribute, classes)
     return getattr(module, attribute)
-
-
-def _import_module(name: str) -> ModuleType:
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise InputError(f"{name!r} is neither a module's name nor a .py file")
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise InputError(f"cannot import {name}: {error}") from error
 
 
 def _import_file(path: Path, role: str) -> ModuleType:
@@ -130,10 +128,7 @@ def _import_file(path: Path, role: str) -> ModuleType:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except (ImportError, SyntaxError) as error:
-        raise InputError(f"cannot import {path}: {error}") from error
+    spec.loader.exec_module(module)
     return module
 
 

@@ -8,8 +8,8 @@ from neotaxa.report import comparison, plots, scores, sections
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, number
 from neotaxa.report.page import Page, Section
-from neotaxa.report.saved_run import SavedRun
 from neotaxa.report.table import Table
+from neotaxa.storage.runs import SavedRun
 from neotaxa.storage.summary import Summary
 
 

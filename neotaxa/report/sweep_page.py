@@ -11,8 +11,7 @@ import numpy as np
 from neotaxa.report import comparison, plots, scores
 from neotaxa.report.page import PAGE, Figure, Page, Section
 from neotaxa.report.run_page import classes_of
-from neotaxa.report.saved_run import SavedRun
-from neotaxa.storage.sweep import Entry, Sweep
+from neotaxa.storage.runs import Entry, SavedRun, Sweep
 
 _MOST_HEAT_MAPS = 8
 

@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import as_json, descriptions, validated
-from neotaxa.data.dataset import Dataset
+from neotaxa.data.dataset import Dataset, Wanted, load_dataset, subset_of
 from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.labels import spellings
-from neotaxa.data.loading import Wanted, load_dataset, subset_of
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.records import is_frame
+from neotaxa.data.tables import is_frame
 from neotaxa.scenarios.flaws import with_flaws
 from neotaxa.scenarios.presets import read_scenario_file
 from neotaxa.scenarios.protocols import (
@@ -166,16 +165,16 @@ class Scenario:
         dataset = Dataset.from_arrays(
             features,
             labels,
-            class_names,
-            split,
-            views,
-            items,
-            encoder,
-            template,
-            name_features,
-            domain,
-            image_folder,
-            date,
+            class_names=class_names,
+            split=split,
+            views=views,
+            items=items,
+            encoder=encoder,
+            template=template,
+            name_features=name_features,
+            domain=domain,
+            image_folder=image_folder,
+            date=date,
         )
         dataset = subset_of(dataset, subset)
         spellings(dataset.names, join=False, advice="spell them alike to join them")

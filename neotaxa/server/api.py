@@ -15,7 +15,7 @@ from neotaxa.base.progress import Watcher
 from neotaxa.data.dates import Period
 from neotaxa.live.model import Model
 from neotaxa.live.outcome import Outcome
-from neotaxa.live.record.reading import Order
+from neotaxa.live.record.queries import Order
 from neotaxa.server import bodies, uploads
 from neotaxa.server.bodies import Json, rows_of
 from neotaxa.server.warnings import hearing

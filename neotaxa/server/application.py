@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 import neotaxa
 from neotaxa.base.errors import InputError, StrategyError
-from neotaxa.live.locking import StaleError
+from neotaxa.live.model import StaleError
 from neotaxa.server import api, pages
 from neotaxa.server.bodies import Json
 from neotaxa.server.guard import Access, Guard

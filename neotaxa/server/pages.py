@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from neotaxa.base.errors import InputError
-from neotaxa.live.record.reading import Order
+from neotaxa.live.record.queries import Order
 from neotaxa.server.api import Offset
 from neotaxa.server.bodies import Json, rows_of
 from neotaxa.server.guard import MOST_UPLOAD

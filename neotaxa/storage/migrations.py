@@ -1,47 +1,142 @@
-"""A snapshot of an earlier format, converted as it is read. Only `forget` rewrites it on disk."""
+"""Saved files of an earlier format, converted as they are read.
+
+Rows and ways of embedding, which no conversion of a file can bring up to date, are the business of
+`live.migrations` and `encoders.migrations`.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-DESCRIPTION = "engine.json"
-JOURNAL = "journal.json"
-"""Only a live model has one."""
+import numpy as np
+import safetensors.numpy
+
+from neotaxa.storage.description import DESCRIPTION, JOURNAL, TENSORS
+from neotaxa.storage.encoder_version import Version
+
+Json = dict[str, Any]
+
+_FIRST_WAY = {"extraction": 1}
+_FIRST_DISCOVERER = "mixture"
+_ADDED_OPTIONS = {"false_class_rate": 0.25, "granularity": 1.0, "train_blocks": 0}
+_ADDED_SCENARIO_KEYS = {"wrong_labels": 0.0, "repeats": 1}
+_SCOUT = {"blocks_lr": 1e-4, "most_steps": 600, "hold": 10.0}
+_HAPPY = {"views": 2, "blocks_distillation": 10.0, "joint": False}
+_ADDED_SETTINGS: dict[str, Json] = {
+    "scout": _SCOUT,
+    "supervised": _SCOUT,
+    "happy": _HAPPY,
+    "simgcd": _HAPPY,
+    "simgcd-lwf": _HAPPY,
+    "nscl": {"views": 2, "blocks_lr": 0.01},
+    "tpobge": {"from_names": False},
+}
+"""What format 2 added, with the values that a folder of format 1 was run with."""
+_KINDS = {"renamed": "rename", "merged": "merge", "discarded": "discard", "split": "split"}
 
 
-def migrated(files: Mapping[str, bytes], version: int) -> dict[str, bytes]:
-    if not (steps := _STEPS[version - 1 :]):
+def snapshot_files(files: Mapping[str, bytes], version: int) -> dict[str, bytes]:
+    """It stays as it is on disk, unless `forget` rewrites it."""
+    if not (steps := (_from_1, _from_2)[version - 1 :]):
         return dict(files)
     parsed = {name: json.loads(files[name]) for name in (DESCRIPTION, JOURNAL) if name in files}
     for step in steps:
         step(parsed[DESCRIPTION], parsed.get(JOURNAL, {}))
-    return {**files, **{name: json.dumps(values).encode() for name, values in parsed.items()}}
+    converted = {name: json.dumps(values).encode() for name, values in parsed.items()}
+    if version == 1 and TENSORS in files:
+        converted[TENSORS] = _with_margin(files[TENSORS], parsed[DESCRIPTION])
+    return {**files, **converted}
 
 
-def _from_1(description: dict[str, Any], journal: dict[str, Any]) -> None:
+def run_config(config: Json) -> Json:
+    """From `config.json`. Both earlier releases numbered a run's format 1."""
+    if config["format"] > 2:
+        return config
+    run = config["run"]
+    if is_first := "false_class_rate" not in run:
+        settings = _ADDED_SETTINGS.get(run["strategy"], {}) | run["settings"]
+        run = run | {"discoverer": _FIRST_DISCOVERER, "settings": settings}
+    return config | {
+        "default_discoverer": _FIRST_DISCOVERER if is_first else "sieve",
+        "run": {"classifier": None} | _with_added_keys(run),
+    }
+
+
+def sweep_list(sweep: Json) -> Json:
+    """From `sweep.json`."""
+    if sweep["format"] > 2:
+        return sweep
+    shared = _with_added_keys(sweep["shared"])
+    discoverer = shared.pop("default_discoverer", _FIRST_DISCOVERER)
+    return sweep | {"shared": shared, "default_discoverer": discoverer}
+
+
+def formerly_hashed(strategy: str, settings: Json) -> Json:
+    """The settings by whose hash formats 1 and 2 named the folders of a sweep's variant."""
+    added = _ADDED_SETTINGS.get(strategy, {}).items()
+    return {key: value for key, value in settings.items() if (key, value) not in added}
+
+
+def dataset_version(is_embedded: bool) -> Version:
+    """That of a dataset file which states none. The `embed` of format 1 wrote such files."""
+    return Version.model_validate(_FIRST_WAY if is_embedded else {})
+
+
+def change_numbers(stages: Iterable[Json]) -> Iterator[int]:
+    """For the stages of a format-1 journal, whose rows lay in two blobs each.
+
+    A change is named after all that led to it, so that the snapshots which share it agree.
+    """
+    way = hashlib.sha256()
+    for entry in stages:
+        blobs = {key: entry[key] for key in ("ledger", "items")}
+        way.update(json.dumps([entry["stage"], blobs]).encode())
+        yield -int.from_bytes(way.digest()[:7], "little") - 1
+
+
+def _from_1(description: Json, journal: Json) -> None:
     """Format 1 had one search, traced the waiting rows in the journal, and had no versions."""
-    description["discoverer"] = {"name": "mixture", "class": "PrunedMixture", "settings": {}}
-    description |= {"classifier": None, "emerging": [], "discarded": []}
+    untraced = [(-1, -1)] * len(description["waiting_items"])
+    description |= {
+        "discoverer": {"name": _FIRST_DISCOVERER, "class": "PrunedMixture", "settings": {}},
+        "classifier": None,
+        "options": _ADDED_OPTIONS | description["options"],
+        "waiting_origins": journal.pop("waiting", untraced),
+        "emerging": [],
+        "discarded": [],
+        "encoder": None,
+        "digests": {"open": [], "waiting": []},
+        "contents": {"open": [], "labelled": []},
+    }
     if description["novelty"]:
         description["novelty"]["from_labels"] = True
     for user in filter(None, (description["lexicon"], journal.get("setup"))):
-        user["version"] = {"extraction": 1}
-    untraced = [(-1, -1)] * len(description["waiting_items"])
-    description["waiting_origins"] = journal.pop("waiting", untraced)
-    # Its rows lay in two blobs for each stage. A stage's change is named after all that led to it,
-    # so that the snapshots which share the stage agree on the name.
-    way, journal["in_blobs"] = hashlib.sha256(), []
-    for entry in (each for each in journal.get("stages", ()) if "ledger" in each):
-        blobs = {key: entry.pop(key) for key in ("ledger", "items")}
-        way.update(json.dumps([entry["stage"], blobs]).encode())
-        entry["change"] = -int.from_bytes(way.digest()[:7], "little") - 1
-        journal["in_blobs"].append(blobs)
-    journal["record"] = [entry["change"] for entry in journal.get("stages", ())]
+        user["version"] = _FIRST_WAY
+    journal["record"] = [*change_numbers(stages := journal.get("stages", []))]
+    for entry, change in zip(stages, journal["record"], strict=True):
+        entry["change"] = change
     for change in journal.get("changes", ()):
         if renamed := re.fullmatch("renamed from (.*) to .*", change["what"], re.DOTALL):
             change["former_name"] = renamed[1]
 
 
-_STEPS = [_from_1]
+def _from_2(description: Json, journal: Json) -> None:
+    """Format 2 told the kind of a correction by its first word."""
+    for change in journal.get("changes", ()):
+        change["kind"] = _KINDS.get(change["what"].partition(" ")[0], "label")
+
+
+def _with_margin(content: bytes, description: Json) -> bytes:
+    """Scout's classifier once gave every class the full score, and so saved no margin."""
+    if description["strategy"]["name"] not in ("scout", "supervised", "soc"):
+        return content
+    tensors = safetensors.numpy.load(content)
+    if "strategy.axes" in tensors:
+        tensors.setdefault("strategy.margin", np.array(np.inf))
+    return safetensors.numpy.save(tensors)
+
+
+def _with_added_keys(values: Json) -> Json:
+    return _ADDED_OPTIONS | values | {"stages": _ADDED_SCENARIO_KEYS | values["stages"]}

@@ -9,7 +9,8 @@ from pydantic import BaseModel, model_validator
 from neotaxa.base.errors import InputError
 from neotaxa.storage.atomic import write_atomically
 
-FORMAT = 2
+FORMAT = 3
+"""Of every saved folder: an engine, a model, a run or a sweep."""
 POINTER = "current.json"
 
 
@@ -44,7 +45,7 @@ class Pointer(BaseModel, frozen=True):
     def read(cls, folder: Path) -> Self:
         try:
             values = json.loads((folder / POINTER).read_bytes())
-            check_format(values["format"], FORMAT, folder)
+            check_format(values["format"], folder)
             return cls.model_validate(values)
         except InputError:
             raise
@@ -71,10 +72,10 @@ class Pointer(BaseModel, frozen=True):
         return self.model_copy(update={"kept": {n: self.kept[n] for n in sorted(ranked[:keep])}})
 
 
-def check_format(found: int, supported: int, folder: Path) -> None:
+def check_format(found: int, folder: Path) -> None:
     """Refuse a folder that a later release wrote."""
-    if found > supported:
+    if found > FORMAT:
         raise InputError(
-            f"{folder} has format {found}, and this neotaxa reads up to format {supported}; "
+            f"{folder} has format {found}, and this neotaxa reads up to format {FORMAT}; "
             "upgrade neotaxa"
         )

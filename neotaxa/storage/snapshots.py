@@ -8,11 +8,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from neotaxa.base.errors import InputError
-from neotaxa.storage.migrations import migrated
-from neotaxa.storage.pointer import FORMAT, POINTER, DamagedError, Origin, Pointer, check_format
+from neotaxa.storage.description import TENSORS
+from neotaxa.storage.migrations import snapshot_files
+from neotaxa.storage.pointer import POINTER, DamagedError, Origin, Pointer, check_format
 
 MANIFEST = "manifest.json"
-TENSORS = "tensors.safetensors"
 BLOBS = "blobs"
 RECORD = "record.sqlite"
 """A live model's rows, which all its snapshots share."""
@@ -29,8 +29,8 @@ class Manifest(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """The current one, with its files checked against their checksums."""
+class Current:
+    """The current snapshot, with its files checked against their checksums."""
 
     folder: Path
     pointer: Pointer
@@ -47,12 +47,12 @@ def refuse_unsaved(folder: Path) -> None:
         raise InputError(f"{folder} holds no saved engine or model: it has no {POINTER}")
 
 
-def read_current(folder: Path) -> Snapshot:
+def read_current(folder: Path) -> Current:
     refuse_unsaved(folder)
     while True:
         pointer = Pointer.read(folder)
         try:
-            return Snapshot(folder, pointer, read_files(folder, pointer.snapshot))
+            return Current(folder, pointer, read_files(folder, pointer.snapshot))
         except DamagedError as error:
             if Pointer.read(folder) == pointer:  # Or else a writer has just dropped that snapshot.
                 advice = f"`neotaxa rollback {folder}` goes back to the last whole snapshot"
@@ -70,7 +70,7 @@ def read_manifest(folder: Path, number: int) -> Manifest:
 def read_files(folder: Path, number: int, with_tensors: bool = True) -> dict[str, bytes]:
     """In today's format."""
     files, manifest = {}, read_manifest(folder, number)
-    check_format(manifest.format, FORMAT, folder)
+    check_format(manifest.format, folder)
     for name, expected in manifest.sha256.items():
         if name == TENSORS and not with_tensors:
             continue
@@ -81,7 +81,7 @@ def read_files(folder: Path, number: int, with_tensors: bool = True) -> dict[str
             raise DamagedError(f"{path} is missing") from None
         if digest(files[name]) != expected:
             raise DamagedError(f"{path} is damaged (its checksum differs)")
-    return migrated(files, manifest.format)
+    return snapshot_files(files, manifest.format)
 
 
 def read_blob(folder: Path, name: str) -> bytes:

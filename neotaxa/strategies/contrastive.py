@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from neotaxa.base.progress import report
-from neotaxa.base.settings import later_setting
+from neotaxa.base.settings import setting
 from neotaxa.classifiers.linear import fit_linear, linear_scores
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import distinct_rows, group_sizes, sample
@@ -73,13 +73,9 @@ class Views:
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    blocks_lr: PositiveFloat = later_setting(1e-4, "With --train-blocks: AdamW's rate.")
-    most_steps: NonNegativeInt = later_setting(
-        600, "The most steps in a stage, if it does not stop."
-    )
-    hold: NonNegativeFloat = later_setting(
-        10.0, "Weight of keeping old classes' rows in their place."
-    )
+    blocks_lr: PositiveFloat = setting(1e-4, "With --train-blocks: AdamW's rate.")
+    most_steps: NonNegativeInt = setting(600, "The most steps in a stage, if it does not stop.")
+    hold: NonNegativeFloat = setting(10.0, "Weight of keeping old classes' rows in their place.")
 
 
 class Pairs(NamedTuple):

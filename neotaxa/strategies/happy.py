@@ -14,16 +14,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Generator, Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from neotaxa.base.settings import later_setting, setting
+from neotaxa.base.settings import setting
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans, silhouette
 from neotaxa.ops.groups import draw, group_means, hardness, or_else, sample, unit
 from neotaxa.strategies.adapter import Adapter
 from neotaxa.strategies.contrastive import Views, contrastive_loss, vouches_for
-from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Strategy
-from neotaxa.stream.training import train
+from neotaxa.stream.strategy import Proposal, Strategy
+from neotaxa.stream.train import train
 
 Weight = NonNegativeFloat
 Terms = dict[str, Tensor]
@@ -47,11 +46,9 @@ class HappySettings:
     feature_distillation: Weight = setting(1.0, "Holds what is trained to its old output.")
     logit_distillation: Weight = setting(0.0, "Holds the old heads to their old output, as in LwF.")
     adapter: bool = setting(True, "Train a residual adapter when a stage has views.")
-    views: NonNegativeInt = later_setting(
-        2, "With --train-blocks: views of a row. 0 draws them afresh."
-    )
-    blocks_distillation: Weight = later_setting(10.0, "Multiplies feature_distillation there.")
-    joint: bool = later_setting(False, "Privileged: keep the labelled rows, and train on them too.")
+    views: NonNegativeInt = setting(2, "With --train-blocks: views of a row. 0 draws them afresh.")
+    blocks_distillation: Weight = setting(10.0, "Multiplies feature_distillation there.")
+    joint: bool = setting(False, "Privileged: keep the labelled rows, and train on them too.")
 
     epochs: NonNegativeInt = setting(30, "Passes over an unlabelled stage.")
     lr: PositiveFloat = setting(0.01, "Starting learning rate in an unlabelled stage.")
@@ -131,7 +128,7 @@ class Happy(Strategy):
     Settings = HappySettings
     settings: HappySettings
     resumable = scores_rows_alone = True
-    _takes_blocks = True
+    can_train_blocks = True
     _model: Model | None = None
 
     def __init__(self, **settings: Any) -> None:

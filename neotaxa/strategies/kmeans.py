@@ -8,8 +8,7 @@ from neotaxa.base.settings import setting
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans
-from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Strategy
+from neotaxa.stream.strategy import Proposal, Strategy
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from neotaxa.base.settings import later_setting, setting
+from neotaxa.base.settings import setting
 from neotaxa.classifiers.linear import fit_linear
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.replay import completed
@@ -19,8 +19,8 @@ from neotaxa.ops.groups import group_means, or_else, unit
 from neotaxa.ops.neighbours import nearest_among
 from neotaxa.strategies.adapter import Adapter, LinearHead
 from neotaxa.strategies.contrastive import Views
-from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.training import train
+from neotaxa.stream.strategy import Proposal
+from neotaxa.stream.train import train
 
 _ROWS_AT_A_TIME = 256
 
@@ -36,10 +36,8 @@ class NSCLSettings:
     epochs: PositiveInt = setting(10, "Passes over a stage.")
     batch_size: PositiveInt = setting(256, "Unlabelled rows in a batch; as many known ones join.")
     lr: PositiveFloat = setting(0.06, "First rate of SGD.")
-    views: NonNegativeInt = later_setting(
-        2, "With --train-blocks: views of a row. 0 draws them afresh."
-    )
-    blocks_lr: PositiveFloat = later_setting(0.01, "First rate of SGD there, in place of lr.")
+    views: NonNegativeInt = setting(2, "With --train-blocks: views of a row. 0 draws them afresh.")
+    blocks_lr: PositiveFloat = setting(0.01, "First rate of SGD there, in place of lr.")
     restarts: PositiveInt = setting(10, "Seedings of k-means.")
 
 
@@ -51,7 +49,7 @@ class NSCL(LinearHead):
     resumable = True
     requires = frozenset({"n_new"})
 
-    _takes_blocks = True
+    can_train_blocks = True
     _adapter: Adapter | None = None
 
     def __init__(self, **settings: Any) -> None:

@@ -19,7 +19,7 @@ from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import canonical_order, group_means, group_sizes, or_else, unit
 from neotaxa.ops.neighbours import nearest_others
 from neotaxa.strategies.adapter import Adapter, LinearHead
-from neotaxa.stream.proposal import Proposal
+from neotaxa.stream.strategy import Proposal
 
 _SUPPORTS = 4
 _FLOATS_AT_A_TIME = 2**22

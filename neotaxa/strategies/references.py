@@ -3,8 +3,7 @@
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.strategies.scout import Scout
-from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Strategy
+from neotaxa.stream.strategy import Proposal, Strategy
 
 
 class Frozen(Strategy):

@@ -21,8 +21,7 @@ from neotaxa.strategies.contrastive import (
     learn_neighbours,
     vouches_for,
 )
-from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Assembled
+from neotaxa.stream.strategy import Proposal, Strategy
 
 _REGROUPINGS = 5
 
@@ -32,20 +31,20 @@ class ScoutSettings(TrainingSettings, GaussianSettings):
     follow_shift: bool = setting(True, "Let the old classes follow a domain shift.")
 
 
-class Scout(Assembled):
+class Scout(Strategy):
     """Finds new classes without being told how many: a discoverer plus a classifier."""
 
     Settings = ScoutSettings
     settings: ScoutSettings
-    classifier: Classifier
+    own_classifier: Classifier
     requires = frozenset({"clusters"})
-    resumable = scores_rows_alone = _only_reads = True
-    _takes_blocks = _trains_without_classes = True
+    resumable = scores_rows_alone = only_reads = True
+    can_train_blocks = trains_from_nothing = True
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         keys = (field.name for field in fields(GaussianSettings))
-        self.classifier = Gaussian(**{key: getattr(self.settings, key) for key in keys})
+        self.own_classifier = Gaussian(**{key: getattr(self.settings, key) for key in keys})
         if self.settings.follow_shift and "clusters" in self.requires:
             self.requires |= {"shift"}
 
@@ -83,21 +82,21 @@ class Scout(Assembled):
         return Proposal(assignments, or_else(means, rows[0]), weights)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
-        return self.classifier.scores(x, memory)
+        return self.own_classifier.scores(x, memory)
 
     def _best(self, rows: Tensor, chosen: Tensor, memory: PrototypeMemory) -> Tensor:
         """The best class for each of the `chosen` (N,) rows."""
-        is_alone = scores_rows_alone(self) and scores_rows_alone(self.classifier)
+        is_alone = scores_rows_alone(self) and scores_rows_alone(self.own_classifier)
         parts = (
             rows[at][chosen[at]] for at in (spans(rows, len(memory)) if is_alone else [slice(None)])
         )
         return torch.cat([self.scores(part, memory).argmax(1) for part in parts if len(part)])
 
     def state_dict(self) -> dict[str, Tensor]:
-        return self.classifier.state_dict()
+        return self.own_classifier.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.classifier.load_state_dict(state)
+        self.own_classifier.load_state_dict(state)
 
 
 class Tuner(Scout):

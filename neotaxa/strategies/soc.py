@@ -12,11 +12,11 @@ from torch import Tensor
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import setting
 from neotaxa.classifiers.classifier import Classifier
-from neotaxa.encoders.tower import Prompts
+from neotaxa.encoders.encoder import Prompts
+from neotaxa.encoders.text_encoder import TextEncoder
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import STRATEGIES, Assembled
+from neotaxa.stream.strategy import STRATEGIES, Proposal, Strategy
 
 _WEIGHTS = {"soc": 30.0, "o-tpt": 18.0, "c-tpt": 50.0, "tpt": 0.0}
 _CONTEXT_FOR_TEXTS = "this text is about"
@@ -38,7 +38,7 @@ class SoCSettings:
     delta: _Share | None = setting(None, "Huber's bend. Default: the pairs' 20th percentile.")
 
 
-class SoC(Assembled):
+class SoC(Strategy):
     """Predicts from class names, tuning their prompt for each row. Another strategy discovers."""
 
     Settings = SoCSettings
@@ -46,6 +46,7 @@ class SoC(Assembled):
     resumable = scores_rows_alone = True
     uses_names = True
     temperature = 1.0  # Calibration is the method's own job.
+    _text_encoder: TextEncoder | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -58,13 +59,15 @@ class SoC(Assembled):
             self.requires |= {"views"}
 
     @property
-    def classifier(self) -> Classifier | None:
-        return self.wrapped.classifier if isinstance(self.wrapped, Assembled) else None
+    def own_classifier(self) -> Classifier | None:
+        return self.wrapped.own_classifier
 
-    @classifier.setter
-    def classifier(self, classifier: Classifier | None) -> None:
-        assert isinstance(self.wrapped, Assembled)
-        self.wrapped.classifier = classifier
+    @own_classifier.setter
+    def own_classifier(self, classifier: Classifier | None) -> None:
+        self.wrapped.own_classifier = classifier
+
+    def use_text_encoder(self, encoder: TextEncoder | None) -> None:
+        self._text_encoder = encoder
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
         self.wrapped.learn(stage, labels, memory)
@@ -73,12 +76,12 @@ class SoC(Assembled):
         return self.wrapped.discover(stage, memory)
 
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
-        assert self.text_encoder is not None
+        assert self._text_encoder is not None
         settings = self.settings
         if settings.steps and views is None:
             raise InputError("soc needs views= with the rows that it predicts")
         with torch.inference_mode(False), torch.enable_grad():
-            prompts = self.text_encoder.prompts(memory.names, settings.context, _CONTEXT_FOR_TEXTS)
+            prompts = self._text_encoder.prompts(memory.names, settings.context, _CONTEXT_FOR_TEXTS)
             tuner = _Tuner(prompts, settings)
             if views is None or not settings.steps:
                 return tuner.logits(x, tuner.initial.detach())

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.settings import later_setting, setting
+from neotaxa.base.settings import setting
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.replay import replay
 from neotaxa.memory.stage import Stage
@@ -19,8 +19,7 @@ from neotaxa.ops.groups import group_means, group_sizes, group_sums, one_hot, or
 from neotaxa.ops.matching import best_pairs
 from neotaxa.ops.neighbours import nearest, nearest_others
 from neotaxa.ops.transport import column_error, hardened, sinkhorn
-from neotaxa.stream.proposal import Proposal
-from neotaxa.stream.strategy import Strategy
+from neotaxa.stream.strategy import Proposal, Strategy
 
 _Fraction = Annotated[float, Field(gt=0, lt=1)]
 _CHECK_EVERY = 10
@@ -29,7 +28,7 @@ _CHECK_EVERY = 10
 @dataclass(frozen=True)
 class TPOBGESettings:
     labelled_rows: bool = setting(False, "Privileged: keep the labelled rows, as the paper does.")
-    from_names: bool = later_setting(False, "With labelled_rows, start known prompts at names too.")
+    from_names: bool = setting(False, "With labelled_rows, start known prompts at names too.")
     rounds: PositiveInt = setting(3, "Times that transport and prompt learning take turns.")
 
     transport: bool = setting(True, "Balance the pseudo-labels. Off: a plain softmax.")

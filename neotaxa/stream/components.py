@@ -1,16 +1,20 @@
-"""An engine's strategy, discoverer and classifier, built from names and settings."""
+"""An engine's strategy, discoverer and classifier, and what they say of rows together."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from neotaxa.base.errors import InputError, unknown
+import torch
+from torch import Tensor
+
+from neotaxa.base.errors import InputError, StrategyError, unknown
 from neotaxa.base.settings import as_json
 from neotaxa.classifiers.classifier import CLASSIFIERS, Classifier
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, DISCOVERERS, Discoverer
-from neotaxa.plugins.component import Component
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.plugins.component import Component, is_in_use, scores_rows_alone, set_in_use
 from neotaxa.plugins.registry import Registry
-from neotaxa.stream.strategy import REQUIREMENTS, STRATEGIES, Assembled, Strategy
+from neotaxa.stream.strategy import REQUIREMENTS, STRATEGIES, Strategy
 
 REGISTRIES: dict[str, Registry[Any]] = {
     each.role: each for each in (STRATEGIES, DISCOVERERS, CLASSIFIERS)
@@ -51,15 +55,14 @@ class Components:
         )
 
     def __post_init__(self) -> None:
-        if self.chosen_classifier is not None and own_classifier(self.strategy) is not None:
-            assert isinstance(self.strategy, Assembled)
-            self.strategy.classifier = self.chosen_classifier
+        if self.chosen_classifier is not None and self.strategy.own_classifier is not None:
+            self.strategy.own_classifier = self.chosen_classifier
 
     @property
     def classifier(self) -> Classifier | None:
         """The one that the engine updates."""
         chosen = self.chosen_classifier
-        return own_classifier(self.strategy) if chosen is None else chosen
+        return self.strategy.own_classifier if chosen is None else chosen
 
     @property
     def searches(self) -> bool:
@@ -67,8 +70,8 @@ class Components:
         return bool({"n_new", "clusters", "unknown_share", "shift"} & self.strategy.requires)
 
     @property
-    def takes_blocks(self) -> bool:
-        return "blocks" in self.strategy.requires or self.strategy._takes_blocks
+    def can_train_blocks(self) -> bool:
+        return "blocks" in self.strategy.requires or self.strategy.can_train_blocks
 
     def by_role(self) -> dict[str, Component]:
         parts = self.strategy, self.discoverer, self.chosen_classifier
@@ -78,7 +81,7 @@ class Components:
 
     def with_own_state(self) -> dict[str, Component]:
         """By role, without a classifier that the strategy's `state_dict` covers."""
-        covered = own_classifier(self.strategy)
+        covered = self.strategy.own_classifier
         return {role: each for role, each in self.by_role().items() if each is not covered}
 
     def names(self) -> dict[str, str]:
@@ -96,15 +99,60 @@ class Components:
             for key, value in as_json(parts[role].settings).items()
         }
 
+    @property
+    def name(self) -> str:
+        """The strategy's."""
+        return STRATEGIES.display_name(self.strategy)
 
-def own_classifier(strategy: Strategy) -> Classifier | None:
-    return strategy.classifier if isinstance(strategy, Assembled) else None
+    @property
+    def scores_rows_alone(self) -> bool:
+        chosen = self.chosen_classifier
+        return scores_rows_alone(self.strategy if chosen is None else chosen)
+
+    @property
+    def predicts_jointly(self) -> bool:
+        overrides = type(self.strategy).predict_jointly is not Strategy.predict_jointly
+        return overrides and self.chosen_classifier is None
+
+    @torch.no_grad()
+    def scores(self, features: Tensor, views: Tensor | None, memory: PrototypeMemory) -> Tensor:
+        if (chosen := self.chosen_classifier) is None:
+            scores = self.strategy.scores(features, memory, views)
+        else:
+            scores = chosen.scores(features, memory)
+        shape = (len(features), len(memory))
+        if not isinstance(scores, Tensor) or scores.shape != shape or scores.amax().isnan():
+            raise StrategyError(f"scores must return a tensor of shape {shape} without NaN")
+        return scores.float()
+
+    @torch.no_grad()
+    def jointly(self, features: Tensor, memory: PrototypeMemory) -> Tensor | None:
+        found = self.strategy.predict_jointly(features, memory) if self.predicts_jointly else None
+        if found is not None and found.shape != (len(features),):
+            raise StrategyError("predict_jointly must return one position per row")
+        return found
+
+    @torch.no_grad()
+    def adapted(self, memory: PrototypeMemory) -> Tensor:
+        """The prototypes as the strategy's adapter now sees them."""
+        return self.strategy.embed(memory.prototypes) if len(memory) else memory.prototypes
+
+    def refuse_if_used(self) -> None:
+        for role, component in self.by_role().items():
+            if is_in_use(component) and component.state_dict():
+                raise InputError(
+                    f"this {role} instance was trained by another engine; make a new one"
+                )
+
+    def mark_used(self) -> None:
+        for component in self.by_role().values():
+            set_in_use(component, True)
 
 
 def _chosen_classifier(
     strategy: Strategy, given: str | Classifier | None, settings: Mapping[str, Any]
 ) -> Classifier | None:
-    own = own_classifier(strategy)
+    own = strategy.own_classifier
     own_name = None if own is None else CLASSIFIERS.installed_name(own)
     if given is None and not settings:
         return None

@@ -1,11 +1,31 @@
-"""Corrections that move no class in the memory, and so hold for every strategy."""
+"""What a person can put right, each as a function from a state to the next.
 
+`Engine.correct` commits one. Some need rows that the engine once had, and its caller has kept.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 from neotaxa.base.errors import InputError
 from neotaxa.memory import updates
+from neotaxa.memory.pool import NOWHERE, Waiting
+from neotaxa.storage.description import Origin
+from neotaxa.stream.results import Ids
 from neotaxa.stream.state import NOISE, State
+
+
+class Held(NamedTuple):
+    """Rows as the stages' `Commit`s told of them."""
+
+    features: Tensor
+    items: list[str]
+    owners: Ids
+    """-1 for a row that no class took."""
+    weights: Tensor
 
 
 def renamed(state: State, class_id: Any, name: Any) -> State:
@@ -14,9 +34,9 @@ def renamed(state: State, class_id: Any, name: Any) -> State:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"a name must be text that is not blank, not {name!r}")
     for other in state.records():
-        if other["name"] == name and other["id"] != class_id:
+        if other.name == name and other.id != class_id:
             raise InputError(
-                f"class {other['id']} is called {name!r} already; merge them if they are one class"
+                f"class {other.id} is called {name!r} already; merge them if they are one class"
             )
     memory = updates.with_names(state.memory, {class_id: name})
     return replace(state, memory=memory, labels={**state.labels, name: class_id})
@@ -38,6 +58,48 @@ def discarded(state: State, class_id: Any) -> State:
     names = {each: f"discarded-{each}" for each in state.discarded}
     labels = {label: id_ for label, id_ in state.labels.items() if id_ not in names}
     return replace(state, memory=updates.with_names(state.memory, names), labels=labels)
+
+
+def withdrawn(state: State, rows: Held) -> State:
+    """With rows out of their classes, for a stage that will bring them again."""
+    positions, memory = state.positions_at(rows.owners), state.memory
+    if (placed := positions >= 0).any():
+        leaving = rows.features[placed], positions[placed], rows.weights[placed]
+        memory = updates.without_rows(memory, *leaving)
+    gone, descriptions = {*zip(rows.owners.tolist(), rows.items, strict=True)}, {}
+    for class_id, each in state.descriptions.items():
+        typical = tuple(item for item in each.typical if (class_id, item) not in gone)
+        descriptions[class_id] = each._replace(typical=typical)
+    state = state.without_labelled(rows.features[placed], positions[placed])
+    rows_seen = max(state.rows_seen - len(positions), 0)
+    return replace(state, memory=memory, descriptions=descriptions, rows_seen=rows_seen)
+
+
+def as_correction(state: State, before: State) -> State:
+    """After a stage of rows that had come `before`, which say nothing new of the stream."""
+    shares = torch.nn.functional.pad(before.shares, (0, len(state.shares) - len(before.shares)))
+    return replace(state, shares=shares, last_rows=before.last_rows, words=before.words)
+
+
+def recounted(state: State, before: State, moved: Mapping[int, int]) -> State:
+    """With the counts of `before`, and the rows that each id has gained since.
+
+    A stage takes a waiting row that repeats a labelled one for the same row, and its caller may
+    know better.
+    """
+    counts = dict(zip(before.memory.ids, before.memory.counts.tolist(), strict=True))
+    now = [max(counts.get(each, 0) + moved.get(each, 0), 0) for each in state.memory.ids]
+    return replace(state, memory=updates.with_counts(state.memory, now))
+
+
+def untraced(state: State, origins: Collection[Origin]) -> State:
+    """With these waiting rows no longer traced to their stage, where a label has settled them."""
+    kept = tuple(NOWHERE if each in origins else each for each in state.waiting.origins)
+    return with_pool(state, replace(state.waiting, origins=kept))
+
+
+def with_pool(state: State, waiting: Waiting) -> State:
+    return replace(state, waiting=waiting)
 
 
 def _aliased(state: State, source: int, target: int) -> State:

@@ -1,92 +1,115 @@
-"""Calls an engine's components: what they are handed, what is checked, and how it is undone."""
+"""Takes an engine's components through a stage: what they are handed, and how it is undone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from neotaxa.base.errors import InputError, StrategyError
+from neotaxa.base.checks import whole_number
+from neotaxa.base.errors import InputError
 from neotaxa.base.events import Event
 from neotaxa.classifiers.calibration import assign_folds
-from neotaxa.classifiers.classifier import follows
-from neotaxa.discovery.discoverer import FinalGroups
+from neotaxa.discovery.discoverer import Groups
+from neotaxa.encoders.embedder import Embedder
 from neotaxa.memory.batch import Batch
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.replay import replay
 from neotaxa.memory.stage import Labelled, Stage
 from neotaxa.naming.lexicon import Lexicon
 from neotaxa.ops.groups import means_and_sizes, or_else
-from neotaxa.plugins.component import Component, is_in_use, own_copy, scores_rows_alone, set_in_use
+from neotaxa.plugins.component import Component, is_in_use, own_copy, set_in_use
 from neotaxa.stream import events, search
-from neotaxa.stream.backbone import Backbone
 from neotaxa.stream.components import Components
+from neotaxa.stream.finetuning import Move, Tuning
 from neotaxa.stream.options import Options
-from neotaxa.stream.prior import PriorKnowledge
-from neotaxa.stream.proposal import CheckedProposal, Proposal, checked
 from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
-from neotaxa.stream.strategy import STRATEGIES, Assembled, Strategy
-from neotaxa.stream.tuning import Move, Tuning
+from neotaxa.stream.strategy import CheckedProposal, Proposal, Strategy, checked
 
 _DRAWN_ROWS = 64
 """For each old class."""
 
 
-class Driver:
-    """It can take back whatever the components learned since `forget_undo`."""
+@dataclass(frozen=True)
+class PriorKnowledge:
+    n_new: int | None = None
+    names: tuple[str, ...] | None = None
+    unknown_share: float | None = None
 
-    def __init__(
-        self,
-        parts: Components,
-        seed: int,
-        options: Options,
-        emit: Callable[[Event], object],
+    @classmethod
+    def checked(
+        cls,
+        n_new: Any,
+        names: Any,
+        share: Any,
+        rows: int,
         lexicon: Lexicon,
-    ) -> None:
-        self.parts, self.strategy, self.seed = parts, parts.strategy, seed
-        self.options, self.emit, self.lexicon = options, emit, lexicon
+        labels: Mapping[str, int],
+    ) -> Self:
+        if names is not None:
+            names = tuple(sorted(lexicon.checked_names(names, labels)))  # Their order may tell.
+            if n_new not in (None, len(names)):
+                raise InputError(f"n_new is {n_new}, but there are {len(names)} names")
+            n_new = len(names)
+        if n_new is not None and whole_number(n_new, "n_new") > rows:
+            raise InputError(f"n_new is {n_new}, but the stage has only {rows} rows")
+        if share is not None and not (isinstance(share, Real) and 0 <= float(share) <= 1):
+            raise InputError(f"unknown_share must be a number from 0 to 1, not {share!r}")
+        if share == 0 and n_new:
+            raise InputError(f"unknown_share is 0, but n_new is {n_new}")
+        n_new = 0 if share == 0 else n_new
+        return cls(
+            None if n_new is None else int(n_new), names, None if share is None else float(share)
+        )
+
+
+class Undo:
+    """What the components knew before a transaction first let one of them work."""
+
+    def __init__(self) -> None:
         self.at_work = False
-        self.backbone: Backbone | None = None
-        self._undo: list[tuple[Component, dict[str, Tensor], bool]] = []
+        self._known: list[tuple[Component, dict[str, Tensor], bool]] = []
+
+    @contextmanager
+    def working(self, parts: Components) -> Iterator[None]:
+        self._known = self._known or [
+            (each, {k: v.detach().clone() for k, v in each.state_dict().items()}, is_in_use(each))
+            for each in parts.by_role().values()
+        ]
+        self.at_work = True
+        try:
+            yield
+        finally:
+            self.at_work = False
+
+    def restore(self, seed: int, device: torch.device) -> None:
+        for component, learned, in_use in self._known:
+            set_in_use(component, in_use)
+            with stage_randomness(seed, 0, device):  # It may rebuild modules, which draw.
+                component.load_state_dict(learned)
+
+
+@dataclass(frozen=True)
+class Driver:
+    parts: Components
+    seed: int
+    options: Options
+    lexicon: Lexicon
+    embedder: Embedder | None
+    emit: Callable[[Event], object]
+    undo: Undo
 
     @property
-    def name(self) -> str:
-        return STRATEGIES.display_name(self.strategy)
-
-    @property
-    def scores_rows_alone(self) -> bool:
-        chosen = self.parts.chosen_classifier
-        return scores_rows_alone(self.strategy if chosen is None else chosen)
+    def strategy(self) -> Strategy:
+        return self.parts.strategy
 
     @property
     def trains(self) -> bool:
-        return self.has_blocks and self.options.train_blocks > 0
-
-    @property
-    def has_blocks(self) -> bool:
-        """Whether rows go through blocks of the engine's own, be they still in training or not."""
-        return self.backbone is not None and self.backbone.n_blocks > 0
-
-    def refuse_if_used(self) -> None:
-        for role, component in self.parts.by_role().items():
-            if is_in_use(component) and component.state_dict():
-                raise InputError(
-                    f"this {role} instance was trained by another engine; make a new one"
-                )
-
-    def refuse_missing(self, batch: Batch) -> None:
-        """Refuse rows that come without what the strategy requires."""
-        if batch.views is None and "views" in self.strategy.requires:
-            raise InputError(f"{self.name} needs views= with its rows")
-        if not self.trains and "blocks" in self.strategy.requires:
-            raise InputError(
-                f"{self.name} trains the encoder, so it needs --train-blocks or train_blocks="
-            )
-        if self.lexicon.encoder is None and "text_encoder" in self.strategy.requires:
-            raise InputError(f"{self.name} needs an engine with a text_encoder")
+        return self.options.train_blocks > 0
 
     def counted(self, batch: Batch, positions: Tensor) -> Tensor:
         """(N,) the rows of these classes that are evidence, which repeats seldom are."""
@@ -107,7 +130,7 @@ class Driver:
         if self.parts.searches:
             with self._stage(index, batch, memory, Purpose.SEARCH) as stage:
                 search.teach(self.parts.discoverer, stage, positions, memory)
-        self.mark_used()
+        self.parts.mark_used()
 
     def learn_with_blocks(
         self, state: State, batch: Batch, positions: Tensor, counted: Tensor
@@ -129,8 +152,8 @@ class Driver:
         memory: PrototypeMemory,
         held_out: Tensor,
     ) -> Move | None:
-        assert self.backbone is not None
-        tuning = Tuning(self.backbone, state, batch)
+        assert self.embedder is not None
+        tuning = Tuning(self.embedder, state, batch)
         fields = tuning.fields() | {"held_out": held_out.clone()}
         self._teach_strategy(state.stage, batch, positions, memory, **fields)
         return tuning.move()
@@ -142,7 +165,7 @@ class Driver:
         self.name_rows_of(moved)
         memory, n_old = moved.memory, len(moved.memory)
         with self._working(state.stage, move.after.device, Purpose.SEARCH) as generator:
-            is_behind = classifier is not None and not follows(classifier, move.map)
+            is_behind = classifier is not None and not classifier.follow_encoder(move.map)
             rows, positions = replay(memory, n_old, _DRAWN_ROWS, generator)
         drawn = Batch(rows, None, ())
         if n_old and is_behind:
@@ -159,11 +182,13 @@ class Driver:
 
     def discover(
         self, state: State, batch: Batch, prior: PriorKnowledge, tuning: Tuning | None = None
-    ) -> tuple[CheckedProposal, FinalGroups | None]:
+    ) -> tuple[CheckedProposal, Groups | None]:
         """The strategy's answer, and the discoverer's if it ran. `batch` ends with the pool."""
         requires, memory, waiting = self.strategy.requires, state.memory, len(state.waiting)
         if "names" in requires and prior.names is None and not self.lexicon.vocabulary:
-            raise InputError(f"{self.name} needs names for new classes: a vocabulary, or names=")
+            raise InputError(
+                f"{self.parts.name} needs names for new classes: a vocabulary, or names="
+            )
         fields: dict[str, Any] = vars(prior) | {"waiting": waiting}
         untold = {key for key in ("n_new", "unknown_share") if fields[key] is None}
         found = None
@@ -175,7 +200,7 @@ class Driver:
             own = found.assignments[: len(batch) - waiting]
             share = search.unknown_share(own, len(memory), self.options.reject_rate)
             # A strategy needs classes, so the discoverer makes the first.
-            if not len(memory) and not (tuning and self.strategy._trains_without_classes):
+            if not len(memory) and not (tuning and self.strategy.trains_from_nothing):
                 return _as_proposal(found, batch.features), found
             fields |= {
                 "n_new": found.n_new,
@@ -198,52 +223,11 @@ class Driver:
             with self._working(index, positions.device, Purpose.STRATEGY):
                 classifier.update(own_copy(classifier, batch.features), positions.clone(), memory)
 
-    @torch.no_grad()
-    def scores(self, features: Tensor, views: Tensor | None, memory: PrototypeMemory) -> Tensor:
-        if (chosen := self.parts.chosen_classifier) is None:
-            scores = self.strategy.scores(features, memory, views)
-        else:
-            scores = chosen.scores(features, memory)
-        shape = (len(features), len(memory))
-        if not isinstance(scores, Tensor) or scores.shape != shape or scores.amax().isnan():
-            raise StrategyError(f"scores must return a tensor of shape {shape} without NaN")
-        return scores.float()
-
-    @property
-    def predicts_jointly(self) -> bool:
-        overrides = type(self.strategy).predict_jointly is not Strategy.predict_jointly
-        return overrides and self.parts.chosen_classifier is None
-
-    @torch.no_grad()
-    def jointly(self, features: Tensor, memory: PrototypeMemory) -> Tensor | None:
-        found = self.strategy.predict_jointly(features, memory) if self.predicts_jointly else None
-        if found is not None and found.shape != (len(features),):
-            raise StrategyError("predict_jointly must return one position per row")
-        return found
-
-    @torch.no_grad()
-    def adapted(self, memory: PrototypeMemory) -> Tensor:
-        """The prototypes as the strategy's adapter now sees them."""
-        return self.strategy.embed(memory.prototypes) if len(memory) else memory.prototypes
-
-    def use(self, lexicon: Lexicon) -> None:
-        """Hand the text encoder to a strategy that needs it to predict, as after loading."""
-        self.lexicon = lexicon
-        if isinstance(self.strategy, Assembled):
-            self.strategy.text_encoder = lexicon.encoder
-
-    def mark_used(self) -> None:
-        for component in self.parts.by_role().values():
-            set_in_use(component, True)
-
-    def undo(self, device: torch.device) -> None:
-        for component, learned, in_use in self._undo:
-            set_in_use(component, in_use)
-            with stage_randomness(self.seed, 0, device):  # It may rebuild modules, which draw.
-                component.load_state_dict(learned)
-
-    def forget_undo(self) -> None:
-        self._undo = []
+    def unlearn(self, index: int, rows: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
+        """Take rows that `memory` still has out of the classifier."""
+        if (classifier := self.parts.classifier) is not None and len(rows):
+            with self._working(index, positions.device, Purpose.STRATEGY):
+                classifier.unlearn(rows, positions, memory)
 
     def learn_to_score(
         self, index: int, batch: Batch, positions: Tensor, memory: PrototypeMemory
@@ -253,14 +237,14 @@ class Driver:
             self._teach_strategy(index, batch, positions, memory)
         self.update(index, batch, positions, memory)
 
-    def _search(self, state: State, batch: Batch, fields: dict[str, Any]) -> FinalGroups:
+    def _search(self, state: State, batch: Batch, fields: dict[str, Any]) -> Groups:
         with self._stage(state.stage, batch, state.memory, Purpose.SEARCH) as stage:
             stage, follow = replace(stage, **fields), "shift" in self.strategy.requires
-            return search.search(self.parts.discoverer, stage, state, self.options, follow)
+            return search.groups_of(self.parts.discoverer, stage, state, self.options, follow)
 
     def _search_twice(
         self, state: State, batch: Batch, fields: dict[str, Any], tuning: Tuning
-    ) -> FinalGroups:
+    ) -> Groups:
         """Count the new classes by the encoder as it came, and find them by the trained one.
 
         Training pulls a new class apart, toward the old ones that it was taught.
@@ -291,7 +275,7 @@ class Driver:
 
         if encoder := self.lexicon.encoder:
             encoder.width = memory.width
-        self.use(self.lexicon)
+        self.strategy.use_text_encoder(encoder)
         reader = self.parts.discoverer if purpose is Purpose.SEARCH else self.strategy
         with self._working(index, batch.features.device, purpose) as generator:
             yield Stage(
@@ -309,18 +293,14 @@ class Driver:
     def _working(
         self, index: int, device: torch.device, purpose: Purpose
     ) -> Iterator[torch.Generator]:
-        self._undo = self._undo or [
-            (each, {k: v.detach().clone() for k, v in each.state_dict().items()}, is_in_use(each))
-            for each in self.parts.by_role().values()
-        ]
-        self.at_work = True
-        try:
-            with stage_randomness(self.seed, index, device, purpose) as generator:
-                yield generator
-        finally:
-            self.at_work = False
+        with (
+            self.undo.working(self.parts),
+            stage_randomness(self.seed, index, device, purpose) as generator,
+        ):
+            yield generator
 
 
-def _as_proposal(found: FinalGroups, rows: Tensor) -> CheckedProposal:
+def _as_proposal(found: Groups, rows: Tensor) -> CheckedProposal:
+    assert found.n_new is not None
     means, _ = means_and_sizes(rows, found.assignments, found.n_new)
     return checked(Proposal(found.assignments, or_else(means, rows[0]), found.weights), rows, 0)

@@ -1,24 +1,41 @@
 """The engine's own settings, which hold for every strategy."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
 from neotaxa.base import limits
-
-FalseClassRate = Annotated[float, Field(gt=0, lt=1)]
-Granularity = Annotated[float, Field(gt=0)]
+from neotaxa.base.settings import option
 
 
-@dataclass(frozen=True)
-class Options:
-    reject_rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    min_class_rows: Annotated[int, Field(ge=2)] = 12
-    pool_rows: NonNegativeInt = 1000
-    stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None = None
-    alarm_rate: Annotated[float, Field(ge=0, lt=1)] = 0.01
-    _: KW_ONLY
-    false_class_rate: FalseClassRate = 0.25
-    granularity: Granularity = 1.0
-    train_blocks: NonNegativeInt = 0
+@dataclass(frozen=True, kw_only=True)
+class MethodOptions:
+    """Those that a run may set too."""
+
+    false_class_rate: Annotated[float, Field(gt=0, lt=1)] = option(
+        0.25, "The share of born classes that may be false, over a whole stream."
+    )
+    granularity: Annotated[float, Field(gt=0)] = option(
+        1.0, "1 means classes about as fine as the labelled ones; higher gives finer classes."
+    )
+    train_blocks: NonNegativeInt = option(
+        0, "Train the encoder's last N blocks. Needs texts or images.", "N"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(MethodOptions):
+    reject_rate: Annotated[float, Field(gt=0, lt=1)] = option(
+        0.05, "The share of known rows that may be taken for unknown."
+    )
+    min_class_rows: Annotated[int, Field(ge=2)] = option(
+        12, "The fewest rows that create a class when the count is not told."
+    )
+    pool_rows: NonNegativeInt = option(1000, "The most rows that wait for a later stage.")
+    stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None = option(
+        None, "`feed` closes the stage each time it has this many rows."
+    )
+    alarm_rate: Annotated[float, Field(ge=0, lt=1)] = option(
+        0.01, "The most often that each drift alarm fires in stages without its change."
+    )

@@ -1,28 +1,42 @@
 """What the engine returns to its caller."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
-from neotaxa.stream.tabular import Tabular
+from neotaxa.drift.events import DriftAlarm, DriftMeasured
+from neotaxa.memory.pool import Waiting
+from neotaxa.storage.description import ClassRecord
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClassRecord:
-    """A class: its permanent id, its name, the rows assigned to it so far, its stage of birth."""
+Ids = NDArray[np.int64]
 
-    id: int
-    name: str
-    count: int
-    born: int
-    typical: tuple[int | str, ...] = field(default=(), repr=False)
-    """The items nearest to its prototype in its stage of birth, the nearest first."""
-    terms: tuple[str, ...] = field(default=(), repr=False)
-    """The words that set it apart, if those items were texts."""
-    merged: tuple[int, ...] = field(default=(), repr=False)
-    """The ids of the classes merged into it, whose rows `count` includes."""
+
+class Tabular:
+    """A result that converts to pandas, and so shows as a table in a notebook."""
+
+    __slots__ = ()
+
+    def to_pandas(self) -> "DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self._table())
+
+    def _table(self) -> Any:
+        """Rows as dicts, or a dict of columns."""
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        html: str = self.to_pandas().to_html(
+            index=False, max_rows=60, na_rep="", float_format="{:.1f}".format, notebook=True
+        )
+        return html
 
 
 class Classes(Tabular, tuple[ClassRecord, ...]):
@@ -49,3 +63,19 @@ class StageResult(Tabular):
     def _table(self) -> dict[str, Any]:
         is_new = np.isin(self.assignments, self.new_classes)
         return {"item": self.items, "class_id": self.assignments, "born_here": is_new}
+
+
+class Commit(NamedTuple):
+    """All that a committed stage did."""
+
+    result: StageResult
+    resolved: Waiting
+    """The rows that it took out of the pool."""
+    drift: DriftMeasured | None
+    alarms: list[DriftAlarm]
+    features: Tensor
+    """Its rows, by the encoder as the stage left it."""
+    owners: Ids
+    """For its rows and then the `resolved` ones, their class's id before any merge."""
+    weights: NDArray[np.float32]
+    """Likewise, how much each row went into that class's statistics."""

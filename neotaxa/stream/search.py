@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.errors import StrategyError
-from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups, settled
+from neotaxa.discovery.discoverer import Discoverer, Groups, settled
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import distinct_rows, group_sizes, numbers_after
 from neotaxa.stream.options import Options
-from neotaxa.stream.proposal import checked_assignments
 from neotaxa.stream.state import State
+from neotaxa.stream.strategy import checked_assignments, checked_tensor
 
 
 def teach(discoverer: Discoverer, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
@@ -27,14 +27,15 @@ def first_sightings(rows: Tensor, labels: Tensor) -> Tensor:
     return counted.index_fill_(0, distinct_rows(torch.cat([rows, labels[:, None]], 1))[0], True)
 
 
-def search(
+def groups_of(
     discoverer: Discoverer, stage: Stage, state: State, options: Options, follow_shift: bool
-) -> FinalGroups:
+) -> Groups:
     """The discoverer's groups, checked, and for all rows of the stage, repeats included."""
     stage, first, which = _without_repeats(stage, discoverer)
     rows, memory = stage.features, state.memory
-    stage = CalibratedStage(
-        **vars(replace(stage, unfamiliar=state.unfamiliar(rows))),
+    stage = replace(
+        stage,
+        unfamiliar=state.unfamiliar(rows),
         novelty=state.novelty,
         modes=state.modes,
         follow_shift=follow_shift,
@@ -42,28 +43,23 @@ def search(
         false_class_rate=options.false_class_rate,
         granularity=options.granularity,
     )
-    groups = discoverer.propose(stage, memory)
-    if not isinstance(groups, Groups):
-        raise StrategyError(f"propose must return Groups, not {type(groups).__name__}")
-    if not isinstance(groups, FinalGroups):
-        assignments = checked_assignments(groups.assignments, "the groups' assignments", rows)
-        if (lowest := int(assignments.min())) < -1:
-            raise StrategyError(f"the groups' assignments must be -1 or more, not {lowest}")
-        groups = settled(
-            assignments, [_rows(each, rows) for each in groups.emerging], stage, memory
-        )
+    groups = _checked(discoverer.propose(stage, memory), rows, len(memory))
+    if groups.n_new is None or stage.n_new not in (None, groups.n_new):
+        held = settled(groups.assignments, [*groups.emerging], stage, memory)
+        groups = replace(held, shifted=groups.shifted, weights=groups.weights)
     shifted = None if groups.shifted is None else groups.shifted[which]
     emerging = [torch.isin(which, group).nonzero()[:, 0] for group in groups.emerging]
     weights = None
     if groups.weights is not None:  # A repeat moves nothing.
         weights = rows.new_zeros(len(which)).index_copy_(0, first, groups.weights)
-    return FinalGroups(
+    return Groups(
         groups.assignments[which], emerging, n_new=groups.n_new, shifted=shifted, weights=weights
     )
 
 
-def without_small(groups: FinalGroups, n_old: int, least_rows: int) -> FinalGroups:
+def without_small(groups: Groups, n_old: int, least_rows: int) -> Groups:
     """With the rows of new classes that are too small left to wait."""
+    assert groups.n_new is not None
     is_new = groups.assignments >= n_old
     new = groups.assignments[is_new] - n_old
     is_kept = group_sizes(new, groups.n_new) >= least_rows
@@ -75,6 +71,25 @@ def unknown_share(assignments: Tensor, n_old: int, reject_rate: float) -> float:
     """The rows in new classes; and the rejected ones, if they are far more than is usual."""
     new, left = (float(mask.float().mean()) for mask in (assignments >= n_old, assignments < 0))
     return min(new + (left - reject_rate) / (1 - reject_rate), 1) if left > 2 * reject_rate else new
+
+
+def _checked(groups: object, rows: Tensor, n_old: int) -> Groups:
+    if not isinstance(groups, Groups):
+        raise StrategyError(f"propose must return Groups, not {type(groups).__name__}")
+    assignments = checked_assignments(groups.assignments, "the groups' assignments", rows)
+    if (lowest := int(assignments.min())) < -1:
+        raise StrategyError(f"the groups' assignments must be -1 or more, not {lowest}")
+    if groups.n_new is not None and (groups.n_new < 0 or assignments.max() >= n_old + groups.n_new):
+        raise StrategyError(f"the groups' assignments do not fit their n_new of {groups.n_new}")
+    shifted = weights = None
+    if groups.shifted is not None:
+        shifted = checked_tensor(
+            groups.shifted, "the groups' shifted rows", (len(rows),), rows
+        ).bool()
+    if groups.weights is not None:
+        weights = checked_tensor(groups.weights, "the groups' weights", (len(rows),), rows).float()
+    emerging = [_rows(each, rows) for each in groups.emerging]
+    return Groups(assignments, emerging, n_new=groups.n_new, shifted=shifted, weights=weights)
 
 
 def _rows(group: object, rows: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
-"""What a whole stage does to the state. Nothing here commits."""
+"""What a whole stage does to the state, and what it tells. Nothing here commits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,20 +8,28 @@ import torch
 from torch import Tensor
 
 from neotaxa.base.progress import report
+from neotaxa.drift import alarms
+from neotaxa.drift.measures import measure_drift
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
-from neotaxa.naming.classes import suggest_names
-from neotaxa.plugins.component import only_reads
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.naming.classes import describe, suggest_names, terms_of
+from neotaxa.naming.terms import WordCounts, are_texts
+from neotaxa.ops.groups import unit
+from neotaxa.plugins.component import declares
+from neotaxa.storage.description import EmergingGroup, Origin
+from neotaxa.stream import events
 from neotaxa.stream.calibration import calibrate
-from neotaxa.stream.driver import Driver
-from neotaxa.stream.emerging import describe_emerging
-from neotaxa.stream.prior import PriorKnowledge
-from neotaxa.stream.proposal import CheckedProposal
+from neotaxa.stream.corrections import as_correction
+from neotaxa.stream.driver import Driver, PriorKnowledge
+from neotaxa.stream.finetuning import Tuning
+from neotaxa.stream.results import Commit, StageResult
 from neotaxa.stream.state import State
-from neotaxa.stream.tuning import Tuning
+from neotaxa.stream.strategy import CheckedProposal
 
 _MOST_UPDATED = 64_000
 """A built-in classifier learns from a larger stage in parts."""
+_MOST_GROUPS = 20
 
 
 class Closed(NamedTuple):
@@ -79,11 +87,17 @@ def labelled(
     return Closed(replace(state, emerging=tuple(left)), positions, placed, before, batch, weights)
 
 
-def named(driver: Driver, before: State, state: State, names: Batch, positions: Tensor) -> Closed:
+def named(
+    driver: Driver, before: State, state: State, names: Batch, positions: Tensor, calibrates: bool
+) -> Closed:
     """As `labelled`, where each class has one row, its name's embedding, which is not counted."""
+    if state.novelty is None and calibrates:
+        state = replace(
+            state, novelty=calibrate(driver, state, names, positions, from_labels=False)
+        )
     memory = state.after_learning(names, positions).memory
     driver.learn_to_score(before.stage, names, positions, memory)
-    driver.mark_used()
+    driver.parts.mark_used()
     state = state.after_naming(updates.uncounted(memory, positions))
     return Closed(
         state,
@@ -99,7 +113,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     n_old = len(before.memory)
     rows = joined([batch, before.waiting.rows.with_plain_views(batch.n_views)]).with_exact_repeats()
     batch = rows.sliced(0, len(batch))
-    tuning = Tuning(driver.backbone, before, batch) if driver.backbone and driver.trains else None
+    tuning = Tuning(driver.embedder, before, batch) if driver.embedder and driver.trains else None
     proposal, found = driver.discover(before, rows, prior, tuning)
     if tuning and (move := tuning.move()):
         before, rows, batch = driver.follow(move, before), move.rows(rows), move.rows(batch)
@@ -123,17 +137,73 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     state = replace(state, memory=updates.with_names(state.memory, names))
     if not n_old and proposal.n_new:
         driver.learn_to_score(before.stage, *placed_rows, state.memory)
-        driver.mark_used()
+        driver.parts.mark_used()
         if "blocks" in driver.strategy.requires:
             state, moved = _with_first_training(driver, state, batch, positions)
             rows, batch = moved(rows), moved(batch)
     origins = [*((before.stage, row) for row in range(len(batch))), *before.waiting.origins]
     groups, is_born = found.emerging if found else (), everywhere >= n_old
-    emerging = describe_emerging(groups, rows, origins, is_born, state.memory, state.words)
+    emerging = _emerging(groups, rows, origins, is_born, state.memory, state.words)
     state = replace(state, emerging=emerging)
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
     return Closed(state, positions, placed, before, batch, proposal.weights * (everywhere >= 0))
+
+
+def split(driver: Driver, before: State, batch: Batch, class_id: int, parts: Tensor) -> Closed:
+    """Gives withdrawn rows back: those of part 0 to their class, and the others to new ones."""
+    n_old, own = len(before.memory), before.memory.ids.index(class_id)
+    positions, state = (
+        (n_old - 1 + parts).where(parts > 0, own),
+        before.with_new_classes(int(parts.max())),
+    )
+    closed = labelled(driver, before, state, batch, positions, calibrates=False)
+    state = as_correction(closed.state, before)
+    anew = describe(state.memory, 0, closed.batch, positions, state.words, 0)[0]
+    descriptions = {**state.descriptions, **anew}
+    names = suggest_names(
+        state.memory, n_old, descriptions, state.labels, driver.lexicon, None, None
+    )
+    state = replace(
+        state, descriptions=descriptions, memory=updates.with_names(state.memory, names)
+    )
+    if before.memory.born[own] not in before.taught:  # Parts of a discovered class are so too.
+        state = replace(state, taught=before.taught)
+    return closed._replace(state=state)
+
+
+def announce(
+    driver: Driver, closed: Closed, old: tuple[Tensor, PrototypeMemory], labelled: bool
+) -> Commit:
+    """Emit a stage's last events.
+
+    old: the prototypes as the strategy's adapter saw them before the stage, and their memory.
+    """
+    state, positions, placed, before, batch, weights = closed
+    index, emit, classes, rows = before.stage, driver.emit, state.records(), batch.features
+    born = [record for record in classes if record.born == index]
+    resolved, ids = before.waiting.select(placed >= 0), state.ids_at(placed[placed >= 0])
+    result = StageResult(
+        stage=index,
+        assignments=state.ids_at(positions),
+        new_classes=tuple(record.id for record in born),
+        items=batch.items,
+        resolved=dict(zip(resolved.rows.items, ids.tolist(), strict=True)),
+    )
+    for new in () if labelled else born:
+        emit(events.ClassDiscovered(stage=index, id=new.id, name=new.name, count=new.count))
+    drift, raised = None, []
+    if len(before.memory) and len(batch):
+        shares, moved = (before.shares, state.shares), (old[0], driver.parts.adapted(old[1]))
+        emit(drift := measure_drift(index, before.memory, rows, positions, shares, moved))
+        rates = driver.options.alarm_rate, driver.options.reject_rate
+        raised = [] if labelled else [*alarms.raised(before, rows, positions, *rates)]
+    for alarm in raised:
+        emit(alarm)
+    emit(events.finished(result, labelled, classes=len(classes)))
+    is_told = torch.cat([torch.ones_like(positions, dtype=torch.bool), placed >= 0])
+    owners = state.own_ids_at(torch.cat([positions, placed])[is_told])
+    return Commit(result, resolved, drift, raised, rows, owners, weights[is_told].cpu().numpy())
 
 
 def _with_first_training(
@@ -165,7 +235,7 @@ def _update_classifier(
             rows, replace(proposal, weights=proposal.weights * is_new), 0
         )[0]
     assert driver.parts.classifier is not None
-    step = _MOST_UPDATED if only_reads(driver.parts.classifier) else len(rows)
+    step = _MOST_UPDATED if declares(driver.parts.classifier, "only_reads") else len(rows)
     for start in range(0, len(rows), step):
         some, chosen = rows.sliced(start, start + step), learned[start : start + step]
         own = positions[start : start + step][chosen]
@@ -177,5 +247,32 @@ def _fitting(driver: Driver, state: State, n_old: int) -> Tensor:
     rows = state.waiting.rows.features
     if not len(rows) or state.novelty is None or "views" in driver.strategy.requires:
         return rows.new_full((len(rows),), -1, dtype=torch.int64)
-    best = driver.scores(rows, None, state.memory).argmax(1)
+    best = driver.parts.scores(rows, None, state.memory).argmax(1)
     return best.where((best >= n_old) & ~state.unfamiliar(rows), -1)
+
+
+def _emerging(
+    groups: Sequence[Tensor],
+    rows: Batch,
+    origins: Sequence[Origin],
+    is_born: Tensor,
+    memory: PrototypeMemory,
+    words: WordCounts,
+) -> tuple[EmergingGroup, ...]:
+    """groups: positions in `rows`. is_born: (N,) the rows that the strategy put in new classes."""
+    found, prototypes, textual = [], memory.prototypes, are_texts(rows.items)
+    unborn = (group for group in groups if 2 * is_born[group].sum() < len(group))
+    for _, group in zip(range(_MOST_GROUPS), unborn, strict=False):
+        centre = unit(rows.features[group].sum(0))
+        order = group[torch.argsort(rows.features[group] @ centre, descending=True, stable=True)]
+        items = tuple(rows.items[row] for row in order.tolist())
+        found.append(
+            EmergingGroup(
+                items=items,
+                size=len(items),
+                terms=terms_of(items, words) if textual else (),
+                nearest=memory.ids[int((prototypes @ centre).argmax())] if len(memory) else None,
+                origins=tuple(origins[row] for row in order.tolist()),
+            )
+        )
+    return tuple(found)

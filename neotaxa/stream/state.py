@@ -14,11 +14,11 @@ from torch import Tensor
 from neotaxa.base import limits
 from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.discovery.novelty import Novelty
 from neotaxa.drift.measures import class_shares
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.memory.modes import Modes
+from neotaxa.memory.novelty import Novelty
 from neotaxa.memory.pool import Waiting
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Labelled
@@ -26,17 +26,16 @@ from neotaxa.naming.classes import ClassDescription, describe
 from neotaxa.naming.terms import WordCounts
 from neotaxa.ops.affine import Affine
 from neotaxa.ops.blocks import spans
-from neotaxa.ops.groups import group_sums
+from neotaxa.ops.groups import group_sums, unit
 from neotaxa.ops.neighbours import nearest
 from neotaxa.ops.products import best_columns
-from neotaxa.stream.emerging import EmergingGroup
-from neotaxa.stream.proposal import CheckedProposal
+from neotaxa.storage.description import ClassRecord, EmergingGroup
+from neotaxa.stream.results import Classes, Ids
+from neotaxa.stream.strategy import CheckedProposal
 
 NOISE = -1
 """What a discarded class is an alias of."""
 SAME_ROW = 0.9999
-
-Ids = NDArray[np.int64]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -126,20 +125,24 @@ class State:
         """With `n` discovered classes, which have neither rows nor names of their own yet."""
         return self._with_classes([f"new-{self.next_id + offset}" for offset in range(n)])
 
-    def records(self) -> list[dict[str, Any]]:
-        """The fields of a `ClassRecord` for each class that was not merged away."""
-        records = {
-            each["id"]: each
-            | self.descriptions.get(each["id"], ClassDescription())._asdict()
-            | {"merged": ()}
-            for each in updates.records_of(self.memory)
-        }
+    def records(self) -> Classes:
+        """The classes that were not merged away."""
+        memory, records = self.memory, dict[int, ClassRecord]()
+        for id_, name, count, born in zip(
+            memory.ids, memory.names, memory.counts.tolist(), memory.born, strict=True
+        ):
+            typical, terms = self.descriptions.get(id_, ClassDescription())
+            records[id_] = ClassRecord(
+                id=id_, name=name, count=count, born=born, typical=typical, terms=terms
+            )
         for old, new in sorted(self.aliases.items()):
             gone = records.pop(old)
             if new != NOISE:
-                records[new]["count"] += gone["count"]
-                records[new]["merged"] += (old,)
-        return list(records.values())
+                into = records[new]
+                records[new] = replace(
+                    into, count=into.count + gone.count, merged=(*into.merged, old)
+                )
+        return Classes(records.values())
 
     def resolve(self, class_id: Any, name: str = "a class id") -> int:
         """The id that a class goes by today."""
@@ -185,6 +188,20 @@ class State:
         """As `ids_at`, as if no class had been merged or discarded."""
         return np.asarray(np.array([*self.memory.ids, -1])[positions.cpu().numpy()])
 
+    def positions_at(self, owners: Ids) -> Tensor:
+        """Where these ids, from before any merge, are in the memory; -1 stays."""
+        found = np.where(owners < 0, -1, np.searchsorted(self.memory.ids, owners))
+        return torch.from_numpy(found).to(self.shares.device)
+
+    def fits(self, features: Any, owners: Ids) -> list[float]:
+        """Each row's cosine to its class's prototype; 0 without a class."""
+        prototypes = torch.nn.functional.pad(self.memory.prototypes, (0, 0, 0, 1))
+        rows = unit(torch.as_tensor(features).to(prototypes))
+        found: list[float] = torch.linalg.vecdot(
+            rows, prototypes[self.positions_at(owners)]
+        ).tolist()
+        return found
+
     def best_ids(self, scores: Tensor) -> Ids:
         """The most probable class of each row. scores: (N, positions)."""
         columns = best_columns(self._shares(scores) if self.aliases else scores)
@@ -193,6 +210,11 @@ class State:
     def probabilities(self, scores: Tensor) -> Tensor:
         """From a column per position to one per record. What they lack of 1 is that of noise."""
         return self._shares(scores)[:, int(NOISE in self.aliases.values()) :]
+
+    def likeliest(self, odds: NDArray[np.float32]) -> Ids:
+        """From `probabilities`; -1 where the discarded classes together beat every other."""
+        is_noise = (1 - odds.sum(1) > odds.max(1)) & bool(self.discarded)
+        return np.where(is_noise, -1, np.unique(self.ids[self.ids >= 0])[odds.argmax(1)])
 
     def _shares(self, scores: Tensor) -> Tensor:
         """A column for each of today's ids, in which merged classes add up."""

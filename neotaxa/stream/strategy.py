@@ -1,9 +1,14 @@
-"""The base class of every strategy."""
+"""The base class of every strategy, its answer for a stage, and the checks that this must pass."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 
+from neotaxa.base.errors import StrategyError
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.prototype import cosine_scores
 from neotaxa.encoders.text_encoder import TextEncoder
@@ -11,7 +16,6 @@ from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.plugins.component import Component
 from neotaxa.plugins.registry import Registry
-from neotaxa.stream.proposal import Proposal
 
 DEFAULT_STRATEGY = "scout"
 REQUIREMENTS = (
@@ -26,6 +30,23 @@ REQUIREMENTS = (
     "unknown_share",
     "views",
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Where each of a stage's N rows belongs, given a memory of K classes."""
+
+    assignments: Tensor
+    """(N,) integers: an old position below K, a new class from K on, or -1 for unknown."""
+    prototypes: Tensor | None = None
+    """(new classes, d) directions in the encoder's space. Default: each class's mean row."""
+    weights: Tensor | None = None
+    """(N,) how much each row moves its class's statistics.
+
+    Default: 1 in a new class and 0 in an old one, so that old classes stay as they are.
+    """
+    names: Sequence[str] | None = None
+    """A name for each new class. Default: the engine suggests one."""
 
 
 class Strategy(Component):
@@ -49,10 +70,16 @@ class Strategy(Component):
     `predict` then works in blocks. A class that overrides `scores` must declare it again.
     """
 
-    _takes_blocks = False
+    can_train_blocks: bool = False
     """Whether it trains the blocks of an engine that has any, and does without otherwise."""
-    _trains_without_classes = False
+    trains_from_nothing: bool = False
     """Whether, with blocks, `discover` can take a first stage, in which all is new."""
+
+    own_classifier: Classifier | None = None
+    """One that its `scores` ask and its `state_dict` covers.
+
+    The engine updates it, and puts in its place any that the user chose.
+    """
 
     @abstractmethod
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
@@ -73,16 +100,75 @@ class Strategy(Component):
         """Unit rows of the encoder in the strategy's own space. Default: unchanged."""
         return x
 
-
-class Assembled(Strategy):
-    """A strategy with parts that the engine looks after. Not public."""
-
-    classifier: Classifier | None = None
-    """Its own, which its `state_dict` covers. The engine updates it, and may put in another."""
-    text_encoder: TextEncoder | None = None
-    """The engine's, for a strategy that needs it between stages."""
+    def use_text_encoder(self, encoder: TextEncoder | None) -> None:
+        """Take the engine's, if it is needed between stages. It comes again after loading."""
 
 
 STRATEGIES = Registry[Strategy](
     "strategy", "neotaxa.strategies", Strategy, "discover(self, stage, memory)"
 )
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedProposal:
+    """A proposal that fits its stage, on the stage's device, with its defaults filled in."""
+
+    assignments: Tensor
+    prototypes: Tensor | None
+    weights: Tensor
+    n_new: int
+    names: tuple[str, ...] | None
+
+
+def checked(proposal: object, features: Tensor, n_old: int) -> CheckedProposal:
+    """Hold what `Strategy.discover` returned to the contract."""
+    if not isinstance(proposal, Proposal):
+        raise StrategyError(f"discover must return a Proposal, not {type(proposal).__name__}")
+    rows, width = features.shape
+    assignments = checked_assignments(proposal.assignments, "a proposal's assignments", features)
+
+    prototypes = None
+    lowest, highest = int(assignments.min()), int(assignments.max())
+    n_new, most = max(highest + 1 - n_old, 0), rows
+    if proposal.prototypes is not None:
+        n_new = most = len(proposal.prototypes)
+        prototypes = checked_tensor(
+            proposal.prototypes, "a proposal's prototypes", (n_new, width), features
+        ).float()
+        if not prototypes.any(1).all():
+            raise StrategyError("a proposal's prototypes must not be all zeros")
+    if lowest < -1 or highest >= n_old + most:
+        raise StrategyError(
+            f"a proposal's assignments run from {lowest} to {highest}, but {n_old} old classes "
+            f"and at most {most} new ones allow -1 to {n_old + most - 1}"
+        )
+
+    weights = (assignments >= n_old).float()
+    if proposal.weights is not None:
+        weights = checked_tensor(
+            proposal.weights, "a proposal's weights", (rows,), features
+        ).float()
+        if (weights < 0).any():
+            raise StrategyError("a proposal's weights must not be negative")
+
+    names = None if proposal.names is None else tuple(proposal.names)
+    if names is not None and (len(names) != n_new or not all(isinstance(n, str) for n in names)):
+        raise StrategyError(f"a proposal's names must be {n_new} strings, one per new class")
+    return CheckedProposal(assignments, prototypes, weights, n_new, names)
+
+
+def checked_assignments(values: Any, name: str, features: Tensor) -> Tensor:
+    """An int64 for each row, on the rows' device."""
+    assignments = checked_tensor(values, name, (len(features),), features)
+    if assignments.is_floating_point() or assignments.dtype == torch.bool:
+        raise StrategyError(f"{name} must be integers, not {assignments.dtype}")
+    return assignments.long()
+
+
+def checked_tensor(values: Any, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    tensor = torch.as_tensor(values, device=like.device).detach()
+    if tensor.shape != shape:
+        raise StrategyError(f"{name} need shape {shape}, not {tuple(tensor.shape)}")
+    if not tensor.isfinite().all():
+        raise StrategyError(f"{name} must be finite")
+    return tensor

@@ -1,5 +1,6 @@
 """A small world of well-separated classes, and engines that put a component through it."""
 
+import json
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,10 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from neotaxa.encoders.encoder import TextTower
 from neotaxa.encoders.text_encoder import TextEncoder, TextSource
-from neotaxa.encoders.tower import TextTower
 from neotaxa.plugins.component import Component
-from neotaxa.stream.engine import Engine, core_of
+from neotaxa.stream.engine import Engine
 from neotaxa.stream.results import StageResult
 from neotaxa.testing.imitation import AsOnGpu
 from neotaxa.testing.stand_in import StandIn
@@ -47,7 +48,7 @@ class Bench:
         noise = random.normal(0, 0.35 / centres.shape[1] ** 0.5, (len(labels), 3, centres.shape[1]))
         x = centres[labels] + noise[:, 0]
         return {
-            "x": x,
+            "x": [*map(json.dumps, x.tolist())] if self.trains else x,
             "labels": [_NAMES[n] for n in labels],
             "views": None if self.trains else x[:, None] + noise[:, 1:] / 2,
         }
@@ -83,7 +84,7 @@ class Bench:
 
     def _with_encoder(self, engine: Engine) -> Engine:
         if self.trains:
-            core_of(engine).driver.backbone = StandIn(self.width, self.device)
+            engine.embedder = StandIn(self.width, self.device)
         return engine
 
     def _keys(self, component: Component | None) -> dict[str, Any]:

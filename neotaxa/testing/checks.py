@@ -5,9 +5,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from neotaxa.stream.engine import Engine, core_of
-from neotaxa.stream.prior import PriorKnowledge
-from neotaxa.stream.state import State
+from neotaxa.stream.engine import Engine
 from neotaxa.testing.bench import Bench
 from neotaxa.testing.imitation import AsOnGpu
 from neotaxa.testing.watchers import no_writes, watched
@@ -89,7 +87,7 @@ def device(bench: Bench) -> None:
 def rows_alone(bench: Bench) -> None:
     """Declare `scores_rows_alone` only if a row's scores do not depend on the other rows."""
     engine, rows = bench.grown(), bench.rows(range(7), 2, seed=9)
-    if core_of(engine).driver.scores_rows_alone:
+    if engine.components.scores_rows_alone:
         views = None if bench.trains else rows["views"][:1]
         alone = engine.predict_proba(rows["x"][:1], views=views)
         if not np.allclose(alone, bench.answers(engine)[:1], rtol=1e-2, atol=1e-4):
@@ -99,10 +97,7 @@ def rows_alone(bench: Bench) -> None:
 def empty_memory(bench: Bench) -> None:
     """A stream may start without labels. `propose` then comes before any `learn`, and
     `len(memory)` is 0, so there is no nearest class to take."""
-    core = core_of(bench.engine())
-    batch = core.batch(bench.rows(range(4))["x"])
-    state = State.initial(batch.features.shape[1], core.device)
-    core.driver.discover(state, batch, PriorKnowledge())
+    bench.engine().discover(bench.rows(range(4))["x"])
 
 
 _COMMON = (stages, determinism, round_trip, inputs_untouched, no_novelty, tiny_stages, device)

@@ -1,35 +1,31 @@
-"""An encoder for the checks of a strategy that trains blocks. A row is its own content."""
+"""An encoder for the checks of a strategy that trains blocks. A text is its row, as JSON."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
 from zlib import crc32
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neotaxa.encoders.blocks import Block, Blocks
-from neotaxa.memory.batch import Batch
-from neotaxa.stream.backbone import Backbone
+from neotaxa.encoders.blocks.layers import Block, Blocks
+from neotaxa.encoders.embedder import Embedder
+from neotaxa.encoders.options import EncoderOptions
+from neotaxa.storage.encoder_version import Version
 
 _TOKENS = 3
 _NOISE = 0.1
 
 
-class StandIn(Backbone):
+class StandIn(Embedder):
     """One block that starts near the identity. It is also its own `activations`."""
 
     def __init__(self, width: int, device: torch.device) -> None:
-        super().__init__(None, 1, device)
-        self._width, self.cut = width, SimpleNamespace(blocks=self._first_blocks)
-        vars(self).update(activations=self, encoder=None)
-
-    def batch(self, x: Any, weights: Mapping[str, Tensor], is_first: bool, keep: bool) -> Batch:
-        contents = tuple(json.dumps(row) for row in np.asarray(x).tolist())
-        features = self.through(self.blocks(weights), contents, keep)
-        return Batch(features, None, (), contents, contents)
+        super().__init__(EncoderOptions(), "texts", n_blocks=1)
+        self._width, self.device = width, device
+        self.cut = SimpleNamespace(blocks=self._first_blocks)
+        vars(self).update(activations=self, encoder=SimpleNamespace(version=Version()))
 
     def of(self, every: Sequence[str], view: int) -> Tensor:
         """(N, T, w): the row, and noisy copies of it. Only in view 0 is the first one exact."""

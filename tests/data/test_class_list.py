@@ -1,7 +1,7 @@
 import pytest
 
 from neotaxa import InputError
-from neotaxa.data.class_list import read_class_list
+from neotaxa.data.class_names import read_class_names
 
 PLAIN = {"card lost": "card lost", "fee": "fee"}
 CODED = {"n1": "card lost", "n2": "fee"}
@@ -11,7 +11,7 @@ CODED = {"n1": "card lost", "n2": "fee"}
 def read(tmp_path):
     def call(text, name="names.txt", encoding=None):
         (tmp_path / name).write_bytes(text.encode(encoding or "utf-8"))
-        return read_class_list(tmp_path / name, encoding)
+        return read_class_names(tmp_path / name, None, encoding)
 
     return call
 

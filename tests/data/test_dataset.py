@@ -23,7 +23,7 @@ def test_class_names_and_split_are_read_in_any_case(tmp_path):
 
 
 def test_classes_that_share_a_name_stay_apart():
-    names = Dataset.from_arrays(X, [0, 1, 2, 2], ["crane", "crane", "dog"]).names
+    names = Dataset.from_arrays(X, [0, 1, 2, 2], class_names=["crane", "crane", "dog"]).names
     assert names == ("crane (0)", "crane (1)", "dog")
 
 
@@ -40,8 +40,8 @@ def test_tensors_are_accepted():
     ("arrays", "message"),
     [
         ({"labels": [0, 1]}, "2 labels for 4 rows"),
-        ({"features": X * [[1], [1], [np.nan], [1]]}, "row 2 of features has NaN"),
-        ({"features": X * [[1], [0], [1], [1]]}, "row 1 of features is all zeros"),
+        ({"features": X * [[1], [1], [np.nan], [1]]}, "row 2 of 'features' in .* has NaN"),
+        ({"features": X * [[1], [0], [1], [1]]}, "row 1 of 'features' in .* is all zeros"),
         ({"labels": np.array([0, "a", 1, 2], dtype=object)}, "dtype=str"),
         ({"split": ["train", "val", "test", "test"]}, "row 1 has 'val'"),
         ({"class_names": ["a", "b"]}, "label 2 is no position"),
@@ -49,8 +49,9 @@ def test_tensors_are_accepted():
     ],
 )
 def test_a_bad_array_is_named_with_its_file(tmp_path, arrays, message):
-    with pytest.raises(InputError, match=rf"d\.npz.*{message}"):
+    with pytest.raises(InputError, match=message) as refusal:
         Dataset.read(saved(tmp_path, **arrays))
+    assert "d.npz" in str(refusal.value)
 
 
 def test_files_that_are_no_dataset_are_refused(tmp_path):

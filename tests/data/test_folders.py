@@ -1,8 +1,8 @@
 import pytest
 
 from neotaxa import InputError
-from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
+from neotaxa.data.rows import read_source
 
 
 def listed(root, files, at=""):

@@ -11,8 +11,8 @@ import pytest
 
 from neotaxa import Engine, InputError, Scenario, embed
 from neotaxa.base import limits
-from neotaxa.data.inputs import read_source
 from neotaxa.data.options import EmbedOptions
+from neotaxa.data.rows import read_source
 
 from models import picture, write_pictures
 from worlds import blobs, by_name
@@ -68,7 +68,7 @@ def test_an_encoding_is_never_guessed(read, saved, named):
 
 
 def test_a_byte_order_mark_is_not_overruled(read):
-    with pytest.raises(InputError, match="starts as UTF-8 text, but is damaged"):
+    with pytest.raises(InputError, match="is not utf-8 text; save it again"):
         read("t.csv", "text\ncafé\né".encode("utf-8-sig")[:-1], encoding="cp1252")
 
 

@@ -5,9 +5,9 @@ import pyarrow.parquet
 import pytest
 
 from neotaxa import InputError
-from neotaxa.data.inputs import read_source
+from neotaxa.data.class_names import read_class_names
 from neotaxa.data.options import EmbedOptions
-from neotaxa.data.word_lists import read_class_names
+from neotaxa.data.rows import read_source
 
 ROWS = [("lost, my card", "NA"), ('a "fee"; why', "007"), ("two\nlines é", "None")]
 CLEAN = 'text,label\n"lost, my card",NA\n"a ""fee""; why",007\n"two\nlines é",None\n'

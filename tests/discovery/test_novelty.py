@@ -60,7 +60,7 @@ def test_a_temperature_fitted_on_a_part_of_the_held_out_rows_is_about_the_same(m
         return heard[0].temperature
 
     on_all = fitted()
-    monkeypatch.setattr("neotaxa.discovery.novelty._MOST_TRIAL_SCORES", 6 * 400)
+    monkeypatch.setattr("neotaxa.stream.calibration._MOST_TRIAL_SCORES", 6 * 400)
     assert on_all != fitted() == pytest.approx(on_all, rel=0.2)
 
 

@@ -66,7 +66,7 @@ def test_a_class_keeps_its_first_look_and_its_latest(learned):
     engine = deepcopy(learned)
     for axis in range(10, 18):
         assert engine.discover(shifted(X[OLD], axis)).new_classes == ()
-    modes = engine._core.state.modes
+    modes = engine.state.modes
     assert modes.means[modes.owners == 0].argmax(1).tolist() == [0, 13, 14, 15, 16, 17]
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from neotaxa import InputError
-from neotaxa.encoders.activations import Activations
+from neotaxa.encoders.blocks.activations import Activations
+from neotaxa.encoders.blocks.cut import Cut
 from neotaxa.encoders.cache import cache_folder
-from neotaxa.encoders.cutting import Cut
 from neotaxa.encoders.lookup import encoder_for
 
 from models import picture
@@ -47,7 +47,7 @@ def test_untrained_blocks_give_the_encoders_rows(model, n_blocks, request):
 def test_many_tokens_are_trained_on_in_parts_with_the_same_gradients(deep_sentences, monkeypatch):
     activations, found = Activations(encoder_for("texts", deep_sentences, CPU, None), 2), []
     for most in (8192, 10):
-        monkeypatch.setattr("neotaxa.encoders.blocks._MOST_TOKENS", most)
+        monkeypatch.setattr("neotaxa.encoders.blocks.layers._MOST_TOKENS", most)
         (blocks := activations.cut.blocks())(activations.fresh(TEXTS, 0))[:, 0].sum().backward()
         found.append(blocks.layers[0].up.weight.grad)
     assert torch.allclose(*found, atol=1e-6)

@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import save_file
 
 from neotaxa import InputError, embed
+from neotaxa.encoders.image import Vision
 from neotaxa.encoders.lookup import encoder_for
-from neotaxa.encoders.version import Version
-from neotaxa.encoders.vision import Vision
-from neotaxa.live.saved import SavedModel
+from neotaxa.live.snapshot import Snapshot
+from neotaxa.storage.encoder_version import Version
 
 from desks import Desk
 from models import picture, write_pictures
@@ -165,6 +165,6 @@ def test_embeddings_of_the_two_extractions_are_mixed_only_if_they_agree(library,
         assert "another version of" in desk.refused("label m new.npz --class c")
     else:
         desk("label m new.npz --class c")
-        assert SavedModel(Path("m")).journal.setup.version.fingerprint
+        assert Snapshot(Path("m")).journal.setup.version.fingerprint
         desk("embed photos --encoder encoder --size 48 --out large.npz")
         assert "another --size" in desk("predict m large.npz --out p.csv")

@@ -5,11 +5,14 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from neotaxa.encoders.contents import opened
-from neotaxa.encoders.images import MISREAD
+from neotaxa.encoders.lookup import encoder_for
+from neotaxa.encoders.losses import Losses
 from neotaxa.report.cards import Card
+from neotaxa.storage.encoder_version import Version
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 12, 3))
 GREY = np.linspace(0, 255, 96 * 96).reshape(96, 96).round()
@@ -89,7 +92,11 @@ def test_a_dark_8_bit_image_stays_dark(tmp_path):
     assert_looks_like(opened(tmp_path / "a.tif"), COLOUR // 8)
 
 
-def test_the_first_extraction_reads_as_it_did_and_marks_where_that_differs():
-    dark, full = (opened((GREY * times).astype(np.uint16), extraction=1) for times in (64, 257))
+def test_the_first_extraction_reads_as_it_did_and_warns_where_that_differs():
+    first = encoder_for("images", None, torch.device("cpu"), None, Version(extraction=1))
+    losses = Losses()
+    dark, full = (first.opened((GREY * times).astype(np.uint16), losses) for times in (64, 257))
     assert_looks_like(dark, GREY / 4)
-    assert (dark.info[MISREAD], full.info[MISREAD]) == (True, False)
+    assert_looks_like(full, GREY)
+    with pytest.warns(UserWarning, match="^1 images of over 8 bits were read too dark"):
+        losses.warn(first.name)

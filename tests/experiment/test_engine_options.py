@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from neotaxa import Engine, InputError, Scenario, compare, run
-from neotaxa.stream.engine import core_of
 from neotaxa.stream.options import Options
 
 from desks import Desk, files_in, write_rows
@@ -19,15 +18,15 @@ FLAGS = "--false-class-rate 0.3 --granularity 2.5"
 
 @pytest.fixture(autouse=True)
 def without_pages(without_reports, monkeypatch):
-    monkeypatch.setattr("neotaxa.experiment.sweep_folder.SweepFolder.write_report", lambda _: None)
+    monkeypatch.setattr("neotaxa.experiment.sweep.SweepFolder.write_report", lambda _: None)
 
 
 def options_in(folder):
-    return core_of(Engine.load(folder)).driver.options
+    return Engine.load(folder).options
 
 
 def test_an_engine_hands_them_to_its_driver_and_saves_them(tmp_path):
-    assert core_of(Engine()).driver.options == Options()
+    assert Engine().options == Options()
     Engine(**CHOSEN).save(tmp_path)
     assert options_in(tmp_path) == Options(**CHOSEN)
 

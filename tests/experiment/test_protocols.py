@@ -142,7 +142,7 @@ def test_a_folder_from_before_the_flaws_is_not_resumed_with_them(tmp_path):
     copy = shutil.copytree(FIXTURES / "format-1/run", tmp_path / "run")
     data = FIXTURES / "format-1/data.npz"
     scenario = Scenario.load("folder", data, new_classes=[0.4], wrong_labels=0.2)
-    with pytest.raises(InputError, match=r"wrong_labels is 0, not 0\.2"):
+    with pytest.raises(InputError, match=r"wrong_labels is 0\.0, not 0\.2"):
         run(scenario, "frozen", out=copy, resume=True, device="cpu")
 
 

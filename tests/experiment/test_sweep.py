@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("without_reports")
 
 @pytest.fixture
 def without_pages(monkeypatch):
-    monkeypatch.setattr("neotaxa.experiment.sweep_folder.SweepFolder.write_report", lambda _: None)
+    monkeypatch.setattr("neotaxa.experiment.sweep.SweepFolder.write_report", lambda _: None)
 
 
 def test_a_sweep_has_the_numbers_of_single_runs_and_pairs_them_by_seed():
@@ -62,7 +62,7 @@ def test_a_grid_reaches_a_strategy_s_own_classifier():
     mine = Scout(rank=3)
     (variant,) = variants([mine], {"classifier.rank": 2})
     assert Engine(**variant.arguments()).classifier.settings.rank == 2
-    assert mine.classifier.settings.rank == 3
+    assert mine.own_classifier.settings.rank == 3
 
 
 @pytest.mark.parametrize(

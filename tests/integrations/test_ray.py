@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from neotaxa import InputError, compare, embed
-from neotaxa.data.executor import on_ray
+from neotaxa.base.executor import on_ray
 
 from worlds import small_scenario, without_costs
 

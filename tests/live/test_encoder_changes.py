@@ -24,14 +24,14 @@ def retrain(folder):
 
 
 def as_format_1(model):
-    """Format 1 knew no versions. Its other differences do not matter here."""
+    """With the version that such a model is read with. Nothing else matters here."""
     folder = max(Path(model).glob("snapshot-*"))
     journal, manifest = (
         json.loads((folder / f"{n}.json").read_text()) for n in ("journal", "manifest")
     )
-    del journal["setup"]["version"]
+    journal["setup"]["version"] = {"extraction": 1}
     (folder / "journal.json").write_bytes(content := json.dumps(journal).encode())
-    manifest["sha256"]["journal.json"], manifest["format"] = snapshots.digest(content), 1
+    manifest["sha256"]["journal.json"] = snapshots.digest(content)
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from neotaxa import Model
-from neotaxa.live.tree import class_tree, drawn
+from neotaxa.live.catalogue import class_tree, drawn
 
 from desks import read_table, tickets, write_rows
 from worlds import blobs

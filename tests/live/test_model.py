@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from neotaxa import InputError, Model, embed
-from neotaxa.encoders.sentences import Sentences
+from neotaxa.encoders.text import Sentences
 
 from desks import files_in, tickets
 from models import picture, write_pictures

@@ -1,5 +1,6 @@
 """Another encoder, a tuned one, and the way from format 1."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -99,8 +100,8 @@ def test_a_model_of_format_1_says_which_files_it_lacks_until_they_come_again(des
 
 def test_a_damaged_blob_of_format_1_loses_its_stage_alone(desk, tmp_path):
     shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
-    blobs = Model.open("m")._session.saved().journal.in_blobs
-    Path("m/blobs", blobs[1].items).write_bytes(b"x")
+    stages = json.loads(Path("m/snapshot-000004/journal.json").read_text())["stages"]
+    Path("m/blobs", stages[1]["items"]).write_bytes(b"x")
     desk("rename m parcels post")
     code, _, error = desk.attempt("export m --out rest.csv")
     assert code == 1

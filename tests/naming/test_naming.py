@@ -57,7 +57,7 @@ def test_the_words_of_waiting_rows_are_counted_once():
     for _ in range(3):
         engine.discover(X[:10], items=texts([4] * 10))
     assert len(engine.waiting) == 30
-    assert engine._core.state.words.texts == engine._core.state.words.words["parcel"] == 30
+    assert engine.state.words.texts == engine.state.words.words["parcel"] == 30
 
 
 def test_paths_are_not_texts():
@@ -89,9 +89,9 @@ def test_names_stay_unique():
 def test_a_function_must_be_passed_again_on_loading(tmp_path):
     learned("frozen", vocabulary=["axis 3"], text_encoder=by_name).save(tmp_path)
     loaded = Engine.load(tmp_path, "cpu", text_encoder=by_name)
-    assert loaded._core.driver.lexicon.encoder(["axis 3"]).argmax() == 3
+    assert loaded.lexicon.encoder(["axis 3"]).argmax() == 3
     with pytest.raises(InputError, match="text_encoder="):
-        Engine.load(tmp_path, "cpu")._core.driver.lexicon.encoder(["axis 3"])
+        Engine.load(tmp_path, "cpu").lexicon.encoder(["axis 3"])
 
 
 def test_the_template_is_filled_with_the_words_of_a_name():

@@ -162,7 +162,7 @@ def test_a_plug_in_that_declares_it_is_scored_in_blocks_until_it_is_overridden(m
         def scores(self, x, memory):
             return super().scores(x, memory)
 
-    monkeypatch.setattr("neotaxa.stream.answering._PREDICTED_ROWS", {"cpu": 10})
+    monkeypatch.setattr("neotaxa.stream.engine._PREDICTED_ROWS", {"cpu": 10})
     for kind, widest in ((Counting, 150), (Declared, 10), (Overridden, 150)):
         (engine := started(Scripted(by_axis), classifier=kind())).predict(X)
         assert engine.classifier.widest == widest

@@ -18,7 +18,7 @@ import schemathesis
 from hypothesis import HealthCheck, given, settings
 
 from neotaxa import Model
-from neotaxa.live import ingesting
+from neotaxa.live.commands import ingest
 from neotaxa.server import guard
 
 from desks import files_in, tickets
@@ -81,7 +81,7 @@ def test_a_correction_from_a_stale_page_is_refused_with_the_reason(client, model
 
 
 def test_predictions_go_on_during_an_ingest_and_changes_wait(client, monkeypatch):
-    reached, released, record = threading.Event(), threading.Event(), ingesting.record_stage
+    reached, released, record = threading.Event(), threading.Event(), ingest.record_stage
 
     def held(*arguments):
         recorded = record(*arguments)
@@ -89,7 +89,7 @@ def test_predictions_go_on_during_an_ingest_and_changes_wait(client, monkeypatch
         released.wait(30)
         return recorded
 
-    monkeypatch.setattr(ingesting, "record_stage", held)
+    monkeypatch.setattr(ingest, "record_stage", held)
     with ThreadPoolExecutor(9) as pool:
         job = pool.submit(uploaded, client, "week.csv", tickets(range(3), 2).to_csv(index=False))
         reached.wait(30)

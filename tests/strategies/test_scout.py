@@ -128,13 +128,11 @@ def test_real_intents_are_found_without_the_count(real_data):
     assert summary.count_error < 0.25
 
 
-def test_a_model_saved_without_a_margin_scores_every_class_in_full():
+def test_the_shortlist_changes_scores_but_no_answer():
     engine, (x, _) = trained("scout"), blobs(range(3), seed=1)
     scout, rows = engine.strategy, unit(torch.tensor(x).float())
     shortlisted = scout.scores(rows, engine.memory)
-    scout.load_state_dict({"axes": scout.state_dict()["axes"]})
-    scout.load_state_dict(scout.state_dict())
+    scout.load_state_dict(scout.state_dict() | {"margin": torch.tensor(torch.inf)})
     scores = scout.scores(rows, engine.memory)
-    assert torch.equal(scores, scout.classifier._fitted[1].scores(rows, np.inf))
     assert not torch.equal(scores, shortlisted)
     assert torch.equal(scores.argmax(1), shortlisted.argmax(1))

@@ -111,7 +111,7 @@ def test_a_regulariser_pushes_the_prompts_apart(tower, settings, measure):
 
 def test_the_confidence_floor_holds_at_a_prompt_but_not_between_two(tower):
     engine = tuned(tower, steps=0, logit_scale=3000, context="a photo of a")
-    prompts = engine.strategy.text_encoder.prompts(engine.memory.names, "a photo of a", "")
+    prompts = engine.lexicon.encoder.prompts(engine.memory.names, "a photo of a", "")
     rows = prompts.encode(prompts.context)
     closest, nearest = (rows @ rows.T).fill_diagonal_(-1).flatten().max(0)
     floor = 1 / (1 + 4 * math.exp(-3000 * (1 - closest)))

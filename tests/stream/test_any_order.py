@@ -10,10 +10,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from neotaxa import Engine, InputError, Proposal, StageFinished, Strategy
-from neotaxa.live.session import Session
+from neotaxa import Engine, InputError, Model, Proposal, StageFinished, Strategy
 from neotaxa.storage.snapshots import has_snapshot
-from neotaxa.stream.saving import as_files
+from neotaxa.stream.snapshot import as_files
 
 from worlds import blobs
 
@@ -58,12 +57,12 @@ class Life(RuleBasedStateMachine):
         shutil.rmtree(self.folder)
 
     def attempt(self, call, *arguments, failing=False):
-        before = as_files(self.engine._core.saved())
+        before = as_files(self.engine.saved())
         stop = self.engine.subscribe(StageFinished, fail if failing else lambda event: None)
         try:
             result = call(*arguments)
         except InputError:
-            assert as_files(self.engine._core.saved()) == before
+            assert as_files(self.engine.saved()) == before
             return False
         finally:
             stop()
@@ -110,7 +109,7 @@ class Life(RuleBasedStateMachine):
     @rule(to=st.none() | st.integers(1, 4))
     def rollback(self, to):
         try:
-            self.current = Session(self.folder, {}).roll_back(to).snapshot
+            self.current = Model(self.folder).rollback(to)
         except InputError:
             assert has_snapshot(self.folder)
         self.load()

@@ -170,7 +170,7 @@ def test_rows_past_the_width_limit_are_refused():
 def test_rows_are_predicted_alike_in_blocks_and_a_bad_one_keeps_its_number(monkeypatch):
     engine, views = trained("scout"), views_of(X)
     ids, probabilities = engine.predict(X, reject=True), engine.predict_proba(X)
-    monkeypatch.setattr("neotaxa.stream.answering._PREDICTED_ROWS", {"cpu": 5})
+    monkeypatch.setattr("neotaxa.stream.engine._PREDICTED_ROWS", {"cpu": 5})
     assert engine.predict(X, reject=True, views=views).tolist() == ids.tolist()
     assert engine.predict_proba(X, views=views) == pytest.approx(probabilities, abs=1e-5)
     with pytest.raises(InputError, match="row 5 of x has NaN"):
@@ -183,7 +183,7 @@ def test_a_plug_ins_scores_get_all_rows_at_once(monkeypatch):
             return super().scores(x - x.mean(0), memory)
 
     (engine := Engine(Centring(by_axis), device="cpu")).learn(X, LABELS)
-    monkeypatch.setattr("neotaxa.stream.answering._PREDICTED_ROWS", {"cpu": 1})
+    monkeypatch.setattr("neotaxa.stream.engine._PREDICTED_ROWS", {"cpu": 1})
     assert engine.predict(X).tolist() == LABELS.tolist()
 
 

@@ -26,7 +26,6 @@ from neotaxa import (
     run,
 )
 from neotaxa.ops.affine import fit_affine
-from neotaxa.stream.engine import core_of
 from neotaxa.stream.strategy import STRATEGIES
 from neotaxa.testing import check_strategy
 
@@ -71,7 +70,7 @@ def started(deep_sentences):
 
 
 def weights(engine):
-    return {key: each.tolist() for key, each in core_of(engine).state.block_weights.items()}
+    return {key: each.tolist() for key, each in engine.state.block_weights.items()}
 
 
 def heard(engine, kind):
@@ -120,7 +119,7 @@ def test_old_classes_follow_an_encoder_that_moves_far(classifier, started):
     engine.discover(STAGE)
     assert min(moves[0].shift) > 0.3
     assert (engine.predict(UNSEEN) == UNSEEN_TOPICS)[is_old].mean() > 0.9
-    rows = core_of(engine).embedded(UNSEEN)
+    rows = engine.embedded(UNSEEN)
     assert ((rows @ means.T).argmax(1).numpy() == UNSEEN_TOPICS)[is_old].mean() < 0.7
     assert (engine.predict(UNSEEN, reject=True)[is_old] < 0).mean() < 0.3
 
@@ -175,7 +174,7 @@ def test_names_land_where_the_trained_encoder_has_their_texts(started):
     engine = started(Scrambles())
     engine.discover(STAGE)
     (new,) = engine.learn_names([name := STAGE[STAGE_TOPICS.argmax()]]).new_classes
-    assert engine.memory.prototypes[new] @ core_of(engine).embedded([name])[0] > 0.98
+    assert engine.memory.prototypes[new] @ engine.embedded([name])[0] > 0.98
 
 
 def test_a_failed_stage_takes_its_training_back(started):

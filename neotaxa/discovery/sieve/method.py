@@ -7,9 +7,8 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
 
-from neotaxa.discovery.discoverer import CalibratedStage, Discoverer, FinalGroups, Groups, settled
+from neotaxa.discovery.discoverer import Discoverer, Groups, settled
 from neotaxa.discovery.mixture import PruningSearch
-from neotaxa.discovery.novelty import DEFAULT_PENALTY, Known, default_criteria
 from neotaxa.discovery.search import Found, search_order
 from neotaxa.discovery.shift import follow
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
@@ -18,6 +17,7 @@ from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.named import claim
 from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch
+from neotaxa.memory.novelty import DEFAULT_PENALTY, Known, default_criteria
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.space import Projected, Space, fit_space
 from neotaxa.memory.stage import Stage
@@ -32,10 +32,9 @@ ENOUGH_SUPPORT = 40
 class Sieve(Discoverer):
     """Proposes many groups, and keeps those that pass one test of being a new class."""
 
-    resumable = _only_reads = True
+    resumable = only_reads = True
 
     def propose(self, stage: Stage, memory: PrototypeMemory) -> Groups:
-        assert isinstance(stage, CalibratedStage)
         assert stage.weights is not None
         order = search_order(stage.features, stage.waiting)
         found = self._found(stage, order, memory)
@@ -47,10 +46,12 @@ class Sieve(Discoverer):
         repeated = most_repeated(
             found.originals[back], stage.weights, is_born, stage.min_class_rows
         )
-        groups = FinalGroups(assignments, [*repeated, *emerging], n_new=found.n_new)
+        groups = Groups(assignments, [*repeated, *emerging], n_new=found.n_new)
         if stage.n_new not in (None, found.n_new):
             groups = settled(assignments, list(groups.emerging), stage, memory)
 
+        assert stage.labelled_classes is not None
+        assert groups.n_new is not None
         learns = ~stage.labelled_classes | (memory.support < ENOUGH_SUPPORT)
         learned = pad(pad(learns, (0, groups.n_new), value=True), (0, 1))[groups.assignments]
         shifted = None if found.shifted is None else found.shifted[back]
@@ -58,10 +59,10 @@ class Sieve(Discoverer):
         is_original = (found.originals == torch.arange(len(order), device=order.device))[back]
         return replace(groups, shifted=shifted, weights=(learned & is_original).float())
 
-    def _search(
-        self, stage: CalibratedStage, order: Tensor, memory: PrototypeMemory
-    ) -> SieveSearch:
+    def _search(self, stage: Stage, order: Tensor, memory: PrototypeMemory) -> SieveSearch:
         assert stage.min_class_rows is not None
+        assert stage.false_class_rate is not None
+        assert stage.granularity is not None
         novelty = stage.novelty
         if novelty is not None and memory.counts.any():
             space, criteria = novelty.space, novelty.criteria_for(memory)
@@ -79,12 +80,13 @@ class Sieve(Discoverer):
             stage.granularity,
         )
 
-    def _found(self, stage: CalibratedStage, order: Tensor, memory: PrototypeMemory) -> Found:
+    def _found(self, stage: Stage, order: Tensor, memory: PrototypeMemory) -> Found:
         """For the stage's rows in this order."""
         search, has_rows = self._search(stage, order, memory), memory.counts > 0
         rows, none = Projected(search.space, stage.features, order), stage.features[:0]
         known = Known(none, none, none[:, 0], memory.counts[:0], len(memory))
         if stage.novelty is not None and has_rows.any():
+            assert stage.modes is not None
             every = stage.novelty.known(memory, stage.modes)
             centres, directions, support, owners = (t[has_rows[every.owners]] for t in every[:4])
             known = Known(centres, directions, support, owners, len(memory))

@@ -3,9 +3,9 @@
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from neotaxa.discovery.novelty import DEFAULT_THRESHOLD
 from neotaxa.discovery.search import Found, Search
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
+from neotaxa.memory.novelty import DEFAULT_THRESHOLD
 from neotaxa.ops.groups import group_sums, means_and_sizes, numbers_after, unit
 from neotaxa.ops.neighbours import nearest_among
 

@@ -10,12 +10,12 @@ from torch.nn.functional import pad
 
 from neotaxa.base.progress import report
 from neotaxa.discovery.em import Fit
-from neotaxa.discovery.novelty import Known
 from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
 from neotaxa.discovery.sieve.sparse_em import SieveMixture
+from neotaxa.memory.novelty import Known
 from neotaxa.memory.space import Projected
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes, numbers_after, sample

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.encoders.contents import Kind
+from neotaxa.storage.encoder_version import Kind
 
 Keys = NDArray[Any]
 KEYS = np.dtype([("content", "<u8"), ("id", "<u8")])
@@ -51,12 +51,13 @@ CREATE INDEX volumes_by_class ON volumes (class_id);
 CREATE INDEX volumes_by_change ON volumes (change);
 CREATE TABLE forgetting (row INTEGER NOT NULL, change INTEGER NOT NULL, PRIMARY KEY (row, change))
 """
+"""A row that is not filled lacks its embedding, and perhaps its text."""
 
 SNAPSHOT = """
 CREATE TEMP TABLE counted (change INTEGER PRIMARY KEY);
 CREATE TEMP VIEW today AS
     SELECT
-        r.row, r.change, stage, place, content, id_key, is_filled, id, shown, v.day, kind, columns,
+        r.row, r.change, stage, place, content, id_key, id, shown, v.day, kind, columns,
         original, class_id, confidence, runner_up, fit, weight, decided_by, verdict,
         v.row AS judged
     FROM verdicts v JOIN rows r ON r.row = v.row
@@ -106,8 +107,6 @@ class Recorded(NamedTuple):
     place: int
     content: int
     id_key: int
-    is_filled: bool
-    """False for a row of format 1, until its input is given again."""
     id: str | None
     shown: str | None
     day: str

@@ -1,0 +1,1 @@
+"""An encoder's last blocks, which can be trained, and their cached input."""

@@ -1,0 +1,1 @@
+"""What changes a model, or runs its engine: each a function of an `Edit`."""

@@ -1,0 +1,169 @@
+"""An unlabelled input, as one stage or several."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from more_itertools import chunked
+from numpy.typing import NDArray
+
+from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
+from neotaxa.base.errors import InputError, unknown
+from neotaxa.base.progress import report
+from neotaxa.data.dates import Period, period_starts
+from neotaxa.data.rows import Input
+from neotaxa.live import outputs
+from neotaxa.live.edit import Edit
+from neotaxa.live.inputs import Chunk, Intake, Mask, item_of, plain_cells
+from neotaxa.live.journal import StageEntry
+from neotaxa.live.outcome import Outcome
+from neotaxa.live.record.queries import ROWS_AT_A_TIME
+from neotaxa.live.stages import StageRows, record_stage
+
+
+@dataclass(frozen=True)
+class Staging:
+    """How an input becomes stages."""
+
+    rows: int | None = None
+    """The most in one. Default: the model's."""
+    by: Period | None = None
+    n_new: int | None = None
+    on_stage: Callable[[StageEntry], object] | None = None
+
+    def __post_init__(self) -> None:
+        if self.rows is not None:
+            limits.STAGE_ROWS.check(whole_number(self.rows, "stage_rows", least=1), "--stage-rows")
+        if self.by not in (None, *get_args(Period)):
+            raise unknown("--stage-by", self.by, get_args(Period))
+        if self.by and self.n_new is not None:
+            raise InputError("--new is the count of one stage, so it cannot go with --stage-by")
+
+
+def ingest(edit: Edit, given: Input, staging: Staging, out: Path | None) -> Outcome:
+    with ExitStack() as files:
+        journal = edit.journal
+        file = out and files.enter_context(outputs.replacing_table(out))
+        intake = edit.read(given)
+        same_as = _same_input(edit, intake)
+        fresh = unseen_ids(edit, intake, intake.usable) & (same_as is None)
+        if staging.by:
+            intake.refuse_undated(fresh)
+        fresh &= ~(filling := edit.fill_in(intake))
+        filled = int(filling.sum())
+        stages, numbers = in_stages(edit, intake, fresh, staging)
+
+        # The table is written first and put in place last, so that its failure changes nothing.
+        if file:
+            layout = outputs.Layout(edit.catalogue(), outputs.RECORDED, intake.header)
+            layout.write(file, _lines(edit, intake, numbers, layout))
+        if stages:
+            journal.inputs[stages[0].stage] = intake.fingerprint()
+            if named := edit.options.date_column:
+                journal.remember(date_column=named)
+        snapshot = edit.publish(f"ingest {given.path.name}") if stages else None
+        skipped = int((intake.usable & ~fresh).sum())
+        outcome = edit.outcome(stages, snapshot, skipped=skipped, same_as=same_as, filled=filled)
+        try:
+            files.close()
+        except OSError as error:
+            advice = "the rows were ingested, and the same command writes their table"
+            raise OSError(f"{error}; {advice}") from error
+        return outcome
+
+
+def in_stages(
+    edit: Edit, intake: Intake, wanted: Mask, staging: Staging
+) -> tuple[list[StageEntry], NDArray[np.int64]]:
+    """Discover in the `wanted` rows. Returns the stages, and each row's number in the record."""
+    stages, numbers = [], np.zeros(len(intake), np.int64)
+    size = staging.rows or edit.journal.setup.stage_rows
+    if staging.n_new is not None and wanted.sum() > size:
+        raise InputError(
+            f"--new is the count of one stage, and {intake.path} has more than {size:,} rows; "
+            "raise --stage-rows"
+        )
+    for period, chunk in _chunks(edit, intake, wanted, size, staging.by):
+        report("Looking for new classes", int((numbers > 0).sum()), int(wanted.sum()))
+        with edit.engine.commits() as commits:
+            edit.engine.discover(chunk.x, staging.n_new, items=chunk.shown, views=chunk.views)
+        rows = StageRows(
+            "ingest", intake.given.source, intake, chunk, period=period, staged_by=staging.by
+        )
+        entry, numbers[chunk.positions] = record_stage(edit, rows, *commits)
+        stages.append(entry)
+        if staging.on_stage:
+            staging.on_stage(entry)
+    return stages, numbers
+
+
+def _chunks(
+    edit: Edit, intake: Intake, wanted: Mask, size: int, by: Period | None
+) -> Iterator[tuple[str | None, Chunk]]:
+    """The input need not be in order of date. Each pass over it takes as many periods as fit."""
+    if by is None:
+        yield from ((None, chunk) for chunk in edit.chunks(intake, wanted, size))
+        return
+    starts = intake.days.copy()
+    starts[wanted] = period_starts(starts[wanted], by)
+    periods, sizes = np.unique(starts[wanted], return_counts=True)
+    while len(periods):
+        n = max(int(sizes.cumsum().searchsorted(size, "right")), 1)
+        for chunk in edit.chunks(intake, wanted & np.isin(starts, periods[:n]), size):
+            for period in np.unique(own := starts[chunk.positions]):
+                yield str(period), chunk.select(own == period)
+        periods, sizes = periods[n:], sizes[n:]
+
+
+def _lines(
+    edit: Edit, intake: Intake, numbers: NDArray[np.int64], layout: outputs.Layout
+) -> Iterator[outputs.Line]:
+    """A row that was skipped has the class of the latest one that is the same."""
+    for part in chunked(enumerate(intake), ROWS_AT_A_TIME):
+        span = slice(part[0][0], part[-1][0] + 1)
+        added = {row.row: row for row in edit.record.among("row", numbers[span].tolist())}
+        earlier = iter(edit.record.same_as(intake.keys[span][numbers[span] == 0]))
+        for position, row in part:
+            recorded = added.get(numbers[position]) or next(reversed(next(earlier)), None)
+            yield layout.recorded(recorded, item_of(row, position), plain_cells(row))
+
+
+def _same_input(edit: Edit, intake: Intake) -> StageEntry | None:
+    """The same content under other ids is new; where either input has none, it is not."""
+    new = intake.fingerprint()
+    for entry in edit.journal.stages:
+        old = edit.journal.inputs.get(entry.stage)
+        if (
+            old
+            and old.content == new.content
+            and (old.ids == new.ids or None in (old.ids, new.ids))
+        ):
+            return entry
+    return None
+
+
+def unseen_ids(edit: Edit, intake: Intake, wanted: Mask) -> Mask:
+    """The `wanted` rows, without those whose id the model has, or an earlier one of them."""
+    ids = intake.keys["id"] * wanted
+    if (bare := int((wanted & (ids == 0)).sum())) and (ids.any() or edit.journal.setup.id_column):
+        message = (
+            f"{bare} rows of {intake.path} have no id, so an overlap cannot be noticed in them"
+        )
+        warnings.warn(message, stacklevel=2)
+    if not ids.any():
+        return wanted
+    edit.record.warn_of_lost()
+    _, first, again = np.unique(ids, return_index=True, return_inverse=True)
+    is_repeat = (first[again] != np.arange(len(ids))) & (ids != 0)
+    known, content = edit.record.contents_by_id(ids), intake.keys["content"]
+    before = np.where(known == 0, content[first[again]] * is_repeat, known)
+    if changed := int(((before > 1) & (before != content)).sum()):
+        message = f"{changed} of the skipped rows had other content before; are the ids unique?"
+        warnings.warn(message, stacklevel=2)
+    unseen: Mask = wanted & (before == 0)
+    return unseen

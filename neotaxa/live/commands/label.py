@@ -1,0 +1,163 @@
+"""Labels for new rows, and for rows that the model has, which then leave their old classes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import numpy as np
+import torch
+
+from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
+from neotaxa.base.errors import InputError
+from neotaxa.data.labels import spellings
+from neotaxa.data.rows import Input
+from neotaxa.data.source import Source
+from neotaxa.encoders.contents import storable
+from neotaxa.live.catalogue import NO_CLASS
+from neotaxa.live.commands.edited_table import is_edited_table, read_edits
+from neotaxa.live.edit import Edit
+from neotaxa.live.inputs import Chunk, Intake, Purpose
+from neotaxa.live.journal import StageEntry
+from neotaxa.live.outcome import Outcome
+from neotaxa.live.record.schema import BY_A_PERSON, Recorded, signed
+from neotaxa.live.stages import StageRows, record_stage
+from neotaxa.ops.rows import unit_inputs
+from neotaxa.stream.corrections import as_correction, recounted
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Labelled rows that the record lacks."""
+
+    intake: Intake
+    chunk: Chunk
+    labels: Sequence[str]
+    namesakes: Sequence[tuple[Recorded, int]] = field(default_factory=list)
+    """Recorded rows that one of them stands for, such as an earlier text under the same id."""
+
+
+def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> Outcome:
+    """A labelled stage. With `which`, all rows go to that class, or create it."""
+    one = None if which is None else _name_of(edit, which)
+    edit.record.warn_of_lost()
+    if is_edited_table(given, edit.journal.setup, edit.options):
+        again, skipped = read_edits(edit, given, one)
+        if repeats:
+            names = {row.content: name for row, name in again.items()}
+            again = {row: names[row.content] for row in edit.record.among("content", names)} | again
+        ignore_case = edit.options.ignore_label_case or edit.journal.setup.ignore_label_case
+        spelled = spellings(again.values(), ignore_case, edit.engine.state.owners())
+        again, new, filled = {row: spelled[name] for row, name in again.items()}, None, 0
+    else:
+        intake = edit.read(given, Purpose.LABELS if one is None else Purpose.ONE_CLASS)
+        wanted = intake.labelled_rows(leave_out="test") if one is None else intake.usable
+        limits.STAGE_ROWS.check(int(wanted.sum()), given.path)
+        labels = intake.labels if one is None else [one] * len(intake)
+        _refuse_many_classes(edit, labels, given.path)
+        filled = int(edit.fill_in(intake).sum())
+        again, new, skipped = _matched(edit, intake, np.flatnonzero(wanted).tolist(), labels)
+    if not (again or new):
+        return edit.outcome([], None, skipped=skipped, filled=filled)
+    entry = teach(edit, given.source, again, new)
+    snapshot = edit.publish(f"label {given.path.name}")
+    return edit.outcome([entry], snapshot, skipped=skipped, filled=filled)
+
+
+def teach(
+    edit: Edit, source: str, again: Mapping[Recorded, str], new: NewRows | None = None
+) -> StageEntry:
+    """again: a label for each of some recorded rows."""
+    engine, catalogue, before = edit.engine, edit.catalogue(), edit.engine.state
+    labels, owners = [*(new.labels if new else ()), *again.values()], before.owners()
+    _refuse_many_classes(edit, labels, source)
+    if leaving := edit.record.whole([row for row, _ in (new.namesakes if new else ())]):
+        engine.withdraw(edit.held(leaving))
+    x, items, views = _joined(edit, new.chunk if new else None, [*again])
+    # A class goes by its name of today, which `same_as` makes a label if it is not one yet.
+    labels = [catalogue.name(owners[each]) if each in owners else each for each in labels]
+    same_as: dict[int | str, int] = {each: owners[each] for each in {*labels} & {*owners}}
+    with engine.commits() as commits:
+        result = engine.learn(
+            x, labels, items=items, views=views, same_as=same_as, warn_of_case=False
+        )
+    if again:
+        engine.correct(as_correction, before)
+    rows = StageRows("label", source, again=[*again], deciders=["correction"] * len(again))
+    if new:
+        rows = replace(rows, intake=new.intake, chunk=new.chunk, alongside=new.namesakes)
+    entry, _ = record_stage(edit, rows, *commits)
+    engine.correct(recounted, before, edit.record.moved_by(entry.change))
+    for class_id, n in sorted(Counter(result.assignments.tolist()).items()):
+        edit.note(class_id, "label", f"given {n} labelled rows")
+    return entry
+
+
+def _joined(
+    edit: Edit, chunk: Chunk | None, again: Sequence[Recorded]
+) -> tuple[object, list[str], object]:
+    """The rows, items and views of a stage. The recorded ones are withdrawn for it."""
+    if not again:
+        assert chunk is not None
+        return chunk.x, chunk.shown, chunk.views
+    edit.engine.withdraw(held := edit.held(again))
+    items = [*(chunk.shown if chunk else ()), *held.items]
+    if edit.engine.n_blocks:
+        source = edit.record.source_of(again)
+        return Source(source.kind, [*(chunk.rows if chunk else ()), *source.rows]), items, None
+    x, views = held.features, edit.plain_views(held.features)
+    if chunk:
+        if chunk.views is not None:
+            plain = x[:, None].expand(-1, chunk.n_views, -1)
+            views = torch.cat([x.new_tensor(chunk.views), plain])
+        x = torch.cat([unit_inputs(chunk.features, None, None, x.device)[0], x])
+    return x, items, views if chunk is None or chunk.views is not None else None
+
+
+def _matched(
+    edit: Edit, intake: Intake, positions: list[int], labels: Sequence[str]
+) -> tuple[dict[Recorded, str], NewRows | None, int]:
+    """An input's rows as recorded ones, new ones, and the number that say nothing new."""
+    catalogue, owners = edit.catalogue(), edit.engine.state.owners()
+    keys, is_new = intake.keys[positions], np.zeros(len(intake), bool)
+    again, namesakes, skipped = dict[Recorded, str](), dict[Recorded, int](), 0
+    found = edit.record.same_as(keys)
+    whole = {*edit.record.whole([*chain.from_iterable(found)])}
+    for position, content, rows in zip(positions, signed(keys["content"]), found, strict=True):
+        meant = owners.get(labels[position])
+        due = [
+            row
+            for row in rows
+            if row.decided_by not in BY_A_PERSON or catalogue.today(row.class_id) != meant
+        ]
+        same = [row for row in due if row.content == content and row in whole]
+        again |= dict.fromkeys(same, labels[position])
+        if rows and not due:
+            skipped += 1
+        elif not same:
+            is_new[position] = True
+            namesakes |= dict.fromkeys(due, position)
+    if not is_new.any():
+        return again, None, skipped
+    chunk = edit.whole(intake, is_new)
+    places = {position: place for place, position in enumerate(chunk.positions.tolist())}
+    pairs = [(row, places[n]) for row, n in namesakes.items() if n in places and row not in again]
+    return again, NewRows(intake, chunk, [labels[n] for n in chunk.positions], pairs), skipped
+
+
+def _name_of(edit: Edit, which: str | int) -> str:
+    catalogue = edit.catalogue()
+    if which in NO_CLASS:
+        raise InputError("-1 is no class; `discard` makes noise of a whole class")
+    which = which if isinstance(which, str) else whole_number(which, "a class's id")
+    if (chosen := catalogue.look_up(which)) is not None:
+        return catalogue.name(chosen)
+    if not (new := storable(str(which)).strip().removeprefix("name:")):
+        raise InputError("--class is blank; give a class's name or id")
+    return edit.journal.setup.label_names.get(new, new)
+
+
+def _refuse_many_classes(edit: Edit, labels: Sequence[str], origin: object) -> None:
+    state = edit.engine.state
+    limits.CLASSES.check(len({*labels} - {*state.owners()}) + len(state.memory), origin)

@@ -1,0 +1,172 @@
+"""The rows of format 1, which lay in two blobs for each stage, on their way into the record.
+
+That format kept no embeddings and not every item. The same inputs, given again, fill them in. The
+snapshots' own files are converted by `storage.migrations`.
+"""
+
+import gzip
+import json
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neotaxa.live.journal import Journal, StageEntry, kept_journals
+from neotaxa.live.record import writes
+from neotaxa.live.record.queries import Record
+from neotaxa.live.record.schema import KEYS, TABLES, Decider, Entry, Recorded, Verdict, signed
+from neotaxa.storage import snapshots
+from neotaxa.storage.database import Database
+from neotaxa.storage.description import JOURNAL
+from neotaxa.storage.migrations import Json
+from neotaxa.storage.pointer import DamagedError, Pointer
+from neotaxa.storage.snapshots import has_snapshot, read_blob, read_manifest
+
+if TYPE_CHECKING:
+    from neotaxa.live.inputs import Chunk, Intake, Mask
+    from neotaxa.stream.state import State
+
+_VERDICT = [("class_id", "<i8"), ("confidence", "<f4"), ("labelled", "?")]
+_ROW = np.dtype(KEYS.descr + _VERDICT)
+_AMENDMENT = np.dtype([("stage", "<i8"), ("row", "<i8"), *_VERDICT])
+"""A later verdict on a row of an earlier stage."""
+
+
+def open_record(folder: Path, journal: Journal) -> Record:
+    """Reading changes no file, so a temporary record stands in for one that is absent, or that
+    lacks rows of format 1, until something is written.
+    """
+    path = folder / snapshots.RECORD
+    database = Database(path, is_temporary=not path.is_file())
+    try:
+        present = _changes_in(database)
+        is_behind = any(change < 0 and change not in (present or ()) for change in journal.record)
+        due = _first_journals(folder) if is_behind else []
+        if present is None or due:
+            with closing(database):
+                database = _stand_in(None if present is None else database, path)
+        record = Record(database, journal)
+        for each in due:
+            _adopt(record, *each)
+    except BaseException:
+        database.close()
+        raise
+    return record
+
+
+def upgrade(folder: Path) -> None:
+    """Put the rows of format 1 on disk, before a snapshot that lacks their blobs is published."""
+    if has_snapshot(folder) and read_manifest(folder, Pointer.read(folder).snapshot).format == 1:
+        journal = Journal.read(snapshots.read_current(folder).files)
+        if journal.stages:
+            with closing(open_record(folder, journal)) as record:
+                writes.put_on_disk(record)
+
+
+def fill_in(
+    record: Record, state: "State", intake: "Intake", chunks: "Callable[[Mask], Iterable[Chunk]]"
+) -> "Mask":
+    """Complete each stage of which the input has all rows. Returns the rows that served."""
+    from neotaxa.ops.rows import unit_inputs
+
+    pairs, wanted = _pairs(record, intake), np.zeros(len(intake), bool)
+    wanted[[*pairs]] = True
+    for chunk in chunks(wanted):
+        places = [n for n, position in enumerate(chunk.positions) for _ in pairs[position]]
+        rows = [row for position in chunk.positions for row in pairs[position]]
+        vectors = unit_inputs(chunk.x, None, None, state.shares.device)[0][places]
+        fits = state.fits(vectors, np.array([row.class_id for row in rows]))
+        entries = chunk.entries(intake)
+        writes.put_on_disk(record)
+        with record.database.transaction():
+            own = (entries[place] for place in places)
+            writes.fill(record, rows, own, fits, vectors.cpu().numpy(), intake.header)
+    return wanted
+
+
+def _changes_in(database: Database) -> set[int] | None:
+    """None if it has no tables."""
+    return {*database.column("SELECT change FROM changes")} if writes.has_tables(database) else None
+
+
+def _stand_in(original: Database | None, path: Path) -> Database:
+    database = Database(path, is_temporary=True)
+    if original:
+        original.copy_to(database)
+    for statement in () if original else TABLES.split(";"):
+        database.run(statement)
+    return database
+
+
+def _first_journals(folder: Path) -> list[tuple[Journal, list[Json]]]:
+    """For each whole snapshot of format 1 that is kept, its journal and its stages as written."""
+    found = []
+    for number, journal in kept_journals(folder).items():
+        if journal and journal.stages and read_manifest(folder, number).format == 1:
+            written = json.loads((snapshots.place(folder, number) / JOURNAL).read_bytes())
+            found.append((journal, written["stages"]))
+    return found
+
+
+def _adopt(record: Record, journal: Journal, written: Sequence[Json]) -> None:
+    """Add the stages that the record lacks. Damaged ones count as lost."""
+    present = _changes_in(record.database) or ()
+    with record.as_of(journal):
+        for n, (entry, blobs) in enumerate(zip(journal.stages, written, strict=True)):
+            if entry.change not in present:
+                record.count_only(journal.record[:n])
+                with record.database.transaction():
+                    _adopt_stage(record, entry, blobs)
+
+
+def _adopt_stage(record: Record, entry: StageEntry, blobs: Json) -> None:
+    try:
+        content = read_blob(record.folder, blobs["ledger"])
+        packed = blobs["items"] and read_blob(record.folder, blobs["items"])
+    except DamagedError:
+        writes.add_change(record, entry.change, is_lost=True)
+        return
+    rows = np.frombuffer(content, _ROW, count=entry.rows)
+    items = json.loads(gzip.decompress(packed)) if packed else [None] * len(rows)
+    pairs = zip(items, rows["id"].tolist(), strict=True)
+    entries = [Entry(item, None) if has_id else Entry(None, item) for item, has_id in pairs]
+    writes.add_change(record, entry.change)
+    verdicts = _verdicts(rows, entry, "label")
+    writes.add_rows(record, entry.change, entry.stage, rows, entries, verdicts, None)
+
+    later = np.frombuffer(content[rows.nbytes :], _AMENDMENT)
+    amended = zip(record.at(later[["stage", "row"]].tolist()), _verdicts(later, entry), strict=True)
+    last = {row: verdict for row, verdict in amended if row}
+    writes.overrule(record, entry.change, [*last], last.values())
+
+
+def _verdicts(rows: Any, entry: StageEntry, labeller: Decider = "correction") -> Iterator[Verdict]:
+    """Weights were not kept. As a rule, a class learned from labels and in its stage of birth."""
+    born = {*entry.new_classes} if entry.command == "ingest" else set()
+    for class_id, confidence, labelled in rows[[name for name, _ in _VERDICT]].tolist():
+        weight = labeller == "label" if labelled else class_id in born
+        yield Verdict(class_id, confidence, -1, 0, weight, labeller if labelled else "model")
+
+
+def _pairs(record: Record, intake: "Intake") -> dict[int, list[Recorded]]:
+    """By position in the input. Repeats of one content are paired in their order."""
+    pairs: dict[int, list[Recorded]] = defaultdict(list)
+    if not (stages := [e for e in record.journal.stages if record.lacking({e.stage})]):
+        return pairs
+    places: dict[object, deque[int]] = defaultdict(deque)
+    keys = zip(signed(intake.keys["content"]), signed(intake.keys["id"]), strict=True)
+    for position, (content, id_) in enumerate(keys):
+        places[content].append(position)
+        places[content, id_].append(position)
+    for entry in stages:
+        whole = {*record.whole(rows := [*record.of_stage(entry)])}
+        rows = [row for row in rows if row not in whole]
+        if all(row.content in places for row in rows):
+            for row in rows:
+                queue = places.get((row.content, row.id_key)) or places[row.content]
+                pairs[queue[0]].append(row)
+                queue.rotate(-1)
+    return pairs

@@ -1,0 +1,71 @@
+"""The options of a `Model`. The command line makes its flags of them."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveInt
+
+from neotaxa.base import limits
+from neotaxa.base.settings import option, refuse_unknown, validated
+from neotaxa.data.options import EmbedOptions
+from neotaxa.live.journal import Setup, StageEntry
+
+ROLES = ("strategy", "discoverer", "classifier")
+LASTING = ("device", "batch_size", "cache")
+"""Those of `Model.create` that hold for later calls too, though the folder does not keep them."""
+OPENING = (*LASTING, "encoder", *ROLES)
+"""Those of `Model.open`, beside `uploads`."""
+READING = ("text_column", "image_column", "id_column", "encoding")
+"""Those of every method that reads rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(EmbedOptions):
+    """Those of one call, which go before what the model remembers."""
+
+    id_column: str | None = option(
+        None, "The column of ids, which name the rows and tell repeated ones."
+    )
+    encoder: str | Path | None = option(
+        None, "The model's encoder, if its folder has moved.", "NAME"
+    )
+    strategy: Any = option(
+        None, "The model's module:Class or file.py:Class, if it is not installed.", "NAME"
+    )
+    discoverer: Any = option(None, "Likewise, its discoverer.", "NAME")
+    classifier: Any = option(None, "Likewise, its classifier.", "NAME")
+    uploads: bool = False
+
+    @property
+    def components(self) -> dict[str, Any]:
+        """By role, those that were given."""
+        return {role: each for role in ROLES if (each := getattr(self, role)) is not None}
+
+    def updated(self, given: Mapping[str, Any], known: Collection[str]) -> Self:
+        """With a caller's arguments, which must be among the `known`. None leaves one as it is."""
+        refuse_unknown(given, known)
+        changes = {key: each for key, each in given.items() if each is not None}
+        if "encoder" in changes:
+            changes["encoder"] = str(changes["encoder"])
+        return validated(type(self), vars(self) | changes, "option") if changes else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartOptions:
+    """What `Model.create` takes beside those and the engine's."""
+
+    ingest_unlabelled: bool = option(False, "Ingest the rows of LABELLED whose label is blank.")
+    vocabulary: Any = option(None, "Candidate names for new classes, one per line.", "FILE")
+    probe: Any = option(None, "Labelled rows to score after each stage.", "FILE")
+    keep_columns: Any = option(
+        None, "The inputs' columns to keep with each row. Default: all.", "A,B,..."
+    )
+    stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] = option(
+        Setup().stage_rows, "A larger input is taken as several stages of this many rows."
+    )
+    keep: PositiveInt = option(Setup().keep, "Snapshots to keep.")
+    seed: int = option(0, "Seeds the strategy.")
+    settings: Any = None
+    on_stage: Callable[[StageEntry], object] | None = None

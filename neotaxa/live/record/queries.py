@@ -1,0 +1,315 @@
+"""The record as one snapshot has it."""
+
+import heapq
+import io
+import json
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import compress
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from more_itertools import chunked
+from numpy.typing import NDArray
+
+from neotaxa.base.errors import InputError
+from neotaxa.base.progress import report
+from neotaxa.data.source import Row, Source
+from neotaxa.encoders.contents import digest
+from neotaxa.live.journal import Journal, StageEntry
+from neotaxa.live.record.schema import (
+    BY_A_PERSON,
+    SNAPSHOT,
+    VECTOR,
+    Keys,
+    Recorded,
+    key_of,
+    signed,
+)
+from neotaxa.storage.database import Database
+from neotaxa.storage.encoder_version import Kind
+
+Order = Literal["typical", "doubtful", "newest"]
+ROWS_AT_A_TIME = 10_000
+"""Rows in one query. A writer may come between two."""
+_SELECT = f"SELECT {', '.join(Recorded._fields)} FROM today"
+_LISTED = "(SELECT value FROM json_each(?))"
+_ORDERS = {
+    "typical": ("fit DESC", lambda row: -row.fit),
+    "doubtful": ("confidence", lambda row: row.confidence),
+    "newest": (
+        "day DESC, verdict DESC",
+        lambda row: (-int(row.day.replace("-", "") or 0), -row.row),
+    ),
+}
+ROW_ID = re.compile(r"r(\d{1,9})-(\d{1,9})-[0-9a-f]{4}")
+
+
+class Record:
+    """Class ids are those from before any merge, so a class of today may have several."""
+
+    def __init__(self, database: Database, journal: Journal) -> None:
+        self.folder, self.journal = database.path.parent, journal
+        self.use(database)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def use(self, database: Database) -> None:
+        self.database = database
+        for statement in SNAPSHOT.split(";"):
+            database.run(statement)
+        self.count_only(self.journal.record)
+
+    def count_only(self, changes: Iterable[int]) -> None:
+        self.database.run("DELETE FROM counted")
+        self.database.run(f"INSERT INTO counted SELECT * FROM {_LISTED}", json.dumps([*changes]))
+
+    @contextmanager
+    def as_of(self, journal: Journal) -> Iterator[None]:
+        """As another snapshot has it, for the length of the block."""
+        own, self.journal = self.journal, journal
+        try:
+            self.count_only(journal.record)
+            yield
+        finally:
+            self.journal = own
+            self.count_only(own.record)
+
+    def warn_of_lost(self) -> list[StageEntry]:
+        """Returns the stages whose rows it should have, and has not."""
+        kept = {*self.database.column("SELECT change FROM changes WHERE NOT is_lost")}
+        for entry in (lost := [e for e in self.journal.stages if e.rows and e.change not in kept]):
+            rows = f"the {entry.rows:,} rows of stage {entry.stage} ({Path(entry.source).name})"
+            cause = "are damaged or missing, and only a copy of the model can restore them"
+            warnings.warn(f"left out {rows}: they {cause}", stacklevel=2)
+        return lost
+
+    def lacking(self, stages: Container[int] | None = None) -> str:
+        """Which inputs must come again for these stages, or all, to be whole. Blank if none."""
+        sql = "SELECT 1 FROM rows WHERE NOT is_filled AND change = ? LIMIT 1"
+        asked = (e for e in self.journal.stages if stages is None or e.stage in stages)
+        verbs = {
+            entry.source: "ingest" if entry.command == "ingest" else "label"
+            for entry in asked
+            if self.database.run(sql, entry.change)
+        }
+        commands = " and ".join(f"`neotaxa {v} {self.folder} {file}`" for file, v in verbs.items())
+        cause = "an earlier neotaxa did not keep whole"
+        return commands and f"{cause}; the same files fill them in: {commands}"
+
+    def refuse_incomplete(self, rows: Sequence[Recorded] | None = None) -> None:
+        """Unless these rows, or all, are `whole`."""
+        stages = None if rows is None else {row.stage for row in {*rows} - {*self.whole(rows)}}
+        if lacking := self.lacking(stages):
+            raise InputError(f"this needs rows that {lacking}")
+
+    def whole(self, rows: Sequence[Recorded]) -> list[Recorded]:
+        """Those that have their embedding, and all that came with them."""
+        sql = f"SELECT row, is_filled FROM rows WHERE row IN {_LISTED}"
+        return [*compress(rows, self._by_row(sql, rows))]
+
+    def header(self, stages: Iterable[StageEntry]) -> list[str]:
+        """The input columns that these stages kept, each as often as it was spelled."""
+        headers = dict(self.database.run("SELECT change, header FROM changes"))
+        found = (json.loads(headers.get(entry.change, "[]")) for entry in stages)
+        return [*{name: None for header in found for name in header}]
+
+    def where(self, condition: str, *values: Any) -> list[Recorded]:
+        return [*map(Recorded._make, self.database.run(f"{_SELECT} WHERE {condition}", *values))]
+
+    def among(self, column: str, values: Iterable[Any], also: str = "") -> Iterator[Recorded]:
+        """The rows that have one of these values."""
+        for part in chunked(dict.fromkeys(values), ROWS_AT_A_TIME):
+            yield from self.where(f"{column} IN {_LISTED} {also}", json.dumps(part))
+
+    def of_stage(self, entry: StageEntry) -> Iterator[Recorded]:
+        for start in range(0, entry.rows, ROWS_AT_A_TIME):
+            report(f"Reading stage {entry.stage}", start, entry.rows)
+            condition = "change = ? AND place BETWEEN ? AND ? ORDER BY place"
+            yield from self.where(condition, entry.change, start, start + ROWS_AT_A_TIME - 1)
+
+    def of_classes(self, ids: Iterable[int]) -> list[Recorded]:
+        """In order of arrival."""
+        return sorted(self.among("class_id", ids))
+
+    def at(self, origins: Iterable[Sequence[int]]) -> list[Recorded | None]:
+        """The row at each stage and place."""
+        changes = {entry.stage: entry.change for entry in self.journal.stages}
+        found = (self.where("change = ? AND place = ?", changes.get(s), n) for s, n in origins)
+        return [rows[0] if rows else None for rows in found]
+
+    def by_row_id(self, row_id: str) -> Recorded | None:
+        if not (parts := ROW_ID.fullmatch(row_id)):
+            return None
+        (found,) = self.at([(int(parts[1]), int(parts[2]))])
+        return found if found and found.row_id == row_id else None
+
+    def named(self, names: Sequence[tuple[str, str]]) -> list[list[Recorded]]:
+        """For each `row_id` and `item`, the row with the former, or else all with the latter."""
+        items = self._by_item({item for row_id, item in names if item and not row_id})
+        return [
+            [*filter(None, [self.by_row_id(row_id)])] if row_id else items.get(item, [])
+            for row_id, item in names
+        ]
+
+    def same_as(self, keys: Keys) -> list[list[Recorded]]:
+        """For each key, the rows with its id or, where either has none, its content."""
+        ids, contents = signed(keys["id"]), signed(keys["content"])
+        by_id = _grouped(self.among("id_key", filter(None, ids), "AND id_key != 0"), "id_key")
+        asked = (content for id_, content in zip(ids, contents, strict=True) if id_ not in by_id)
+        alike = _grouped(self.among("content", filter(None, asked)), "content")
+        nameless = {key: [row for row in rows if not row.id_key] for key, rows in alike.items()}
+        return [
+            by_id.get(id_) or (nameless if id_ else alike).get(content, [])
+            for id_, content in zip(ids, contents, strict=True)
+        ]
+
+    def contents_by_id(self, ids: Keys) -> Keys:
+        """For each id's hash, that of its row's content: 0 for none, and 1 if it was forgotten."""
+        sql = f"""SELECT id_key, content FROM rows
+            WHERE id_key != 0 AND id_key IN {_LISTED} AND +change IN counted ORDER BY row"""
+        found: list[int] = []
+        for part in chunked(signed(ids), ROWS_AT_A_TIME):
+            known = dict(self.database.run(sql, json.dumps(part)))
+            found += [(known[key] or 1) if key in known else 0 for key in part]
+        return np.array(found, "<i8").view("<u8")
+
+    def listed(
+        self, ids: Iterable[int], order: Order, most: int | None, search: str = ""
+    ) -> list[Recorded]:
+        """Some classes' first rows in this order, no two with the same content."""
+        clause, key = _ORDERS[order]
+        condition, values = _matching(search)
+        sql = f"{_SELECT} WHERE class_id = ? AND {condition} ORDER BY {clause}"
+        parts = [map(Recorded._make, self.database.each(sql, each, *values)) for each in ids]
+        return distinct(heapq.merge(*parts, key=key), most)
+
+    def found(self, search: str, most: int | None) -> list[Recorded]:
+        """The latest rows whose id, text or path has all words of `search`."""
+        condition, values = _matching(search)
+        last, found = self.database.run("SELECT max(row) FROM rows")[0][0] or 0, []
+        for stop in range(last, 0, -10 * ROWS_AT_A_TIME):
+            inner = f"SELECT row FROM rows WHERE row BETWEEN ? AND ? AND {condition}"
+            bounds = stop - 10 * ROWS_AT_A_TIME + 1, stop
+            found += self.where(
+                f"row IN ({inner}) ORDER BY row DESC LIMIT ?", *bounds, *values, most or -1
+            )
+            if most and len(found) >= most:
+                break
+        return found[:most]
+
+    def latest(self, most: int, by_a_person: bool) -> list[Recorded]:
+        deciders = f"{'' if by_a_person else 'NOT'} IN {BY_A_PERSON}"
+        return self.where(f"decided_by {deciders} ORDER BY judged DESC LIMIT ?", most)
+
+    def volumes(self, ids: Collection[int] | None = None) -> list[tuple[int, int, str, int]]:
+        """Class id, stage, day and the number of rows, the forgotten ones included."""
+        chosen = "1" if ids is None else f"class_id IN {_LISTED}"
+        sql = f"""SELECT class_id, stage, day, sum(rows) FROM volumes
+            WHERE {chosen} AND stage >= 0 AND +change IN counted
+            GROUP BY 1, 2, 3 HAVING sum(rows)"""
+        return self.database.run(sql, *([] if ids is None else [json.dumps([*ids])]))
+
+    def moved_by(self, change: int) -> dict[int, int]:
+        """The rows that each class has gained."""
+        sql = "SELECT class_id, sum(rows) FROM volumes WHERE change = ? GROUP BY 1"
+        return dict(self.database.run(sql, change))
+
+    def days(self) -> tuple[str, str, bool] | None:
+        """The ingested rows' first and last date, and whether every stage has dates."""
+        sql = f"""SELECT min(first_day), max(last_day), count(first_day) FROM changes
+            WHERE change IN {_LISTED}"""
+        changes = [entry.change for entry in self.journal.stages if entry.command == "ingest"]
+        ((first, last, dated),) = self.database.run(sql, json.dumps(changes))
+        return (first, last, dated == len(changes)) if first else None
+
+    def vectors(self, rows: Sequence[Recorded]) -> NDArray[np.float32]:
+        """(N, d)"""
+        self.refuse_incomplete(rows)
+        sql = f"SELECT row, vector FROM vectors WHERE row IN {_LISTED} AND space = ?"
+        found = bytearray()
+        for part in chunked(rows, ROWS_AT_A_TIME):
+            found += b"".join(self._by_row(sql, part, self.journal.space))
+        return np.frombuffer(found, VECTOR).reshape(len(rows), -1).astype(np.float32)
+
+    def source_of(self, rows: Sequence[Recorded]) -> Source:
+        """Their texts or images."""
+        self.refuse_incomplete(rows)
+        kinds = {row.kind for row in rows}
+        if len(kinds) != 1 or (kind := kinds.pop()) is None:
+            stages = {row.stage for row in rows if row.kind is None}
+            files = dict.fromkeys(e.source for e in self.journal.stages if e.stage in stages)
+            raise InputError(
+                "this needs the rows' texts or images, and the model got only embeddings from "
+                f"{', '.join(files) or 'some inputs'}"
+            )
+        sql = f"SELECT row, coalesce(original, shown) FROM rows WHERE row IN {_LISTED}"
+        pairs = zip(rows, self._by_row(sql, rows), strict=True)
+        return Source(kind, [Row(row.shown or "", content_of(each, kind)) for row, each in pairs])
+
+    def thumbnails(self, rows: Sequence[Recorded]) -> list[bytes | None]:
+        return self._by_row(f"SELECT row, thumbnail FROM rows WHERE row IN {_LISTED}", rows)
+
+    def _by_item(self, items: set[str]) -> dict[str, list[Recorded]]:
+        """An item is an id, or else a text. Only a path or a text's start takes a full scan."""
+        keys = signed(np.array([key_of(digest(item)) for item in items], np.uint64))
+        named, found = dict(zip(keys, items, strict=True)), defaultdict(list)
+        for row in self.among("id_key", keys, "AND id_key != 0"):
+            found[named[row.id_key]].append(row)
+        for row in self.among(
+            "content", (k for k in keys if named[k] not in found), "AND id_key = 0"
+        ):
+            found[named[row.content]].append(row)
+        for row in self.among("shown", items - {*found}, "AND id_key = 0"):
+            found[row.item].append(row)
+            if found[row.item][0].content != row.content:
+                raise InputError(
+                    f"several rows are called {row.item[:60]!r}; name them by their row_id"
+                )
+        return found
+
+    def _by_row(self, sql: str, rows: Sequence[Recorded], *values: Any) -> list[Any]:
+        found: list[Any] = []
+        for part in chunked((each.row for each in rows), ROWS_AT_A_TIME):
+            found += map(dict(self.database.run(sql, json.dumps(part), *values)).get, part)
+        return found
+
+
+def distinct(rows: Iterable[Recorded], most: int | None) -> list[Recorded]:
+    """The first rows that repeat no earlier one's content or text."""
+    seen, found = set[object](), list[Recorded]()
+    for row in rows:
+        if len(found) == most:
+            break
+        marks = {row.content, row.shown if row.kind == "texts" else row.content}
+        found += [row] * seen.isdisjoint(marks)
+        seen |= marks
+    return found
+
+
+def _grouped(rows: Iterable[Recorded], field: str) -> dict[int, list[Recorded]]:
+    groups: dict[int, list[Recorded]] = {}
+    for row in sorted(rows):
+        groups.setdefault(getattr(row, field), []).append(row)
+    return groups
+
+
+def _matching(search: str) -> tuple[str, list[str]]:
+    """A condition and its values. SQLite ignores the case of ASCII letters only."""
+    words = [re.sub(r"[%_\\]", r"\\\g<0>", word) for word in search.split()[:20]]
+    text = "coalesce(id, '') || ' ' || coalesce(iif(kind = 'texts', original, NULL), shown, '')"
+    condition = " AND ".join([f"{text} LIKE ? ESCAPE '\\'"] * len(words))
+    return condition or "1", [f"%{word[:200]}%" for word in words]
+
+
+def content_of(original: str | bytes, kind: Kind) -> Any:
+    if isinstance(original, bytes):
+        from PIL import Image
+
+        return Image.open(io.BytesIO(original))
+    return original if kind == "texts" else Path(original)

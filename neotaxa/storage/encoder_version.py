@@ -1,0 +1,43 @@
+"""What decides an encoder's rows besides its name, so that a change is noticed."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+Kind = Literal["images", "texts"]
+
+EXTRACTION = 2
+"""Raise it when a model or an image would be read differently, and keep the older way in
+`encoders.migrations`."""
+_LEAST_COSINE = 0.999
+"""Fingerprints are computed in float32, so machines differ by far less than this allows."""
+
+
+class Version(BaseModel, frozen=True):
+    extraction: int = EXTRACTION
+    revision: str | None = None
+    """The commit of a hub model."""
+    size: int | None = None
+    """The `--size` at which the fingerprint was taken."""
+    fingerprint: tuple[tuple[float, ...], ...] = ()
+    """The embedding of a fixed input by each tower. Empty until the model has been loaded."""
+    is_corrected: bool = False
+    """Whether the first extraction misreads this model. Known along with the fingerprint."""
+
+    def named_again(self) -> "Version":
+        """An encoder that the user names may be any revision, if its fingerprint agrees."""
+        return self.model_copy(update={"revision": None})
+
+    def completed_by(self, other: "Version") -> "Version":
+        """With the revision and the fingerprint of another, which does not contradict it."""
+        return other.model_copy(update={"extraction": self.extraction})
+
+    def contradicts(self, other: "Version") -> bool:
+        """Whether they are known to give different rows, at one size."""
+        if self.extraction != other.extraction and (self.is_corrected or other.is_corrected):
+            return True
+        if not (self.fingerprint and other.fingerprint) or self.size != other.size:
+            return False
+        own, others = np.array(self.fingerprint), np.array(other.fingerprint)
+        return own.shape != others.shape or (own * others).sum(1).min() < _LEAST_COSINE
