@@ -1,43 +1,44 @@
-"""What suggestions and corrections achieve on a live model. For docs/correcting.md.
-
-The table of encoders also needs banking77/, and downloads all-mpnet-base-v2.
-"""
+"""What suggestions and corrections achieve on a live model."""
 
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import Harness, mean, spread
 
-from neotaxa import Model, Scenario
+from benchmarks.bench import BANKING77, BANKING77_TEXTS, CIFAR100, MINILM, MPNET, Bench, note
+from benchmarks.tables import Rows, mean, spread, table
+from neotaxa import Model
 from neotaxa.ops.matching import best_match
 
+DATA = (BANKING77, CIFAR100)
 WEEKLY_LABELS = 30
-OTHER_ENCODER = "all-mpnet-base-v2"
 
 
 class Weeks:
     """The `weeks` preset as a model's inputs: embeddings, or BANKING77's texts."""
 
-    def __init__(self, data: str, seed: int, preset: str = "weeks", as_texts: bool = False) -> None:
-        plan = planned(data, preset)
-        self.seed, self.stages = seed, plan.stages(seed, eval=harness.options.eval)
-        self.x, self.truth = texts() if as_texts else plan.dataset.features, plan.dataset.classes
+    def __init__(self, bench: Bench, data: str, seed: int, as_texts: bool = False) -> None:
+        plan = bench.once(f"weeks of {data}", lambda: bench.plan(bench.scenario("weeks", data)))
+        self.bench, self.seed, self.stages = bench, seed, plan.stages(seed, eval=bench.split)
+        self.x, self.truth = plan.dataset.features, plan.dataset.classes
         self.names = np.array(plan.dataset.names)[self.truth]
         self.random = np.random.default_rng(seed)
+        self.options = {"seed": seed, "keep": 1, "device": bench.device}
+        if as_texts:
+            parts = (bench.data / BANKING77_TEXTS / f"{part}.csv" for part in ("train", "test"))
+            self.x = pd.concat(map(pd.read_csv, parts)).text.to_numpy(object)
+            self.options["encoder"] = bench.encoder(MINILM)
 
     @contextmanager
     def model(self, labels: Any = None) -> Iterator[Model]:
         rows = self.stages[0].rows
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             labels = self.names[rows] if labels is None else labels
-            keys = {"seed": self.seed, "keep": 1, "device": harness.options.device}
-            yield Model.create(folder, self.x[rows], labels=labels, **keys)
+            yield Model.create(folder, self.x[rows], labels=labels, **self.options)
 
     def accuracy(self, model: Model) -> tuple[float, float]:
         """On held-out rows: under the best match of classes, and by the classes' names."""
@@ -48,20 +49,13 @@ class Weeks:
         return 100 * matched.mean(), 100 * (said.class_name == self.names[rows]).mean()
 
 
-@cache
-def planned(data: str, preset: str) -> Any:
-    return Scenario.load(preset, harness.file(data))._plan
+def seeds(bench: Bench) -> range:
+    return bench.seeds(range(5) if bench.split == "test" else range(10, 15))
 
 
-@cache
-def texts() -> Any:
-    tables = (harness.options.data / f"banking77/{part}.csv" for part in ("train", "test"))
-    return pd.concat(map(pd.read_csv, tables)).text.to_numpy(object)
-
-
-def places(table: pd.DataFrame) -> list[int]:
+def places(rows: pd.DataFrame) -> list[int]:
     """Where each row stood in its stage."""
-    return [int(row_id.split("-")[1]) for row_id in table.row_id]
+    return [int(row_id.split("-")[1]) for row_id in rows.row_id]
 
 
 def with_weekly_labels(weeks: Weeks, choice: str) -> tuple[float, float]:
@@ -73,8 +67,8 @@ def with_weekly_labels(weeks: Weeks, choice: str) -> tuple[float, float]:
             if choice == "None":
                 continue
             if choice == "`suggest`":
-                table = model.suggest(WEEKLY_LABELS).query("kind in ['label', 'check']")
-                rows = [inputs[s][n] for s, n in zip(table.stage, places(table), strict=True)]
+                asked = model.suggest(WEEKLY_LABELS).query("kind in ['label', 'check']")
+                rows = [inputs[s][n] for s, n in zip(asked.stage, places(asked), strict=True)]
             elif choice == "All rows":
                 rows = stage.rows
             else:
@@ -85,11 +79,14 @@ def with_weekly_labels(weeks: Weeks, choice: str) -> tuple[float, float]:
         return weeks.accuracy(model)
 
 
-def labelling() -> Iterator[list[str]]:
+@table("labelling", ["Rows labelled", "BANKING77", "by name", "CIFAR-100", "by name"], DATA)
+def labelling(bench: Bench) -> Rows:
+    """Accuracy with 30 labels a week, suggested or at random."""
     for choice in ("None", "Random, of all so far", "Random, of the week", "`suggest`", "All rows"):
         cells = [choice]
         for data in DATA:
-            found = np.array([with_weekly_labels(Weeks(data, seed), choice) for seed in SEEDS])
+            runs = (Weeks(bench, data, seed) for seed in seeds(bench))
+            found = np.array([with_weekly_labels(weeks, choice) for weeks in runs])
             cells += map(spread, found.T)
         yield cells
 
@@ -111,18 +108,19 @@ def two_as_one(weeks: Weeks) -> list[float]:
     """Five pairs of classes share a label. Whether `suggest` names them, and `split` parts them."""
     rows = weeks.stages[0].rows
     labels, kinds = weeks.names[rows].copy(), weeks.random.permutation(np.unique(weeks.names[rows]))
-    for kept, lost in kinds[:10].reshape(5, 2):
+    pairs = kinds[: 2 * min(5, weeks.bench.most.repeats)].reshape(-1, 2)
+    for kept, lost in pairs:
         labels[labels == lost] = kept
     with weeks.model(labels) as model:
         named = model.suggest(0).query("kind == 'split'").class_name
         purities = []
-        for name in kinds[:10:2]:
+        for name in pairs[:, 0]:
             for part in (name, *model.split(name).new_classes):
                 own = model.rows(part).item.astype(int)
                 truth = pd.Series(weeks.names[rows][own])
                 purities.append(100 * truth.value_counts(normalize=True).max())
-    worse = np.reshape(purities, (5, 2)).min(1)
-    return [100 * np.isin(kinds[:10:2], named).mean(), worse.mean(), 100 * (worse >= 85).mean()]
+    worse = np.reshape(purities, (-1, 2)).min(1)
+    return [100 * np.isin(pairs[:, 0], named).mean(), worse.mean(), 100 * (worse >= 85).mean()]
 
 
 def one_as_two(weeks: Weeks) -> list[float]:
@@ -142,17 +140,18 @@ def one_as_two(weeks: Weeks) -> list[float]:
 
 def discarded(weeks: Weeks) -> list[float]:
     """The largest discovered class goes. A week then has 30 more of its rows among 200 others."""
+    end = 1 + min(6, weeks.bench.most.stages)
     with weeks.model() as model:
-        for stage in weeks.stages[1:7]:
+        for stage in weeks.stages[1:end]:
             model.ingest(weeks.x[stage.rows])
-        table = model.export().query("is_new")
-        pairs = zip(table.stage, places(table), strict=True)
-        table["truth"] = [weeks.truth[weeks.stages[s].rows[n]] for s, n in pairs]
-        class_id, truth = table.value_counts(["class_id", "truth"]).idxmax()
+        new = model.export().query("is_new")
+        pairs = zip(new.stage, places(new), strict=True)
+        new["truth"] = [weeks.truth[weeks.stages[s].rows[n]] for s, n in pairs]
+        class_id, truth = new.value_counts(["class_id", "truth"]).idxmax()
         model.discard(int(class_id))
-        seen = [stage.rows for stage in weeks.stages[:7]]
+        seen = [stage.rows for stage in weeks.stages[:end]]
         unseen = np.setdiff1d(np.flatnonzero(weeks.truth == truth), np.concatenate(seen))
-        later = np.concatenate([stage.rows for stage in weeks.stages[7:]])
+        later = np.concatenate([stage.rows for stage in weeks.stages[end:]])
         known = later[np.isin(weeks.truth[later], weeks.stages[0].introduced)]
         rows = np.concatenate([unseen[:30], known[:200]])
         week = model.ingest(weeks.x[rows])
@@ -174,53 +173,48 @@ CHECKS = {
         "With the true labels: splits suggested",
     ],
     discarded: [
-        "After `discard`, 30 more of its rows: born again, % of seeds",
+        "After `discard`, 30 more of its rows: created again, % of seeds",
         "Those rows that get -1, %",
     ],
 }
 
 
-def checks() -> Iterator[list[str]]:
+@table("suggestions", ["Check", "BANKING77", "CIFAR-100"], DATA)
+def suggestions(bench: Bench) -> Rows:
+    """Whether planted mistakes are suggested, and whether `split` and `discard` mend them."""
     for check, titles in CHECKS.items():
-        found = [np.array([check(Weeks(data, seed)) for seed in SEEDS]) for data in DATA]
+        found = [np.array([check(Weeks(bench, data, n)) for n in seeds(bench)]) for data in DATA]
         for n, title in enumerate(titles):
             yield [title, *(mean(each[:, n]) for each in found)]
 
 
-def encoders() -> Iterator[list[str]]:
-    """The change comes after the fifth week, or after the last."""
+@table(
+    "encoder-change",
+    ["Change", "After week 10", "After week 5"],
+    [BANKING77, BANKING77_TEXTS],
+    split="validation",
+)
+def encoder_change(bench: Bench) -> Rows:
+    """Accuracy after `reencode` or `tune`, in the last week or halfway."""
     changes = {
         "None": lambda model: None,
-        f"`reencode --encoder {OTHER_ENCODER}`": lambda model: model.reencode(OTHER_ENCODER),
+        f"`reencode --encoder {MPNET}`": lambda model: model.reencode(bench.encoder(MPNET)),
         "`tune`": lambda model: model.tune(),
     }
     for name, change in changes.items():
         cells = [name]
-        for when in (10, 5):
+        for share in (1, 0.5):
             found = []
-            for seed in SEEDS[:3]:
-                with (weeks := Weeks("banking77", seed, as_texts=True)).model() as model:
-                    for week, stage in enumerate(weeks.stages[1:], 1):
+            for seed in seeds(bench)[:3]:
+                with (weeks := Weeks(bench, BANKING77, seed, as_texts=True)).model() as model:
+                    for week, stage in enumerate(later := weeks.stages[1:], 1):
                         model.ingest(weeks.x[stage.rows])
-                        if week == when:
+                        if week == round(share * len(later)):
                             before = model.classes()[["id", "name", "count"]]
                             change(model)
                             assert before.equals(model.classes()[["id", "name", "count"]])
                     found.append((weeks.accuracy(model)[0], len(model.classes())))
-            cells += [spread(each for each, _ in found), mean((each for _, each in found), 0)]
-        print(cells, flush=True)
+            accuracies, classes = zip(*found, strict=True)
+            note(f"{name}: {spread(accuracies)}, with {mean(classes, 0)} classes")
+            cells.append(mean(accuracies))
         yield cells
-
-
-if __name__ == "__main__":
-    harness, DATA = Harness(__doc__), ("banking77", "cifar100")
-    SEEDS = range(5) if harness.options.eval == "test" else range(10, 15)
-    warnings.simplefilter("ignore")
-    tables = {
-        labelling: ["Rows labelled", "BANKING77", "by name", "CIFAR-100", "by name"],
-        checks: ["Check", "BANKING77", "CIFAR-100"],
-        encoders: ["Change", "After week 10", "Classes", "After week 5", "Classes"],
-    }
-    for table, header in tables.items():
-        if harness.options.only in table.__name__:
-            harness.publish("correcting.md", table.__name__, header, [*table()])

@@ -1,99 +1,99 @@
-"""What the sieve's two options do, and two synthetic checks. For docs/sieve.md.
+"""The sieve's two options, its test on data that it has not met, and two synthetic checks."""
 
-Run it with --eval validation. The data folder also needs streams/tweets.csv.
-"""
-
-import time
-from collections.abc import Iterator
 from copy import deepcopy
 
 import numpy as np
-from harness import Harness, mean
 
-from neotaxa import Engine, Scenario
-from neotaxa.storage.summary import Overall
+from benchmarks.bench import BANKING77, CIFAR100, CLINC150, NEWS, TWEETS, WEIGHTS, Bench
+from benchmarks.costs import timed
+from benchmarks.sieve_fit import Refitted
+from benchmarks.streams import overall, totals
+from benchmarks.tables import Rows, table
 
-Rows = Iterator[list[str]]
-WEEK_SEEDS = range(10, 15)
-
-
-def overall(scenario: Scenario, seeds: range, **option: float) -> list[Overall]:
-    runs = harness.summaries(scenario, "scout", False, option, seeds)
-    return [run.overall for run in runs]
+ONE_SEED, WEEK_SEEDS = range(1), range(10, 15)
 
 
-def tweets() -> Scenario:
-    return Scenario.load("tweets", harness.options.data / "streams" / "tweets.csv")
-
-
-def false_class_rate() -> Rows:
-    scenarios = [(tweets(), range(1))] + [
-        (Scenario.load("weeks", harness.file(name), name=f"{name}-weeks"), WEEK_SEEDS)
-        for name in ("banking77", "cifar100")
-    ]
+@table(
+    "false-class-rate",
+    ["Rate", "Tweets", "BANKING77 weeks", "CIFAR-100 weeks"],
+    [TWEETS, BANKING77, CIFAR100],
+    split="validation",
+)
+def false_class_rate(bench: Bench) -> Rows:
+    """Classes found and false at each `false_class_rate`."""
+    scenarios = [(bench.scenario("tweets", TWEETS), ONE_SEED)]
+    scenarios += [(bench.scenario("weeks", data), WEEK_SEEDS) for data in (BANKING77, CIFAR100)]
     for rate in (0.05, 0.15, 0.25, 0.4):
-        row = [f"{rate:g}"]
-        for scenario, seeds in scenarios:
-            results = overall(scenario, seeds, false_class_rate=rate)
-            found, eligible, false, born = (
-                sum(getattr(each, key) for each in results)
-                for key in ("found", "eligible", "false", "born")
-            )
-            row.append(f"{found / eligible:.0%}, {false / max(born, 1):.0%}")
-        yield row
+        found = (bench.summaries(s, seeds=seeds, false_class_rate=rate) for s, seeds in scenarios)
+        yield [f"{rate:g}", *(totals(overall(runs)).shares() for runs in found)]
 
 
-def granularity() -> Rows:
-    unlabelled = Scenario.load("unlabelled", harness.file("banking77"))
-    scenarios = tweets(), harness.scenario("banking77"), unlabelled
+@table(
+    "granularity",
+    ["Granularity", "Tweets", "BANKING77, 40 new", "BANKING77, no labels, 77 new"],
+    [TWEETS, BANKING77],
+    split="validation",
+)
+def granularity(bench: Bench) -> Rows:
+    """Classes created, and accuracy, at each `granularity`."""
+    scenarios = [bench.scenario("tweets", TWEETS), bench.scenario("banking77")]
+    scenarios += [bench.scenario("unlabelled", BANKING77)]
     for value in (0.5, 0.7, 1.0, 1.4, 2.0):
-        results = (overall(each, range(1), granularity=value) for each in scenarios)
-        yield [f"{value:g}", *(f"{r[0].born}, {mean([r[0].accuracy])}" for r in results)]
+        runs = (bench.summaries(each, seeds=ONE_SEED, granularity=value)[0] for each in scenarios)
+        yield [f"{value:g}", *(f"{run.overall.born}, {run.overall.accuracy:.1f}" for run in runs)]
 
 
-def synthetic() -> Rows:
-    random = np.random.default_rng(0)
+@table("sieve-unseen", ["Scenario", "Accuracy", "Found", "False"], [NEWS, CLINC150, WEIGHTS])
+def unseen(bench: Bench) -> Rows:
+    """The sieve on two datasets, with weights that were fitted without them."""
+    assert bench.weights is not None
+    sizes = {"initial_rows": 1500, "stage_rows": 1000}
+    news = bench.scenario("stream", NEWS, **{k: min(n, bench.most.rows) for k, n in sizes.items()})
+    for label, scenario in {
+        "News-T as a `stream` of 1,500 labelled rows and stages of 1,000": news,
+        "CLINC150's `weeks`": bench.scenario("weeks", CLINC150),
+        "CLINC150, `unlabelled`": bench.scenario("unlabelled", CLINC150),
+    }.items():
+        own = bench.run(scenario, discoverer=Refitted(bench.weights)).summary.overall
+        accuracy = f"{own.accuracy:.1f}"
+        if scenario is news:
+            met, peer = (
+                bench.run(news, discoverer=name).summary.overall.accuracy
+                for name in ("sieve", "linkage")
+            )
+            accuracy += f"; {met:.1f} when fitted on it too; `linkage` {peer:.1f}"
+        yield [label, accuracy, f"{own.found} of {own.eligible}", f"{own.false} of {own.born}"]
+
+
+@table("sieve-synthetic", ["Check", "Result"])
+def synthetic(bench: Bench) -> Rows:
+    """The sieve on 300 new classes at once, and on streams with none."""
+    random, most = np.random.default_rng(0), bench.most
 
     def rows(centres: np.ndarray, each: int, noise: float) -> tuple[np.ndarray, np.ndarray]:
         labels = random.permutation(np.repeat(np.arange(len(centres)), each))
         return centres[labels] + noise * random.normal(size=(len(labels), centres.shape[1])), labels
 
-    centres = random.normal(size=(320, 384))
+    old, new, each = min(20, most.classes), min(300, most.classes), min(100, most.class_rows)
+    centres = random.normal(size=(old + new, 384))
     centres /= np.linalg.norm(centres, axis=1, keepdims=True)
-    (engine := Engine(device=harness.options.device)).learn(*rows(centres[:20], 100, 0.06))
-    (x, labels), started = rows(centres[20:], 100, 0.06), time.perf_counter()
-    result, seconds = engine.discover(x), time.perf_counter() - started
+    (engine := bench.engine()).learn(*rows(centres[:old], each, 0.06))
+    x, labels = rows(centres[old:], each, 0.06)
+    seconds, result = timed(lambda: engine.discover(x))
     members = (labels[result.assignments == id_] for id_ in result.new_classes)
-    found = sum(2 * np.bincount(each).max() > max(len(each), 100) for each in members)
+    found = sum(2 * np.bincount(own).max() > max(len(own), each) for own in members)
     yield [
         "300 new classes of 100 rows in one stage, after 20 labelled; 384 wide, noise 0.06",
-        f"{found} found of {len(result.new_classes)} born, in {seconds:.0f} seconds",
+        f"{found} found of {len(result.new_classes)} created, in {seconds:.0f} seconds",
     ]
 
-    axes = np.eye(24)[:6]
-    (learned := Engine(device=harness.options.device)).learn(*rows(axes, 30, 0.08))
-    engines = (deepcopy(learned) for _ in range(20))
+    axes, streams, stages = np.eye(24)[:6], min(20, most.repeats), min(20, most.stages)
+    (learned := bench.engine()).learn(*rows(axes, 30, 0.08))
     invented = sum(
-        any(engine.discover(rows(axes, 40, 0.08)[0]).new_classes for _ in range(20))
-        for engine in engines
+        any(engine.discover(rows(axes, 40, 0.08)[0]).new_classes for _ in range(stages))
+        for engine in (deepcopy(learned) for _ in range(streams))
     )
-    yield ["Streams of 20 stages of six old classes that create a class", f"{invented} of 20"]
-
-
-TABLES = {
-    "false-class-rate": (
-        ["Rate", "Tweets", "BANKING77 weeks", "CIFAR-100 weeks"],
-        false_class_rate,
-    ),
-    "granularity": (
-        ["Granularity", "Tweets", "BANKING77, 40 new", "BANKING77, no labels, 77 new"],
-        granularity,
-    ),
-    "synthetic": (["Check", "Result"], synthetic),
-}
-
-if __name__ == "__main__":
-    harness = Harness(__doc__)
-    for name, (header, table) in TABLES.items():
-        if harness.options.only in name:
-            harness.publish("sieve.md", name, header, table())
+    yield [
+        "Streams of 20 stages of six old classes that create a class",
+        f"{invented} of {streams}",
+    ]

@@ -1,164 +1,345 @@
-"""Each piece of work beside a peer, with the same threads. For Operations in docs/speed.md.
-
-With --device cuda, faiss-gpu runs there too if it is installed; scikit-learn stays on the CPU.
-"""
+"""Time beside a peer with the same threads: whole runs, single operations, and a GPU."""
 
 import os
-import subprocess
-import sys
-import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-import faiss
 import numpy as np
-import ot
+import pandas as pd
 import torch
-from harness import Harness, row
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from neotaxa import Engine, embed, kmeans
+from benchmarks import costs
+from benchmarks.accuracy import sklearn_kmeans
+from benchmarks.bench import (
+    BANKING77,
+    BANKING77_TEXTS,
+    CIFAR100,
+    CIFAR100_SAMPLE,
+    CUDA,
+    DINOV2,
+    TWEETS,
+    Bench,
+    note,
+)
+from benchmarks.costs import check_target, timed
+from benchmarks.tables import LeftOut, Row, Rows, table
+from neotaxa import Event, Scenario, StageFinished, StageStarted, kmeans
 from neotaxa.encoders import contents
 from neotaxa.encoders.lookup import encoder_for
-from neotaxa.ops.device import resolve_device
 from neotaxa.ops.groups import unit
 from neotaxa.ops.neighbours import nearest, nearest_among
 from neotaxa.ops.transport import column_error, sinkhorn
+from neotaxa.storage.summary import Summary
 
-Rows = Iterator[list[str]]
-harness = Harness(__doc__, before="a checkout of an earlier version, for Happy to race against")
-DEVICE = resolve_device(harness.options.device)
-FAISS_GPU = DEVICE.type == "cuda" and faiss.get_num_gpus() > 0
-CIFAR = np.load(harness.file("cifar100"))
+BESIDE_PEER = ["Work", "Peer", "Seconds", "Peer's", "Ratio", "Quality"]
+BESIDE_CPU = [
+    "Run",
+    "Stage",
+    "All (classes)",
+    "on the CPU",
+    "Seconds",
+    "on the CPU",
+    "GPU MB",
+    "Waits",
+]
 
 
-def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
-    """The best time, and the result."""
+def _row(
+    work: str, peer: str, ours: float, theirs: float, target: float | None, quality: str
+) -> Row:
+    """Our seconds beside a peer's. The target is the most that their ratio may be."""
+    if target is not None:
+        check_target(f"{work}, over {peer}", ours / theirs, target)
+    return [work, peer, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}", quality]
+
+
+def _best(bench: Bench, work: Any, repeats: int = 3) -> tuple[float, Any]:
+    return timed(work, min(repeats, bench.most.repeats))
+
+
+@table("discovery-speed", BESIDE_PEER, [CIFAR100, TWEETS, BANKING77, BANKING77_TEXTS], labels=2)
+def discovery_speed(bench: Bench) -> Rows:
+    """Scout's whole runs beside k-means, linkage and BERTopic, if that is installed."""
+    twice = range(min(2, bench.most.repeats))
+
+    def best_run(scenario: Scenario, **options: Any) -> Summary:
+        return min((bench.run(scenario, **options).summary for _ in twice), key=lambda s: s.seconds)
+
+    ours = best_run(scenario := bench.scenario("cifar100"))
+    for restarts, target in ((1, 3), (10, 0.5)):
+        runs = [sklearn_kmeans(bench, scenario, 0, restarts) for _ in twice]
+        peer = f"k-means, told, {restarts} restart{'s' * (restarts > 1)}"
+        quality = f"All {ours.final.all:.1f} against {runs[0][0]:.1f}"
+        yield _row("All of CIFAR-100", peer, ours.seconds, min(s for _, s in runs), target, quality)
+
+    tweets = bench.scenario("tweets", TWEETS)
+    ours, theirs = (best_run(tweets, discoverer=each) for each in ("sieve", "linkage"))
+    quality = f"accuracy {ours.overall.accuracy:.1f} against {theirs.overall.accuracy:.1f}"
+    yield _row("Tweets", "`linkage`", ours.seconds, theirs.seconds, 0.5, quality)
+
+    if find_spec("bertopic"):
+        yield _beside_bertopic(bench, best_run(bench.scenario("unlabelled", BANKING77)))
+    else:
+        yield LeftOut("BANKING77, no labels", "its peer needs `pip install bertopic`")
+
+    (few, found_few), (many, found) = (_with_new_classes(bench, new) for new in (30, 300))
+    yield _row("300 new classes", "30 new classes", many, few, 15, f"{found} and {found_few} found")
+
+
+def _beside_bertopic(bench: Bench, ours: Summary) -> Row:
+    from bertopic import BERTopic
+
+    texts = pd.read_csv(bench.data / BANKING77_TEXTS / "train.csv").text.tolist()
+    with np.load(bench.data / BANKING77) as file:
+        x = file["features"][: len(texts)].astype("f")
+    with threadpool_limits(bench.threads):
+        BERTopic().fit_transform(texts, x)  # The first compiles.
+        seconds, (topics, _) = timed(lambda: BERTopic().fit_transform(texts, x))
+    last = ours.stages[-1]
+    quality = f"{last.classes_found} classes against {max(topics) + 1}, for {last.classes_true}"
+    return _row("BANKING77, no labels", "BERTopic", ours.seconds, seconds, 0.3, quality)
+
+
+def _with_new_classes(bench: Bench, new: int) -> tuple[float, int]:
+    random, old = np.random.default_rng(0), min(20, bench.most.classes)
+    centres = random.standard_normal((old + min(new, bench.most.classes), 384))
+    each = min(100, bench.most.class_rows)
+    labels, truth = np.arange(old).repeat(each), np.arange(old, len(centres)).repeat(each)
+    first, x = (centres[e] + random.standard_normal((len(e), 384)) for e in (labels, truth))
     times = []
-    for _ in range(repeats):
-        started, result = time.perf_counter(), work()
-        if DEVICE.type == "cuda":
-            torch.cuda.synchronize(DEVICE)
-        times.append(time.perf_counter() - started)
-    return min(times), result
+    for _ in range(min(2, bench.most.repeats)):
+        (engine := bench.engine()).learn(first, labels)
+        seconds, result = timed(partial(engine.discover, x))
+        times.append(seconds)
+    return min(times), len(result.new_classes)
 
 
-def real_rows(n: int) -> Tensor:
+@table("operations", BESIDE_PEER, [CIFAR100, CIFAR100_SAMPLE])
+def operations(bench: Bench) -> Rows:
+    """K-means, Sinkhorn, neighbours, `predict` and `embed` beside faiss, POT and bare torch."""
+    return _operations(replace(bench, device="cpu"))
+
+
+@table("operations-gpu", BESIDE_PEER, [CIFAR100, CIFAR100_SAMPLE, CUDA])
+def operations_gpu(bench: Bench) -> Rows:
+    """The same on a GPU, with faiss-gpu if that is installed. Scikit-learn stays on the CPU."""
+    return _operations(bench)
+
+
+def _operations(bench: Bench) -> Rows:
+    import faiss
+
+    on_gpu = bench.torch_device.type == "cuda" and faiss.get_num_gpus() > 0
+    with threadpool_limits(bench.threads):  # Again, for the BLAS that faiss brings.
+        yield _k_means(bench, on_gpu)
+        yield _transport(bench)
+        yield from _neighbours(bench, on_gpu)
+        yield from _predict(bench)
+        yield _happy(bench)
+        yield from _embedding(bench)
+
+
+def _real_rows(bench: Bench, n: int) -> Tensor:
     """CIFAR-100's 60,000 rows; past those, with noise of a fifth of their length."""
-    rows = unit(torch.tensor(CIFAR["features"]).float())
+    with np.load(bench.data / CIFAR100) as file:
+        rows = unit(torch.tensor(file["features"]).float())
     noise = torch.randn(rows.shape, generator=torch.Generator().manual_seed(0))
-    return torch.cat([rows, unit(rows + 0.2 * unit(noise))])[:n].to(DEVICE)
+    return torch.cat([rows, unit(rows + 0.2 * unit(noise))])[:n].to(bench.torch_device)
 
 
-def k_means() -> Rows:
-    rows, steps = real_rows(100_000), 20
-    x, seeded = rows.cpu().numpy(), lambda: torch.Generator(DEVICE).manual_seed(0)
+def _k_means(bench: Bench, on_gpu: bool) -> Row:
+    import faiss
 
-    def by_faiss() -> Any:
-        options = {"spherical": True, "max_points_per_centroid": len(x), "gpu": FAISS_GPU}
-        (model := faiss.Kmeans(384, 100, niter=steps, **options)).train(x)
+    rows, k, steps = _real_rows(bench, 100_000), min(100, bench.most.classes), 20
+    x = rows.cpu().numpy()
+
+    def by_us() -> Tensor:
+        generator = torch.Generator(rows.device).manual_seed(0)
+        return kmeans(rows, k, generator, restarts=1, iterations=steps)[0]
+
+    def by_faiss() -> np.ndarray:
+        options = {"spherical": True, "max_points_per_centroid": len(x), "gpu": on_gpu}
+        (model := faiss.Kmeans(x.shape[1], k, niter=steps, **options)).train(x)
         model.assign(x)
         return model.centroids
 
     def fit(centres: Any) -> str:
         return f"{(rows @ unit(torch.as_tensor(centres).to(rows)).T).amax(1).mean():.4f}"
 
-    ours, (centres, _) = timed(lambda: kmeans(rows, 100, seeded(), restarts=1, iterations=steps))
-    model = KMeans(100, n_init=1, max_iter=steps, tol=0, random_state=0)
+    ours, centres = _best(bench, by_us)
+    model = KMeans(k, n_init=1, max_iter=steps, tol=0, random_state=0)
     peers = {
-        "faiss": timed(by_faiss),
-        "scikit-learn": timed(lambda: model.fit(x).cluster_centers_, 1),
+        "faiss": _best(bench, by_faiss),
+        "scikit-learn": timed(lambda: model.fit(x).cluster_centers_),
     }
     name, (theirs, found) = min(peers.items(), key=lambda peer: peer[1][0])
     quality = f"mean cosine {fit(centres)} against {fit(found)}"
-    yield row("k-means, 100,000 x 384 into 100", f"{name}, the faster", ours, theirs, 1, quality)
+    return _row("k-means, 100,000 x 384 into 100", f"{name}, the faster", ours, theirs, 1, quality)
 
 
-def transport() -> Rows:
-    rows = real_rows(51_000)
-    similarity, shares = rows[:50_000] @ rows[50_000:].T, rows.new_full((1000,), 1e-3)
-    ours, plan = timed(lambda: sinkhorn(similarity, shares, 0.05, 20))
-    arguments = rows.new_full((50_000,), 2e-5), shares, -similarity, 0.05
+def _transport(bench: Bench) -> Row:
+    import ot
+
+    n, k = min(50_000, bench.most.rows), min(1000, bench.most.classes)
+    rows = _real_rows(bench, n + k)
+    similarity, shares = rows[:n] @ rows[n:].T, rows.new_full((k,), 1 / k)
+    ours, plan = _best(bench, lambda: sinkhorn(similarity, shares, 0.05, 20))
+    arguments = rows.new_full((n,), 1 / n), shares, -similarity, 0.05
     options = {"numItermax": 20, "stopThr": 0, "warn": False}
-    theirs, other = timed(lambda: ot.bregman.sinkhorn_log(*arguments, **options), 1)
-    errors = [float(column_error(each, shares)) for each in (plan, 50_000 * other)]
+    theirs, other = timed(lambda: ot.bregman.sinkhorn_log(*arguments, **options))
+    errors = [float(column_error(each, shares)) for each in (plan, n * other)]
     quality = "column error {:.1e} against {:.1e}".format(*errors)
-    yield row("Sinkhorn, 50,000 x 1,000", "POT's log-domain solver", ours, theirs, 0.5, quality)
+    return _row("Sinkhorn, 50,000 x 1,000", "POT's log-domain solver", ours, theirs, 0.5, quality)
 
 
-def neighbours() -> Rows:
-    rows, index = real_rows(50_000), faiss.IndexFlatIP(384)
-    index, x = faiss.index_cpu_to_all_gpus(index) if FAISS_GPU else index, rows.cpu().numpy()
+def _neighbours(bench: Bench, on_gpu: bool) -> Rows:
+    import faiss
+
+    rows = _real_rows(bench, min(50_000, bench.most.rows))
+    index, x = faiss.IndexFlatIP(rows.shape[1]), rows.cpu().numpy()
+    index = faiss.index_cpu_to_all_gpus(index) if on_gpu else index
     index.add(x)
-    theirs, (_, exact) = timed(lambda: index.search(x, 5), 2)
+    theirs, (_, exact) = _best(bench, lambda: index.search(x, 5), 2)
     for work, search, target in [
         ("Exact 5-NN, 50,000 x 384", lambda: nearest(rows, rows, 5), 1.1),
         ("The same as strategies do it", lambda: nearest_among(rows, 5), None),
     ]:
-        ours, (_, found) = timed(search, 2)
+        ours, (_, found) = _best(bench, search, 2)
         recall = (found.cpu().numpy()[:, 1:, None] == exact[:, None]).any(2).mean()
-        yield row(work, "faiss's flat index", ours, theirs, target, f"recall {recall:.3f}")
+        yield _row(work, "faiss's flat index", ours, theirs, target, f"recall {recall:.3f}")
 
 
-def predict() -> Rows:
+def _predict(bench: Bench) -> Rows:
     """It is timed on all rows, and scored on the test split, which it has not learned."""
-    rows, labels, is_test = real_rows(100_000), CIFAR["labels"], CIFAR["split"] == "test"
+    with np.load(bench.data / CIFAR100) as file:
+        rows, labels, is_test = _real_rows(bench, 100_000), file["labels"], file["split"] == "test"
     taught, held = np.flatnonzero(~is_test)[::5], np.flatnonzero(is_test)
     for strategy in ("scout", "kmeans"):
-        (engine := Engine(strategy, device=DEVICE)).learn(rows[taught], labels[taught])
+        (engine := bench.engine(strategy)).learn(rows[taught], labels[taught])
         centres = engine.memory.prototypes
-        theirs, bare = timed(
-            lambda c=centres: (torch.nn.functional.normalize(rows) @ c.T).argmax(1).cpu()
-        )
-        ours, found = timed(lambda engine=engine: engine.predict(rows))
+        theirs, bare = _best(bench, lambda c=centres: (normalize(rows) @ c.T).argmax(1).cpu())
+        ours, found = _best(bench, partial(engine.predict, rows))
         right = [100 * np.mean(np.asarray(each)[held] == labels[held]) for each in (found, bare)]
         work, quality = f"`predict` by `{strategy}`, 100,000 rows", "accuracy {:.1f} against {:.1f}"
-        yield row(work, "normalise, matmul, argmax", ours, theirs, 2, quality.format(*right))
+        yield _row(work, "normalise, matmul, argmax", ours, theirs, 2, quality.format(*right))
 
 
-def happy() -> Rows:
-    if not harness.options.before:
-        return
-    data = str(harness.file("cifar100").resolve())
+def _happy(bench: Bench) -> Row | LeftOut:
+    work = "Happy on CIFAR-100, told"
+    if not bench.before:
+        return LeftOut(work, "its peer needs --before CHECKOUT")
+    keys, settings = bench.most.presets.get("cifar100", {}), bench.settings("happy", {})
     program = (
-        f"from neotaxa import *; scenario = Scenario.load('cifar100', {data!r});"
-        f"s = run(scenario, 'happy', true_count=True, device='{DEVICE}').summary;"
+        "from neotaxa import Scenario, run;"
+        f"scenario = Scenario.load('cifar100', {str(bench.data / CIFAR100)!r}, **{keys!r});"
+        f"s = run(scenario, 'happy', settings={settings!r}, true_count=True,"
+        f" device='{bench.torch_device}').summary;"
         "print(sum(stage.seconds for stage in s.stages), s.final.all)"
     )
     (ours, now), (theirs, then) = (
-        map(float, subprocess.check_output([sys.executable, "-c", program], cwd=where).split())
-        for where in (None, harness.options.before)
+        map(float, costs.python_output("-c", program, folder=folder).split())
+        for folder in (None, bench.before)
     )
     quality = f"All {now:.1f} against {then:.1f}"
-    yield row("Happy on CIFAR-100, told", "Before its tuning for speed", ours, theirs, 0.5, quality)
+    return _row(work, "Before its tuning for speed", ours, theirs, 0.5, quality)
 
 
-def embedding() -> Rows:
-    paths = sorted((harness.options.data / "cifar100-sample").glob("*/*.png"))[::2]
-    encoder = encoder_for("images", None, DEVICE, None)
+def _embedding(bench: Bench) -> Rows:
+    paths = sorted((bench.data / CIFAR100_SAMPLE).glob("*/*.png"))[::2]
+    encoder = encoder_for("images", bench.encoder(DINOV2), bench.torch_device, None)
     prepared = (encoder.prepare(contents.opened(path))["pixel_values"] for path in paths)
-    pixels = torch.stack([*prepared]).to(DEVICE)
+    pixels = torch.stack([*prepared]).to(bench.torch_device)
     with torch.no_grad():
-        forward = lambda: [encoder.model(part).last_hidden_state[:, 0] for part in pixels.split(32)]  # noqa: E731
-        theirs, parts = timed(forward, 1)
-    for name, switch, target in [("float32", "1", 1.15), ("bfloat16", "", 0.5)][
-        : 1 + encoder.is_mixed
-    ]:
-        os.environ["NEOTAXA_FLOAT32"] = switch
-        ours, found = timed(lambda: embed(paths, cache=False, device=DEVICE), 1)
+        theirs, parts = timed(
+            lambda: [encoder.model(part).last_hidden_state[:, 0] for part in pixels.split(32)]
+        )
+    for name, switch, target in [("float32", "1", 1.15), ("bfloat16", "", 0.5)]:
+        work = f"`embed`, 300 images, {name}"
+        if not switch and not encoder.is_mixed:
+            yield LeftOut(work, "encoders compute in float32 here")
+            continue
+        with patch.dict(os.environ, NEOTAXA_FLOAT32=switch):
+            ours, found = timed(lambda: bench.embedded(paths, DINOV2, cache=False))
         cosine = (unit(torch.cat(parts)).cpu().numpy() * found.features).sum(1).min()
-        work, quality = f"`embed`, {len(paths)} images, {name}", f"least cosine {cosine:.4f}"
-        yield row(work, "the bare float32 forward pass", ours, theirs, target, quality)
+        quality = f"least cosine {cosine:.4f}"
+        yield _row(work, "the bare float32 forward pass", ours, theirs, target, quality)
 
 
-if __name__ == "__main__":
-    os.environ["OMP_NUM_THREADS"] = str(harness.options.threads)
-    every, table = (k_means, transport, neighbours, predict, happy, embedding), []
-    with threadpool_limits(harness.options.threads):
-        for measure in (each for each in every if harness.options.only in each.__name__):
-            table += [*measure()]
-            print(table[-1], file=sys.stderr, flush=True)
-    header = ["Work", "Peer", "Seconds", "Peer's", "Ratio", "Target", "Quality"]
-    harness.publish("speed.md", f"speed-{DEVICE.type}", header, table)
+@table("gpu-scout", BESIDE_CPU, [BANKING77_TEXTS, CUDA], labels=2)
+def gpu_scout(bench: Bench) -> Rows:
+    """Each of scout's stages on a GPU beside the CPU: accuracy, time, memory and waits."""
+    yield from _beside_cpu(bench, "`scout`", bench.scenario("banking77", BANKING77_TEXTS))
+    for new in (30, 300):
+        yield from _beside_cpu(bench, f"`scout`, {new} new classes", _synthetic(bench, new))
+    intents = bench.scenario("intents", BANKING77_TEXTS)
+    yield from _beside_cpu(bench, "`scout`, 2 blocks, `intents`", intents, train_blocks=2)
+
+
+@table("gpu-strategies", BESIDE_CPU, [BANKING77_TEXTS, CUDA], labels=2)
+def gpu_strategies(bench: Bench) -> Rows:
+    """The same for a whole run of each other strategy."""
+    scenario = bench.scenario("banking77", BANKING77_TEXTS)
+    for name in ("happy", "tpobge", "pgl", "nscl", "kmeans"):
+        yield from _beside_cpu(bench, f"`{name}`", scenario, is_whole=True, strategy=name)
+
+
+def _synthetic(bench: Bench, new: int) -> Scenario:
+    """20 labelled classes, then one stage with so many new ones of 100 rows."""
+    old, new = min(20, bench.most.classes), min(new, bench.most.classes)
+    random, labels = np.random.default_rng(0), np.arange(old + new).repeat(125)
+    x = random.standard_normal((old + new, 384))[labels]
+    x += random.standard_normal((len(labels), 384))
+    keys = {"initial_classes": old, "new_classes": [new], "new_rows": 1.0, "old_rows": 20}
+    return Scenario.from_arrays(x.astype(np.float32), labels, **keys)
+
+
+def _waits(bench: Bench, scenario: Scenario, **options: Any) -> list[Counter[str]]:
+    """For each stage, how often each line made the host wait for the GPU."""
+    found: list[Counter[str]] = []
+    set_mode = torch.cuda.set_sync_debug_mode if bench.has(CUDA) else lambda mode: None
+    with warnings.catch_warnings(record=True, action="always") as heard:
+
+        def count(event: Event) -> None:
+            if isinstance(event, StageStarted):
+                heard.clear()
+                set_mode("warn")
+            elif isinstance(event, StageFinished):
+                set_mode("default")
+                own = (each for each in heard if "synchronizing" in str(each.message))
+                found.append(Counter(f"{Path(e.filename).name}:{e.lineno}" for e in own))
+
+        bench.run(scenario, listeners=[count], **options)
+    return found
+
+
+def _beside_cpu(
+    bench: Bench, name: str, scenario: Scenario, is_whole: bool = False, **options: Any
+) -> Rows:
+    """A row for each stage, or for the whole run. Counting the waits also warms the GPU up."""
+    waits = _waits(bench, scenario, **options)
+    gpu, cpu = (bench.run(scenario, device=d, **options).summary for d in (bench.device, "cpu"))
+    device = torch.cuda.get_device_name() if bench.has(CUDA) else "the CPU"
+    note(f"{name} on {device}, torch {torch.__version__}: {sum(waits, Counter()).most_common(8)}")
+    stages = range(len(gpu.stages))
+    for span in [stages] if is_whole else [[n] for n in stages]:
+        ours, theirs = ([each.stages[n] for n in span] for each in (gpu, cpu))
+        row = [
+            name,
+            "all" if is_whole else str(span[0]),
+            *(f"{each[-1].all:.1f} ({each[-1].classes_found})" for each in (ours, theirs)),
+            *(f"{sum(stage.seconds for stage in each):.2f}" for each in (ours, theirs)),
+            f"{max(stage.peak_gpu_memory_mb or 0 for stage in ours):,.0f}",
+            f"{sum(waits[n].total() for n in span):,}",
+        ]
+        note(row)
+        yield row

@@ -1,22 +1,15 @@
-"""Each discoverer on streams as users have them. For docs/streams.md.
+"""Each discoverer on streams as users have them, and on the papers' stages."""
 
-The data folder also needs streams/tweets.csv and streams/reuters.csv.
-"""
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-
-from harness import SEEDS, Harness, mean, spread
-
-from neotaxa import Scenario, embed
-from neotaxa.data.embeddings import Embeddings
-from neotaxa.discovery.discoverer import DISCOVERERS
+from benchmarks.bench import BANKING77, CIFAR100, FILES, REUTERS, SEEDS, TWEETS, Bench, installed
+from benchmarks.tables import Row, Rows, mean, spread, table
+from neotaxa import Scenario
 from neotaxa.storage.summary import Overall, Summary
 
-Rows = Iterator[list[str]]
-
 WEEK_SEEDS = range(5)
-STREAM_SEEDS = [0]
+STREAM_SEEDS = range(1)
 """A stream's stages are the same for every seed."""
 LABELS = {
     "40 a class": {},
@@ -27,112 +20,147 @@ ACCURACY = ["Accuracy", "Floor", "Ceiling", "NMI", "ARI"]
 COUNTS = ["Found", "False", "Delay", "Early warning"]
 
 
-def in_order() -> Rows:
-    for name in ("tweets", "reuters"):
-        for discoverer, runs in by_discoverer(stream(name), STREAM_SEEDS):
-            is_whole = harness.options.eval == "test"
-            parts = {"whole" if is_whole else "first half": overall(runs)}
-            parts |= {"second half": [run.second_half for run in runs]} if is_whole else {}
-            for part, results in parts.items():
-                yield [name, discoverer, part, *accuracy(results), *counts(results)]
+class Totals(NamedTuple):
+    """Classes, summed over the seeds."""
+
+    found: int
+    eligible: int
+    false: int
+    born: int
+
+    def shares(self) -> str:
+        return f"{self.found / self.eligible:.0%}, {self.false / max(self.born, 1):.0%}"
 
 
-def weeks() -> Rows:
-    for dataset in ("banking77", "cifar100"):
-        for labels, keys in LABELS.items():
-            scenario = preset_on(dataset, "weeks", **keys)
-            for discoverer, runs in by_discoverer(scenario, WEEK_SEEDS):
-                results = overall(runs)
-                yield [dataset, labels, discoverer, *accuracy(results), *counts(results)]
-
-
-def no_labels() -> Rows:
-    scenarios = {
-        "banking77": (preset_on("banking77", "unlabelled"), SEEDS),
-        "tweets": (stream("tweets", name="tweets-unlabelled", initial_rows=0), STREAM_SEEDS),
-    }
-    for name, (scenario, seeds) in scenarios.items():
-        for discoverer, runs in by_discoverer(scenario, seeds):
-            yield [name, discoverer, *accuracy(overall(runs)), classes(runs)]
-
-
-def names_alone() -> Rows:
-    for discoverer, runs in by_discoverer(preset_on("banking77", "class-names"), SEEDS):
-        yield ["banking77", discoverer, *accuracy(overall(runs)), classes(runs)]
-
-
-def papers_stages() -> Rows:
-    for dataset in ("cifar100", "banking77"):
-        for discoverer, runs in by_discoverer(harness.scenario(dataset), SEEDS):
-            results = overall(runs)
-            yield [dataset, discoverer, *accuracy(results), *counts(results)]
-
-
-TABLES: dict[str, tuple[list[str], Callable[[], Rows]]] = {
-    "in-order": (["Data", "Discoverer", "Rows", *ACCURACY, *COUNTS], in_order),
-    "weeks": (["Data", "Labels", "Discoverer", *ACCURACY, *COUNTS], weeks),
-    "no-labels": (["Data", "Discoverer", *ACCURACY, "Classes"], no_labels),
-    "names-alone": (["Data", "Discoverer", *ACCURACY, "Classes"], names_alone),
-    "papers-stages": (["Data", "Discoverer", *ACCURACY, *COUNTS], papers_stages),
-}
-
-
-@cache
-def embedded(name: str) -> Embeddings:
-    return embed(harness.options.data / "streams" / f"{name}.csv", device=harness.options.device)
-
-
-def stream(preset: str, **keys: object) -> Scenario:
-    return Scenario.load(preset, embedded(preset), **keys)
-
-
-def preset_on(dataset: str, preset: str, **keys: object) -> Scenario:
-    name = "-".join([dataset, preset, *(f"{key}={value}" for key, value in keys.items())])
-    return Scenario.load(preset, harness.file(dataset), name=name, **keys)
-
-
-def by_discoverer(scenario: Scenario, seeds: Iterable[int]) -> Iterator[tuple[str, list[Summary]]]:
-    for name in harness.options.discoverers or DISCOVERERS.installed():
-        yield f"`{name}`", harness.summaries(scenario, "scout", False, {"discoverer": name}, seeds)
+def totals(results: Sequence[Overall]) -> Totals:
+    return Totals(*(sum(getattr(each, key) for each in results) for key in Totals._fields))
 
 
 def overall(runs: Sequence[Summary]) -> list[Overall]:
     return [run.overall for run in runs]
 
 
-def accuracy(results: Sequence[Overall]) -> list[str]:
-    own = (spread if len(results) > 1 else mean)(each.accuracy for each in results)
+@table(
+    "headline",
+    ["Data", "`sieve`, the default", "`linkage`", "`hdbscan`"],
+    [TWEETS, REUTERS, BANKING77, CIFAR100],
+)
+def headline(bench: Bench) -> Rows:
+    """The README's choice from the next five tables."""
+
+    def results(scenario: Scenario, seeds: range) -> list[list[Overall]]:
+        return [
+            overall(bench.summaries(scenario, seeds=seeds, discoverer=name))
+            for name in ("sieve", "linkage", "hdbscan")
+        ]
+
+    def accuracies(scenario: Scenario, seeds: range = SEEDS) -> Row:
+        return [mean(each.accuracy for each in runs) for runs in results(scenario, seeds)]
+
+    tweets = bench.scenario("tweets", TWEETS)
+    yield ["30,000 tweets in their own order: accuracy", *accuracies(tweets, STREAM_SEEDS)]
+    yield [
+        "New topics found of 138, and share of created classes that are false",
+        *(
+            f"{t.found}, {t.false / max(t.born, 1):.0%}"
+            for t in map(totals, results(tweets, STREAM_SEEDS))
+        ),
+    ]
+    for label, scenario in {
+        "The same tweets with no labels": bench.scenario("tweets", TWEETS, initial_rows=0),
+        "Reuters by date, with no large new class": bench.scenario("reuters", REUTERS),
+    }.items():
+        yield [f"{label}: accuracy", *accuracies(scenario, STREAM_SEEDS)]
+    for label, data in {"BANKING77": BANKING77, "CIFAR-100": CIFAR100}.items():
+        found = results(bench.scenario("weeks", data), WEEK_SEEDS)
+        yield [f"{label} over ten weeks: found, and false", *(totals(r).shares() for r in found)]
+    unlabelled = bench.scenario("unlabelled", BANKING77)
+    yield ["BANKING77 with no labels: accuracy", *accuracies(unlabelled)]
+    both = zip(*(accuracies(bench.scenario(p)) for p in ("cifar100", "banking77")), strict=True)
+    yield ["The papers' stages of CIFAR-100 and BANKING77: accuracy", *map(", ".join, both)]
+
+
+@table("in-order", ["Data", "Discoverer", "Rows", *ACCURACY, *COUNTS], [TWEETS, REUTERS], labels=3)
+def in_order(bench: Bench) -> Rows:
+    """Each discoverer on Tweets and Reuters, in their own order."""
+    for name, data in {"tweets": TWEETS, "reuters": REUTERS}.items():
+        for discoverer, runs in _by_discoverer(bench, bench.scenario(name, data), STREAM_SEEDS):
+            parts = {"first half": overall(runs)}
+            if bench.split == "test":
+                parts = {"whole": overall(runs), "second half": [run.second_half for run in runs]}
+            for part, results in parts.items():
+                yield [name, discoverer, part, *_accuracy(results), *_counts(results)]
+
+
+@table(
+    "weeks", ["Data", "Labels", "Discoverer", *ACCURACY, *COUNTS], [BANKING77, CIFAR100], labels=3
+)
+def weeks(bench: Bench) -> Rows:
+    """Each discoverer over ten weeks, from many, few or wrong labels."""
+    for dataset in ("banking77", "cifar100"):
+        for labels, keys in LABELS.items():
+            scenario = bench.scenario("weeks", FILES[dataset], **keys)
+            for discoverer, runs in _by_discoverer(bench, scenario, WEEK_SEEDS):
+                results = overall(runs)
+                yield [dataset, labels, discoverer, *_accuracy(results), *_counts(results)]
+
+
+@table("no-labels", ["Data", "Discoverer", *ACCURACY, "Classes"], [BANKING77, TWEETS], labels=2)
+def no_labels(bench: Bench) -> Rows:
+    """Each discoverer, starting from nothing."""
+    scenarios = {
+        "banking77": (bench.scenario("unlabelled", BANKING77), SEEDS),
+        "tweets": (bench.scenario("tweets", TWEETS, initial_rows=0), STREAM_SEEDS),
+    }
+    for name, (scenario, seeds) in scenarios.items():
+        for discoverer, runs in _by_discoverer(bench, scenario, seeds):
+            yield [name, discoverer, *_accuracy(overall(runs)), _classes(runs)]
+
+
+@table("names-alone", ["Data", "Discoverer", *ACCURACY, "Classes"], [BANKING77], labels=2)
+def names_alone(bench: Bench) -> Rows:
+    """Each discoverer, starting from the classes' names."""
+    for discoverer, runs in _by_discoverer(bench, bench.scenario("class-names", BANKING77), SEEDS):
+        yield ["banking77", discoverer, *_accuracy(overall(runs)), _classes(runs)]
+
+
+@table("papers-stages", ["Data", "Discoverer", *ACCURACY, *COUNTS], [CIFAR100, BANKING77], labels=2)
+def papers_stages(bench: Bench) -> Rows:
+    """Each discoverer on the papers' five even stages."""
+    for dataset in ("cifar100", "banking77"):
+        for discoverer, runs in _by_discoverer(bench, bench.scenario(dataset), SEEDS):
+            yield [dataset, discoverer, *_accuracy(overall(runs)), *_counts(overall(runs))]
+
+
+def _by_discoverer(
+    bench: Bench, scenario: Scenario, seeds: range
+) -> Iterator[tuple[str, list[Summary]]]:
+    for name in bench.discoverers or installed("discoverers"):
+        yield f"`{name}`", bench.summaries(scenario, seeds=seeds, discoverer=name)
+
+
+def _accuracy(results: Sequence[Overall]) -> Row:
     others = ("floor", "ceiling", "nmi", "ari")
+    own = spread(each.accuracy for each in results)
     return [own, *(mean(getattr(each, key) for each in results) for key in others)]
 
 
-def counts(results: Sequence[Overall]) -> list[str]:
-    """Summed over the seeds."""
-    found, eligible, false, born = (
-        sum(getattr(each, key) for each in results)
-        for key in ("found", "eligible", "false", "born")
-    )
+def _counts(results: Sequence[Overall]) -> Row:
+    found, eligible, false, born = totals(results)
     delay = sum((each.delay or 0) * each.found for each in results)
     early = sum((each.early_warning or 0) * each.eligible for each in results)
     return [
-        share(found, eligible),
-        share(false, born),
+        _share(found, eligible),
+        _share(false, born),
         f"{delay / found:.1f}" if found else "",
         f"{early / eligible:.0f}%" if eligible else "",
     ]
 
 
-def share(part: int, whole: int) -> str:
+def _share(part: int, whole: int) -> str:
     return f"{part} of {whole}" + (f" ({part / whole:.0%})" if whole else "")
 
 
-def classes(runs: Sequence[Summary]) -> str:
+def _classes(runs: Sequence[Summary]) -> str:
     found = mean((run.stages[-1].classes_found for run in runs), 0)
     return f"{found} for {runs[0].stages[-1].classes_true}"
-
-
-if __name__ == "__main__":
-    harness = Harness(__doc__, {"discoverers": "those to run, as a,b; by default all installed"})
-    for name, (header, rows) in TABLES.items():
-        if harness.options.only in name:
-            harness.publish("streams.md", name, header, rows())
