@@ -45,40 +45,35 @@ extra_javascript:
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Glossary: glossary.md
-  - Your own data:
-      - Live models: live.md
-      - Checking and correcting: correcting.md
-      - In Python: python.md
-      - Review page and API: serve.md
-      - Embedding: embedding.md
-      - Other libraries: integrations.md
-  - Research:
-      - Engine: engine.md
-      - Scenarios: scenarios.md
-      - Streams: streams.md
-      - Comparing: compare.md
-      - Metrics: metrics.md
-      - Strategies: strategies.md
-      - Discoverers: discoverers.md
-      - Classifiers: classifiers.md
-      - Training: training.md
+  - Start:
+      - Tutorial: start/tutorial.md
+      - Glossary: start/glossary.md
+  - Guides:
+      - Live models: guides/live.md
+      - Checking and correcting: guides/correcting.md
+      - Review page and API: guides/serving.md
+      - Embedding: guides/embedding.md
+      - Engine: guides/engine.md
+      - Training the encoder: guides/training.md
+      - Experiments: guides/experiments.md
+      - Plug-ins: guides/plugins.md
+      - Other libraries: guides/integrations.md
   - Methods:
-      - Scout: scout.md
-      - Sieve: sieve.md
-      - Mixture: mixture.md
-      - Shift and alarms: shift.md
-      - Happy: happy.md
-      - TPOBGE: tpobge.md
-      - SoC: soc.md
-      - PGL: pgl.md
-      - NSCL: nscl.md
-  - Figures:
-      - Results: results.md
-      - Claims: claims.md
-      - Speed: speed.md
+      - Built-in components: methods/components.md
+      - Sieve: methods/sieve.md
+      - Mixture: methods/mixture.md
+      - Shift and alarms: methods/shift.md
+      - Happy: methods/happy.md
+      - TPOBGE: methods/tpobge.md
+      - SoC: methods/soc.md
+      - PGL: methods/pgl.md
+      - NSCL: methods/nscl.md
   - Reference:
-      - API: api.md
-      - Files: files.md
+      - Results: reference/results.md
+      - Speed: reference/speed.md
+      - Benchmarks: reference/benchmarks.md
+      - Scenarios: reference/scenarios.md
+      - Metrics: reference/metrics.md
+      - Files: reference/files.md
+      - API: reference/api.md
       - Architecture: architecture.md

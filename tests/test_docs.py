@@ -18,7 +18,7 @@ from models import WORDS, topic_texts, write_pictures
 from worlds import blobs, settings_for, small_scenario, views_of
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in PAGES if page.name != "tutorial.md"]  # It is run on the real data.
 SMALL_STAGES = {"initial_classes": 4, "new_classes": [2], "class_order": "sorted"}
 SMALL_STAGES |= {"labelled_rows": 0.5, "new_rows": 0.5, "old_rows": 5}
@@ -142,6 +142,6 @@ def test_the_examples_of_a_page_run(page, files, clip, vision, neotaxa, tmp_path
 
 def test_the_reference_lists_every_public_name():
     listed = re.findall(
-        r"^::: neotaxa\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE
+        r"^::: neotaxa\.(\w+)$", (ROOT / "docs/reference/api.md").read_text("utf-8"), re.MULTILINE
     )
     assert {*listed} == {*package.__all__, "testing"}
