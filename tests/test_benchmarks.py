@@ -1,0 +1,316 @@
+"""The benchmarks' command, their markers in the docs, and each table at toy size."""
+
+import contextlib
+import io
+import re
+import runpy
+import sys
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from models import WORDS, picture, topic_texts
+from worlds import QUICK_HAPPY, blobs, settings_for
+
+# The benchmarks are part of the checkout, and not of the installed package.
+sys.path.append(str(Path(__file__).parent.parent))
+
+from benchmarks import __main__ as command
+from benchmarks import all_tables, costs, sieve_fit
+from benchmarks import bench as data
+from benchmarks.bench import Bench, Limits
+from benchmarks.tables import ROOT, TABLES, LeftOut, marked, page_of, pages, write
+
+NAMES = [*all_tables()]
+TOPICS = np.array(WORDS.split()[7:])
+STAGES = {"initial_classes": 4, "new_classes": [2], "class_order": "sorted"}
+STREAM = {"initial_rows": 120, "stage_rows": 120}
+FEW_ROWS = {"labelled_rows": 0.5, "new_rows": 0.5, "old_rows": 5}
+TOY = Limits(
+    rows=120,
+    class_rows=20,
+    classes=3,
+    stages=1,
+    repeats=1,
+    presets={
+        "cifar100": STAGES | FEW_ROWS,
+        "cifar100-novel": STAGES,
+        # It keeps its five stages, since gpu-scout has a row for each.
+        "banking77": STAGES | FEW_ROWS | {"new_classes": [1] * 5},
+        "digits": STAGES | {"labelled_rows": 25, "new_rows": 25, "old_rows": 5},
+        "weeks": {"initial_classes": 6, "new_classes": [2, 0], "weekly_rows": [20, 10]},
+        **dict.fromkeys(["tweets", "reuters"], STREAM),
+    },
+    settings={
+        **dict.fromkeys(["happy", "simgcd", "simgcd-lwf"], QUICK_HAPPY | {"epochs": 1}),
+        **{name: settings_for(name) for name in ("pgl", "nscl")},
+        "tpobge": {"steps": 3},
+        "scout": {"most_steps": 2},
+    },
+)
+MAY_BE_BLANK = {"Delay", "Early warning"}
+"""Where no class is found, or none is new."""
+
+
+def cells(markdown):
+    """The header and the rows."""
+    lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines()]
+    return lines[:1] + lines[2:]
+
+
+def in_docs(name):
+    return cells(dict(marked(page_of(name)))[name])
+
+
+def test_each_table_has_one_pair_of_markers_and_each_pair_a_table():
+    text = "".join(page.read_text("utf-8") for page in pages())
+    assert Counter(name for page in pages() for name, _ in marked(page)) == Counter(NAMES)
+    assert len(re.findall("^<!--", text, re.MULTILINE)) == 2 * len(NAMES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_docs_have_the_tables_header(name):
+    table, shown = TABLES[name], in_docs(name)
+    if not shown:
+        assert data.CUDA in table.needs, "only a table that needs a GPU may be unmeasured"
+        return
+    assert shown[0] == [*table.header]
+    assert {len(row) for row in shown} == {len(table.header)}
+
+
+def test_the_docs_commands_name_tables_that_exist():
+    text = "".join(page.read_text("utf-8") for page in pages())
+    named = " ".join(re.findall(r"python -m benchmarks((?: [a-z][\w-]*)+)", text)).split()
+    assert {*named} == {*NAMES}
+
+
+def test_the_list_has_each_table_with_its_page_and_needs(capsys):
+    command.main([])
+    printed = capsys.readouterr().out
+    assert re.findall(r"^\S+", printed, re.MULTILINE) == NAMES
+    assert re.search(r"^shift +Scout on PACS.*\n +in docs/\S+md; needs pacs-", printed, re.M)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("growth nothing", "there is no table 'nothing'"),
+        ("growth shift", "shift needs pacs-dinov2s.npz"),
+        ("soc-clip", "soc-clip needs --images"),
+        ("gpu-scout --device cpu", "needs banking77/, CUDA"),
+        ("growth --write --eval validation", "--eval test"),
+        ("growth --write --discoverers sieve", "all discoverers"),
+        ("growth --encoder folder", "NAME=FOLDER"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_table_runs(line, cause, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        command.main([*line.split(), "--data", str(tmp_path)])
+    printed, error = capsys.readouterr()
+    assert cause in error
+    assert not printed
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_write_replaces_only_the_text_between_the_tables_markers(
+    writes, tmp_path, monkeypatch, capsys
+):
+    def rows(bench):
+        yield [bench.split, r"\1"]
+        yield LeftOut("a peer", "it is not installed")
+
+    rows.__module__ = TABLES["growth"].rows.__module__
+    table = replace(TABLES["growth"], header=["A", "B"], rows=rows, split="validation")
+    monkeypatch.setitem(TABLES, "growth", table)
+    monkeypatch.setattr(command, "write", partial(write, root=tmp_path))
+    for variable in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):  # The command sets them.
+        monkeypatch.setenv(variable, "1")
+    text = "Before\n<!-- growth -->\n{}<!-- /growth -->\n<!-- other -->\nkept\n<!-- /other -->\n"
+    (tmp_path / "README.md").write_text("")
+    (page := tmp_path / "docs/deep/page.md").parent.mkdir(parents=True)
+    page.write_text(text.format("old\n"))
+
+    command.main(["growth", "--threads", str(torch.get_num_threads()), *["--write"] * writes])
+    printed, notes = capsys.readouterr()
+    markdown = "| A | B |\n| --- | --- |\n| validation | \\1 |\n"
+    assert printed == markdown + "\n"
+    assert "lacks the row of a peer: it is not installed" in notes
+    assert page.read_text() == text.format(markdown if writes else "old\n")
+
+
+def write_texts(path, topics, rows, column="label", seed=0):
+    texts, labels = topic_texts(topics, rows, seed)
+    path.parent.mkdir(exist_ok=True)
+    pd.DataFrame({"text": texts, column: TOPICS[labels]}).to_csv(path, index=False)
+    return labels
+
+
+def write_stream(path):
+    """Three topics go on throughout, and two more start after the opening rows."""
+    parts = [topic_texts(range(n), 120 // n, seed) for seed, n in enumerate([3, 4, 5])]
+    texts, labels = (np.concatenate(each) for each in zip(*parts, strict=True))
+    path.parent.mkdir(exist_ok=True)
+    pd.DataFrame({"text": texts, "label": TOPICS[labels]}).to_csv(path, index=False)
+
+
+def write_images(folder, rows):
+    for label, name in enumerate(TOPICS[:6]):
+        (folder / name).mkdir(parents=True)
+        colour = np.random.default_rng(label).integers(220, size=3)
+        for n in range(rows):
+            picture([label, n, rows], colour).save(folder / name / f"{n}.png")
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory, deep_sentences, sentences, deep_vision, clip):
+    """Every file that a table needs, in small, with tiny encoders."""
+    folder, random = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    x, labels = blobs(range(12), 80)
+    split = np.where(random.random(len(x)) < 0.2, "test", "train")
+    np.savez(folder / data.CIFAR100, features=x, labels=labels, split=split)
+
+    train, test = (
+        write_texts(folder / data.BANKING77_TEXTS / f"{part}.csv", range(12), n, "category", n)
+        for part, n in (("train", 50), ("test", 8))
+    )
+    labels, axes = np.concatenate([train, test]), np.eye(24)[:12]
+    np.savez(
+        folder / data.BANKING77,
+        features=axes[labels] + 0.08 * random.normal(size=(len(labels), 24)),
+        labels=labels,
+        split=["train"] * len(train) + ["test"] * len(test),
+        class_names=TOPICS,
+        name_features=axes,
+        encoder=str(sentences),
+    )
+
+    x, labels = blobs(range(7), 120)
+    domains = np.arange(len(x)) % 4
+    names = np.array(["photo", "art_painting", "cartoon", "sketch"])[domains]
+    x += 0.5 * np.eye(24)[20 + domains]
+    np.savez(folder / data.PACS, features=x, labels=labels, domain=names)
+
+    for name in (data.TWEETS, data.REUTERS, data.NEWS):
+        write_stream(folder / name)
+    for name in (data.STACKOVERFLOW, data.CLINC150):
+        write_texts(folder / name, range(8), 50)
+    for name, rows in {data.CIFAR100_SAMPLE: 14, "images/train": 40, "images/test": 4}.items():
+        write_images(folder / name, rows)
+    encoders = {data.MINILM: deep_sentences, data.MPNET: sentences}
+    encoders |= {data.DINOV2: deep_vision, data.CLIP: clip}
+    return Bench(
+        data=folder,
+        device="cpu",
+        images=folder / "images",
+        weights=sieve_fit.SHIPPED,
+        before=ROOT,
+        encoders={name: str(path) for name, path in encoders.items()},
+        most=TOY,
+    )
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """A process takes seconds to import torch, so the tables' fifty or so run in this one."""
+
+    def output(flag, program, *arguments, folder=None):
+        monkeypatch.setattr(sys, "argv", [program, *map(str, arguments)])
+        with contextlib.chdir(folder or "."), contextlib.redirect_stdout(io.StringIO()) as printed:
+            if flag == "-c":
+                exec(program, {})
+            else:
+                with pytest.raises(SystemExit, match=r"^0$"):
+                    runpy.run_module(program, run_name="__main__")
+        return printed.getvalue()
+
+    def cost(*arguments, folder=None):
+        return costs.Cost(costs.timed(lambda: output(*arguments, folder=folder))[0], 1)
+
+    monkeypatch.setattr(costs, "python_output", output)
+    monkeypatch.setattr(costs, "python_cost", cost)
+    monkeypatch.setattr(costs, "in_fresh_process", lambda work, *arguments: work(*arguments))
+
+
+def with_only(needs, bench, folder):
+    """So that a table fails if it reads what it does not declare."""
+    for need in {*needs} - {data.IMAGES, data.WEIGHTS, data.CUDA}:
+        (folder / need).parent.mkdir(exist_ok=True)
+        (folder / need).symlink_to(bench.data / need)
+    unneeded = (each for each in (data.IMAGES, data.WEIGHTS) if each not in needs)
+    return replace(bench, data=folder, **{each.strip("-"): None for each in unneeded})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.parametrize("name", NAMES)
+def test_a_table_at_toy_size_has_the_rows_of_the_docs_and_numbers(name, toy, tmp_path):
+    table = TABLES[name]
+    bench = replace(with_only(table.needs, toy, tmp_path), split=table.split)
+    measured, left_out = table.measure(bench)
+    header, *rows = cells(table.markdown(measured))
+    assert rows
+    for each in left_out:
+        print(f"{each.label} is left out: {each.reason}")
+        assert re.search("bertopic|float32", each.reason)
+
+    # A table that is unmeasured in the docs must fill every cell.
+    shown = [row for row in in_docs(name)[1:] if row[0] not in dict(left_out)] or rows
+    assert [row[: table.labels] for row in rows] == [row[: table.labels] for row in shown]
+    for row, theirs in zip(rows, shown, strict=True):
+        for column, cell, their in [*zip(header, row, theirs, strict=True)][table.labels :]:
+            assert not re.search(r"\b(nan|inf|None)\b", cell), (row, column)
+            if column == "Peer":  # Of k-means, it is the faster of two.
+                assert cell
+            elif their in ("", "-") and column not in MAY_BE_BLANK:
+                assert cell == their, (row, column)
+            elif cell or column not in MAY_BE_BLANK:
+                assert re.search(r"\d", cell), (row, column)
+
+
+@pytest.mark.slow
+def test_costs_are_those_of_another_process(tmp_path):
+    small, large = (costs.python_cost("-c", f"b'x' * {n} * 2**20") for n in (1, 200))
+    assert 150 < large.peak_mb - small.peak_mb < 250
+    here = costs.python_output("-c", "import os; print(os.getcwd())", folder=tmp_path)
+    assert Path(here.strip()).samefile(tmp_path)
+    bench = Bench(data=tmp_path, kept={"a function cannot be sent": lambda: None})
+    assert costs.in_fresh_process(getattr, bench, "kept") == {}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.usefixtures("without_reports")
+def test_kept_runs_are_reused_and_told_apart(toy, tmp_path):
+    def seconds(**keys):
+        bench = replace(toy, runs=tmp_path, kept={})
+        return bench.summaries(bench.scenario("cifar100", **keys))[0].seconds
+
+    assert seconds() == seconds()
+    seconds(old_rows=4)
+    assert len([*tmp_path.iterdir()]) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_refitted_weights_find_classes_and_leave_the_packages_alone(toy, tmp_path, monkeypatch):
+    streams = [("synthetic", partial(sieve_fit.synthetic, n), n) for n in range(8)]
+    monkeypatch.setattr(sieve_fit, "streams", lambda *_: [*streams, ("drawn_x", *streams[0][1:])])
+    shipped, out = sieve_fit.SHIPPED.read_bytes(), tmp_path / "weights.json"
+    sieve_fit.record_share(toy.data, tmp_path, sieve_fit.SHIPPED, 0, 0, 1)
+
+    def candidates(*without):
+        torch.manual_seed(0)
+        return len(sieve_fit.examples(tmp_path, without)[1])
+
+    assert candidates("x") == candidates("drawn_x") < candidates()
+    sieve_fit.main([str(toy.data), str(tmp_path), "--out", str(out), "--seeds"])
+    assert sieve_fit.SHIPPED.read_bytes() == shipped != out.read_bytes()
+    found = toy.run(toy.scenario("cifar100"), discoverer=sieve_fit.Refitted(out)).summary.overall
+    assert (found.found, found.false) == (2, 0)
