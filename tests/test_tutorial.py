@@ -1,4 +1,4 @@
-"""docs/tutorial.md, command by command."""
+"""docs/start/tutorial.md, command by command."""
 
 import re
 import runpy
@@ -21,7 +21,9 @@ from neotaxa.encoders.lookup import encoder_for
 from desks import Desk, read_table
 
 ROOT = Path(__file__).parent.parent
-TEXTS, PHOTOS = (ROOT / "docs/tutorial.md").read_text("utf-8").split("## The same with photos")
+TEXTS, PHOTOS = (
+    (ROOT / "docs/start/tutorial.md").read_text("utf-8").split("## The same with photos")
+)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 from neotaxa.base.errors import InputError, need
 
@@ -86,6 +85,8 @@ def _on_this_machine_alone() -> Iterator[None]:
     Ray has no option against its dashboard process, which asks cloud providers' metadata
     services where it runs even when usage reports are off. Tasks do not need that process.
     """
+    from unittest.mock import patch
+
     switches = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with (
         patch.dict(os.environ, switches),

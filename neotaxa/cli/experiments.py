@@ -22,8 +22,6 @@ from neotaxa.cli.terminal import say, say_aside
 from neotaxa.data.options import EmbedOptions
 from neotaxa.experiment.options import RunOptions
 from neotaxa.scenarios.presets import presets
-from neotaxa.storage.runs import CONFIG, SWEEP
-from neotaxa.storage.snapshots import has_snapshot
 
 if TYPE_CHECKING:
     from neotaxa.plugins.registry import Registry
@@ -196,7 +194,8 @@ def report_command(
         from neotaxa.live.views.report import model_page
         from neotaxa.report.run_page import run_page
         from neotaxa.report.sweep_page import sweep_page
-        from neotaxa.storage.runs import SavedRun
+        from neotaxa.storage.runs import CONFIG, SWEEP, SavedRun
+        from neotaxa.storage.snapshots import has_snapshot
 
         if out and out.is_file():
             raise InputError(f"{out} is a file; --out names a folder")

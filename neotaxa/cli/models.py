@@ -4,10 +4,11 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import neotaxa
 from neotaxa.base.errors import need
 from neotaxa.base.progress import displayed
 from neotaxa.base.settings import parse_pairs
@@ -15,11 +16,11 @@ from neotaxa.cli import terminal
 from neotaxa.cli.options import Flags, Pairs, Parts, Values
 from neotaxa.cli.terminal import say
 from neotaxa.data.options import EmbedOptions
-from neotaxa.live.model import Model
 from neotaxa.live.options import LASTING, OPENING, READING, ModelOptions, StartOptions
-from neotaxa.live.outcome import Outcome
-from neotaxa.storage.pointer import Pointer
 from neotaxa.stream.options import Options
+
+if TYPE_CHECKING:
+    from neotaxa.live.outcome import Outcome
 
 _INPUT = "a folder of images, a table of texts or image paths, or an .npz or .npy file."
 
@@ -63,7 +64,7 @@ def init_command(
     options = start | parts | engine | embedding | ids | {"class_names": class_names}
     options |= {"settings": parse_pairs(pairs or []), "on_stage": terminal.show_progress}
     with displayed():
-        outcome = Model.started(folder, labelled, None, options)[1]
+        outcome = neotaxa.Model.started(folder, labelled, None, options)[1]
     terminal.show_outcome(outcome)
 
 
@@ -112,7 +113,7 @@ def predict_command(
 
 def status_command(folder: Folder, as_json: AsJson = False) -> None:
     """Show a model's classes, emerging groups, stages and snapshots."""
-    (terminal.show_json if as_json else terminal.show_status)(Model.open(folder).status())
+    (terminal.show_json if as_json else terminal.show_status)(neotaxa.Model.open(folder).status())
 
 
 def show_command(
@@ -128,7 +129,7 @@ def show_command(
     as_json: AsJson = False,
 ) -> None:
     """Show a class or an emerging group: its rows, its nearest classes and its volume."""
-    shown = Model.open(folder).show(which, rows=rows, by=by)
+    shown = neotaxa.Model.open(folder).show(which, rows=rows, by=by)
     (terminal.show_json if as_json else terminal.show_class)(shown)
 
 
@@ -224,7 +225,7 @@ def reencode_command(
     opening: Annotated[Values, Flags(ModelOptions, *OPENING, but=("encoder", "discoverer"))],
 ) -> None:
     """Move a model to another encoder or discoverer, with every id, name and correction."""
-    if discoverer and discoverer.endswith(f":{Model.open(folder).status()['discoverer']}"):
+    if discoverer and discoverer.endswith(f":{neotaxa.Model.open(folder).status()['discoverer']}"):
         opening["discoverer"] = discoverer  # It has that one, and cannot be opened without.
     _correct("Moved", folder, opening, lambda m: m.reencode(encoder, discoverer=discoverer, **size))
 
@@ -265,7 +266,9 @@ def rollback_command(
     ] = None,
 ) -> None:
     """Undo the last change, or go to any snapshot that is kept."""
-    number = Model(folder).rollback(to)  # A damaged model would not open.
+    from neotaxa.storage.pointer import Pointer
+
+    number = neotaxa.Model(folder).rollback(to)  # A damaged model would not open.
     say(f"Now at snapshot {number}: {Pointer.read(folder.expanduser()).kept[number].action}")
 
 
@@ -297,13 +300,15 @@ def serve_command(
 
 
 @contextmanager
-def _opened(folder: Path, opening: Values) -> Iterator[Model]:
+def _opened(folder: Path, opening: Values) -> Iterator["neotaxa.Model"]:
     """For work that may take long, and prints nothing but asides."""
     with displayed():
-        yield Model.open(folder, **opening)
+        yield neotaxa.Model.open(folder, **opening)
 
 
-def _correct(verb: str, folder: Path, opening: Values, change: Callable[[Model], Outcome]) -> None:
+def _correct(
+    verb: str, folder: Path, opening: Values, change: "Callable[[neotaxa.Model], Outcome]"
+) -> None:
     with _opened(folder, opening) as model:
         outcome = change(model)
     terminal.show_correction(verb, outcome)

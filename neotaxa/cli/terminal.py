@@ -1,10 +1,12 @@
 """What the commands print. A line may hold a user's text."""
 
+from __future__ import annotations
+
 import json
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -12,12 +14,14 @@ from rich.table import Table
 from rich.text import Text
 
 from neotaxa.base.text import counted, inert, some_of
-from neotaxa.live.catalogue import Catalogue, drawn
-from neotaxa.live.journal import Alarm, ProbeScore, StageEntry
-from neotaxa.live.outcome import Outcome
-from neotaxa.live.snapshot import Emerging
 from neotaxa.report.cells import number
-from neotaxa.storage.description import ClassRecord
+
+if TYPE_CHECKING:  # So that `--help` need not load them.
+    from neotaxa.live.catalogue import Catalogue
+    from neotaxa.live.journal import Alarm, ProbeScore, StageEntry
+    from neotaxa.live.outcome import Outcome
+    from neotaxa.live.snapshot import Emerging
+    from neotaxa.storage.description import ClassRecord
 
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 110
@@ -142,6 +146,9 @@ def _show_emerging(groups: Sequence[Emerging], most: int | None = None) -> None:
 
 
 def show_status(status: Mapping[str, Any]) -> None:
+    from neotaxa.live.catalogue import drawn
+    from neotaxa.live.snapshot import Emerging
+
     classes, stages = status["classes"], status["stages"]
     blocks, by_id = status["train_blocks"] or status["tuned_blocks"], {c["id"]: c for c in classes}
     trained = f" with {counted(blocks, 'block')} trained" if blocks else ""

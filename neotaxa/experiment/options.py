@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from neotaxa.base.settings import among, option, validated
-from neotaxa.data.class_names import read_vocabulary
 from neotaxa.stream.options import MethodOptions
 
 
@@ -27,6 +26,8 @@ class RunOptions(MethodOptions):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """From a caller's arguments, whose vocabulary may be a file."""
+        from neotaxa.data.class_names import read_vocabulary
+
         words = () if given.get("vocabulary") is None else read_vocabulary(given["vocabulary"])
         return validated(cls, {**given, "vocabulary": words}, "option")
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from neotaxa.data.dates import Period
+from neotaxa.live.options import StartOptions
 from neotaxa.storage import snapshots
 from neotaxa.storage.description import JOURNAL
 from neotaxa.storage.encoder_version import Kind, Version
@@ -39,8 +40,8 @@ class Setup(BaseModel, frozen=True):
     """None keeps all of an input's columns."""
     encoding: str | None = None
     ignore_label_case: bool = False
-    stage_rows: int = 50_000
-    keep: int = 10
+    stage_rows: int = StartOptions.stage_rows
+    keep: int = StartOptions.keep
     label_names: dict[str, str] = {}
     """The class's name for each label that is a code in `--class-names`."""
 

@@ -10,7 +10,6 @@ from pydantic import Field, PositiveInt
 from neotaxa.base import limits
 from neotaxa.base.settings import option, refuse_unknown, validated
 from neotaxa.data.options import EmbedOptions
-from neotaxa.live.journal import Setup, StageEntry
 
 ROLES = ("strategy", "discoverer", "classifier")
 LASTING = ("device", "batch_size", "cache")
@@ -63,9 +62,9 @@ class StartOptions:
         None, "The inputs' columns to keep with each row. Default: all.", "A,B,..."
     )
     stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] = option(
-        Setup().stage_rows, "A larger input is taken as several stages of this many rows."
+        50_000, "A larger input is taken as several stages of this many rows."
     )
-    keep: PositiveInt = option(Setup().keep, "Snapshots to keep.")
+    keep: PositiveInt = option(10, "Snapshots to keep.")
     seed: int = option(0, "Seeds the strategy.")
     settings: Any = None
-    on_stage: Callable[[StageEntry], object] | None = None
+    on_stage: Callable[[Any], object] | None = None

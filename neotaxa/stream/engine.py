@@ -54,6 +54,12 @@ P = ParamSpec("P")
 # Rows scored at a time. It bounds the memory, and on a CPU they stay in the cache.
 _PREDICTED_ROWS = {"cpu": 2**12, "cuda": 2**17}
 
+_NEEDS = {
+    "views": "needs views= with its rows",
+    "blocks": "trains the encoder, so it needs --train-blocks or train_blocks=",
+    "text_encoder": "needs an engine with a text_encoder",
+}
+
 
 class Engine:
     """Finds new classes in unlabelled stages, starting from labelled rows, names or nothing.
@@ -630,15 +636,14 @@ class Engine:
 
     def _refuse_missing(self, batch: Batch) -> None:
         """Refuse rows that come without what the strategy requires."""
-        name = self.components.name
-        if batch.views is None and "views" in self.strategy.requires:
-            raise InputError(f"{name} needs views= with its rows")
-        if not self.trains and "blocks" in self.strategy.requires:
-            raise InputError(
-                f"{name} trains the encoder, so it needs --train-blocks or train_blocks="
-            )
-        if self.lexicon.encoder is None and "text_encoder" in self.strategy.requires:
-            raise InputError(f"{name} needs an engine with a text_encoder")
+        lacks = {
+            "views": batch.views is None,
+            "blocks": not self.trains,
+            "text_encoder": self.lexicon.encoder is None,
+        }
+        for requirement, need in _NEEDS.items():
+            if lacks[requirement] and requirement in self.strategy.requires:
+                raise InputError(f"{self.components.name} {need}")
 
     def _refuse_without_start(self) -> None:
         """Only a discoverer can make the first classes from unlabelled rows."""

@@ -1,6 +1,6 @@
 """The one test: from a candidate's measures to the chance that it is a new class of its own.
 
-A network with one hidden layer, which benchmarks/fit_sieve.py fits on simulated streams.
+A network with one hidden layer, which `benchmarks.sieve_fit` fits on simulated streams.
 """
 
 import json

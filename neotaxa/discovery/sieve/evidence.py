@@ -1,4 +1,4 @@
-"""What speaks for and against each candidate being a new class. docs/sieve.md has the list."""
+"""What speaks for and against each candidate being a new class. The docs list the measures."""
 
 from collections.abc import Callable
 from typing import NamedTuple
