@@ -77,3 +77,4 @@ nav:
       - Files: reference/files.md
       - API: reference/api.md
       - Architecture: architecture.md
+      - Changelog: CHANGELOG.md

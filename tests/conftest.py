@@ -15,12 +15,16 @@ import models
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
-SLOW_FILES = {"test_tutorial.py", "test_ray.py", "test_safety.py", "test_checks.py"}
+LONG_FILES = {"test_benchmarks.py", "test_docs.py", "test_safety.py", "test_checks.py"}
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
-    """Slow files go first, so that no worker is left with one while the other idles."""
-    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+    """Long files go first, so that no worker is left with one while the other idles."""
+    items.sort(key=lambda item: item.path.name not in LONG_FILES)
+    for item in items:
+        if {"real_data", "browser"} & {*item.fixturenames}:
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

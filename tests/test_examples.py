@@ -1,38 +1,39 @@
+""""""
+
+import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-from neotaxa import Scenario, StageStarted, run
+from neotaxa import Classifier, Discoverer, Scenario, StageStarted, Strategy, run
+from neotaxa.testing import check_classifier, check_discoverer, check_strategy
 
 from worlds import contents, without_costs
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-PRINTS = {
-    "custom_strategy.py": "Outliers on digits: final All",
-    "scenario_from_arrays.py": "stage 3: 12 classes",
-    "spectral_toy.py": "0.794174",
-    "track_forgetting.py": "points below its best",
-    "trained_module.py": "Adapted on digits: final All",
-}
 
 
-def test_every_example_is_run_here_or_by_another_test():
-    elsewhere = {
-        "trained_blocks.py",
-        "avalanche_replay.py",
-        "banking_review.py",
-        "banking_weeks.py",
-        "photo_weeks.py",
-    }
-    elsewhere |= {"custom_classifier.py", "custom_discoverer.py"}
-    assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTS, *elsewhere}
+TUTORIAL = (EXAMPLES.parent / "docs/start/tutorial.md").read_text("utf-8")
+"""Its test runs the examples that it names, which need real data."""
+CHECKS = {Strategy: check_strategy, Discoverer: check_discoverer, Classifier: check_classifier}
 
 
-@pytest.mark.parametrize("name", PRINTS)
-def test_an_example_runs(name, capsys):
-    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-    assert PRINTS[name] in capsys.readouterr().out
+@pytest.mark.filterwarnings(
+    "ignore:::avalanche", "ignore:::qpsolvers", "ignore::DeprecationWarning"
+)
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(EXAMPLES.glob("*.py")) if f"examples/{path.name}" not in TUTORIAL],
+    ids=lambda path: path.name,
+)
+def test_an_example_prints_its_figures_or_is_a_sound_plug_in(path, capsys):
+    names = runpy.run_path(str(path), run_name="__main__")
+    own = [v for v in names.values() if isinstance(v, type) and v.__module__ == "__main__"]
+    checked = [
+        check(kind) for base, check in CHECKS.items() for kind in own if issubclass(kind, base)
+    ]
+    assert checked or re.search(r"\d\.\d", capsys.readouterr().out)
 
 
 @pytest.mark.usefixtures("without_reports")

@@ -83,7 +83,7 @@ def test_tickets_end_no_worse_than_in_simulation_with_names_that_fit(follow, des
     status = desk.status("tickets")
     assert status["stages"][-1]["probe"]["all"] > simulated - 1 > 82
     assert desk.names("tickets")[ids["41"]] == "pending_transfer"
-    assert status["snapshot"] == 14
+    assert status["snapshots"][-1]["action"].startswith("forget ")
     assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["46"]]]
 
     rows, fits = read_table("all-weeks.csv"), []

@@ -79,8 +79,11 @@ def _checked(groups: object, rows: Tensor, n_old: int) -> Groups:
     assignments = checked_assignments(groups.assignments, "the groups' assignments", rows)
     if (lowest := int(assignments.min())) < -1:
         raise StrategyError(f"the groups' assignments must be -1 or more, not {lowest}")
-    if groups.n_new is not None and (groups.n_new < 0 or assignments.max() >= n_old + groups.n_new):
-        raise StrategyError(f"the groups' assignments do not fit their n_new of {groups.n_new}")
+    if (n_new := groups.n_new) is not None:
+        if not isinstance(n_new, int) or n_new < 0:
+            raise StrategyError(f"the groups' n_new must be a whole number, not {n_new!r}")
+        if assignments.max() >= n_old + n_new:
+            raise StrategyError(f"the groups' assignments do not fit their n_new of {n_new}")
     shifted = weights = None
     if groups.shifted is not None:
         shifted = checked_tensor(

@@ -6,6 +6,7 @@ import pytest
 
 from neotaxa import InputError, Scenario, embed
 from neotaxa.data.dates import period_starts, read_days
+from neotaxa.scenarios.scenario import plan_of
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_dates_go_from_a_table_through_its_dataset_file_to_the_stages(sentences,
 
     keys = {"initial_rows": 2, "stage_by": "month", "encoder": sentences}
     for data in (table, file):
-        stages = Scenario.load("stream", data, date_column="Sent", **keys)._plan.stages()
+        stages = plan_of(Scenario.load("stream", data, date_column="Sent", **keys)).stages()
         assert [stage.rows.tolist() for stage in stages] == [[0, 1], [2, 3], [4]]
     assert embed(table, sentences).date == ["01/02/2024"] * 5
     with pytest.raises(InputError, match=r"t\.csv, line 2: the date '01/02/2024' is ambiguous"):

@@ -3,6 +3,7 @@ import pytest
 from neotaxa import InputError
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import read_source
+from neotaxa.data.source import in_natural_order
 
 
 def listed(root, files, at=""):
@@ -115,3 +116,8 @@ def test_a_test_folder_of_one_nameless_subfolder_is_not_a_class(tmp_path):
     with pytest.warns(UserWarning, match="unlabelled test"):
         found = listed(tmp_path, ["zip/train/a/1.png", "zip/val/a/1.png", "zip/test/images/1.png"])
     assert found == [("zip/train/a/1.png", "a", "train"), ("zip/val/a/1.png", "a", "test")]
+
+
+def test_the_order_that_numbers_classes_never_changes():
+    names = ["", "01", "1", "2", "10", "B", "a", "a2", "a10", "a-1", "f", "z", "é", "\u0663", "猫"]
+    assert in_natural_order(reversed(names)) == names

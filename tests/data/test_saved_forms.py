@@ -13,6 +13,7 @@ from neotaxa import Engine, InputError, Scenario, embed
 from neotaxa.base import limits
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import read_source
+from neotaxa.scenarios.scenario import plan_of
 
 from models import picture, write_pictures
 from worlds import blobs, by_name
@@ -190,7 +191,7 @@ def test_a_scenario_takes_a_dataframe_and_joins_labels_if_asked(sentences):
     with pytest.warns(UserWarning, match="'cat' and 'Cat'; --ignore-label-case"):
         assert embed(frame, sentences).class_names == ["Cat", "cat", "dog"]
     scenario = Scenario.load("unlabelled", frame, encoder=sentences, ignore_label_case=True)
-    assert scenario._plan.dataset.names == ("cat", "dog")
+    assert plan_of(scenario).dataset.names == ("cat", "dog")
 
 
 def test_labels_of_embedded_rows_that_differ_in_case_or_spaces_are_named(tmp_path):
@@ -204,6 +205,8 @@ def test_labels_of_embedded_rows_that_differ_in_case_or_spaces_are_named(tmp_pat
     ):
         with pytest.warns(UserWarning, match=re.compile("'b ?' and 'b ?'")):
             call()
-    joined = Scenario.load("unlabelled", tmp_path / "d.npz", ignore_label_case=True)._plan.dataset
+    joined = plan_of(
+        Scenario.load("unlabelled", tmp_path / "d.npz", ignore_label_case=True)
+    ).dataset
     assert [joined.names[class_].strip() for class_ in joined.classes] == [*np.char.strip(labels)]
     assert len(joined.names) == 3

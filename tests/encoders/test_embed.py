@@ -11,6 +11,7 @@ from neotaxa import InputError, Scenario, embed
 from neotaxa.encoders import contents
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.lookup import encoder_for, same_encoder
+from neotaxa.scenarios.scenario import plan_of
 
 from models import WIDTH, picture, write_pictures
 
@@ -102,7 +103,7 @@ def test_blank_texts_and_labels_are_reported_by_line(tmp_path, sentences):
     assert (found.items, found.labels.tolist()) == (["red cat", "blue dog", "bird"], [0, -1, 1])
     found.save(tmp_path / "t.npz")
     with pytest.warns(UserWarning, match="left out 1 rows without a label"):
-        dataset = Scenario.load("folder", tmp_path / "t.npz")._plan.dataset
+        dataset = plan_of(Scenario.load("folder", tmp_path / "t.npz")).dataset
     assert (dataset.items.tolist(), dataset.names) == (["red cat", "bird"], ("a", "b"))
 
 

@@ -25,7 +25,7 @@ def options_in(folder):
     return Engine.load(folder).options
 
 
-def test_an_engine_hands_them_to_its_driver_and_saves_them(tmp_path):
+def test_an_engine_saves_them(tmp_path):
     assert Engine().options == Options()
     Engine(**CHOSEN).save(tmp_path)
     assert options_in(tmp_path) == Options(**CHOSEN)

@@ -3,10 +3,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
-from neotaxa import Engine, InputError, Scenario, StageEvaluated, StageStarted, ValuesLogged, run
-from neotaxa.experiment.references import References
+from neotaxa import (
+    Calibrated,
+    Engine,
+    InputError,
+    Scenario,
+    StageEvaluated,
+    StageStarted,
+    ValuesLogged,
+    run,
+)
+from neotaxa.scenarios.scenario import plan_of
 from neotaxa.strategies.happy import Happy
 
 from worlds import QUICK_HAPPY, blobs, contents, few_labels, small_scenario, without_costs
@@ -54,7 +62,7 @@ def test_the_folder_holds_the_whole_run(unbroken):
     engine = Engine.load(unbroken.folder / "checkpoint", "cpu")
     with np.load(unbroken.folder / "predictions" / "stage-3.npz") as last:
         assert (
-            engine.predict(SCENARIO._plan.dataset.features[last["rows"]]) == last["predicted"]
+            engine.predict(plan_of(SCENARIO).dataset.features[last["rows"]]) == last["predicted"]
         ).all()
 
 
@@ -124,13 +132,13 @@ def test_a_refused_run_writes_nothing(tmp_path, options):
 
 
 def test_shuffling_the_hidden_labels_changes_no_prediction(unbroken, monkeypatch):
-    stages, dataset = SCENARIO._plan.stages(), SCENARIO._plan.dataset
+    stages, dataset = plan_of(SCENARIO).stages(), plan_of(SCENARIO).dataset
     hidden = np.setdiff1d(np.arange(len(dataset.classes)), stages[0].rows)
     classes = dataset.classes.copy()
     classes[hidden] = np.random.default_rng(0).permutation(classes[hidden])
-    monkeypatch.setattr(type(SCENARIO._plan), "stages", lambda *_: stages)
+    monkeypatch.setattr(type(plan_of(SCENARIO)), "stages", lambda *_: stages)
     outcome = happy(
-        scenario=Scenario(replace(SCENARIO._plan, dataset=replace(dataset, classes=classes)))
+        scenario=Scenario(replace(plan_of(SCENARIO), dataset=replace(dataset, classes=classes)))
     )
     assert contents(outcome.engine) == contents(unbroken.engine)
     assert outcome.summary.final.all < 50 < unbroken.summary.final.all
@@ -175,8 +183,9 @@ def test_happy_beats_the_floor_on_real_data(real_data):
     assert final.floor.all + 20 < final.all < final.ceiling.all
 
 
-def test_the_floor_and_ceiling_spend_no_time_on_novelty():
-    scenario = small_scenario()
-    references = References(scenario._plan.dataset, scenario._plan.stages(), 0, torch.device("cpu"))
-    references.predict(1)
-    assert references._floor.state.novelty is references._ceiling.state.novelty is None
+def test_an_engine_that_does_not_calibrate_still_learns_and_predicts():
+    engine, (x, labels), heard = Engine("supervised"), blobs(range(3)), []
+    engine.calibrates = False
+    engine.subscribe(Calibrated, heard.append)
+    engine.learn(x, labels)
+    assert (heard, engine.predict(x).tolist()) == ([], labels.tolist())

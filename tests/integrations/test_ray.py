@@ -11,6 +11,7 @@ from neotaxa.base.executor import on_ray
 from worlds import small_scenario, without_costs
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("without_reports"),
     pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::FutureWarning"),
     pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),

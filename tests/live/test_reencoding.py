@@ -29,6 +29,7 @@ def test_another_encoder_keeps_every_id_name_and_correction(support, clip, desk)
     support.discard(5)
     support.forget(support.rows(1).item)
     classes, rows, said = support.classes()[CLASSES], support.export(), support.predict(["red"])
+    before = support.snapshot
     assert "few rows are left of topic 1" in desk(f"reencode m --encoder {clip}")
     assert support.status()["encoder"] == str(clip)
     assert support.classes()[CLASSES].equals(classes)
@@ -37,23 +38,29 @@ def test_another_encoder_keeps_every_id_name_and_correction(support, clip, desk)
     found = support.predict(table).class_id.groupby(table.topic).agg(lambda ids: ids.mode()[0])
     assert found.drop("topic 1").tolist() == [0, 2, 3, 2, -1]
     assert support.split(2).new_classes == [6]
-    support.rollback(7)
+    support.rollback(before)
     assert support.predict(["red"]).equals(said)
 
 
 @pytest.mark.parametrize("blocks", [0, 1])
-def test_tuning_keeps_the_classes_and_the_model_goes_on(blocks, deep_sentences, tmp_path):
+def test_tuning_keeps_the_classes_and_the_model_goes_on(
+    blocks, deep_sentences, tmp_path, monkeypatch
+):
+    # These labels are so easy that a model with blocks would not train on them.
+    monkeypatch.setattr("neotaxa.strategies.contrastive._ERROR_WORTH_TRAINING", -1)
     first = tickets(range(3), 0, 50).rename(columns={"topic": "label"})
     probe = tickets(range(3), 9, 5).rename(columns={"topic": "label"})
     keys = {"encoder": deep_sentences, "train_blocks": blocks, "probe": probe}
     model = Model.create(tmp_path, first, **keys, device="cpu")
     model.ingest(tickets(range(4), 1), new=1)
     classes, before = model.classes()[CLASSES], model.predict(probe)
-    assert model.tune().snapshot == 3
+    assert model.tune(2).snapshot == model.snapshot
+    assert model.status()["train_blocks" if blocks else "tuned_blocks"] == 2
     assert model.classes()[CLASSES].equals(classes)
-    assert blocks or not model.predict(probe).confidence.equals(before.confidence)
+    assert not model.predict(probe).confidence.equals(before.confidence)
     assert agreement(model) > 0.9
     engine = Engine.load(tmp_path, "cpu")
+    assert {key.split(".")[1] for key in engine.state.block_weights} == {"0", "1"}
     assert engine.predict([*probe.text]).tolist() == model.predict(probe).class_id.tolist()
 
     model.ingest(tickets(range(4), 2))
@@ -73,7 +80,7 @@ def test_too_few_rows_tune_nothing(sentences, tmp_path):
 def test_a_model_of_format_1_says_which_files_it_lacks_until_they_come_again(desk, tmp_path):
     shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
     model, untouched = Model.open("m"), files_in("m")
-    rows, classes = model.export(), model.classes()[CLASSES]
+    rows, classes, snapshot = model.export(), model.classes()[CLASSES], model.snapshot
     assert "`neotaxa label m labelled.npz` and `neotaxa ingest m week.npz`" in desk(
         "show m parcels"
     )
@@ -85,7 +92,7 @@ def test_a_model_of_format_1_says_which_files_it_lacks_until_they_come_again(des
     assert "in: `neotaxa label m labelled.npz`" in desk.refused("suggest m")
     write_rows("labelled.npz", range(4), 20, first=0)
     assert "Filled in 80 rows" in desk("label m labelled.npz")
-    assert model.snapshot == 4
+    assert model.snapshot == snapshot
     assert model.export()[rows.columns].equals(rows)
 
     desk("reencode m --discoverer sieve")

@@ -12,6 +12,7 @@ from neotaxa import (
     Engine,
     Groups,
     InputError,
+    Model,
     StageFinished,
     StrategyError,
     compare,
@@ -224,3 +225,92 @@ def test_a_live_model_remembers_its_parts_and_asks_for_a_file_again(neotaxa):
     assert "1 new class" in desk(f"ingest m week.npz --classifier {SPHERICAL}")
     assert "cut=null" in desk("list linkage")
     assert "floor=0.1" in desk(f"list {SPHERICAL}")
+
+
+def test_a_discoverer_may_settle_its_own_groups_as_the_built_in_ones_do():
+    class Own(Discoverer):
+        def fit_penalty(self, rows, classes, k, least_rows, generator):
+            return 7.0
+
+        def propose(self, stage, memory):
+            self.seen, axes = stage, stage.features.argmax(1)
+            return Groups(axes, n_new=2, weights=(axes != 1).float())
+
+    engine = started(discoverer=(own := Own()), min_class_rows=1000, granularity=2)
+    before, result = engine.memory.support, engine.discover(X)
+    assert result.new_classes == (3, 4)
+    assert (engine.memory.support[:3] > before).tolist() == [True, False, True]
+    assert own.seen.novelty.criteria_for(engine.memory).penalty == 7
+    assert (own.seen.granularity, own.seen.labelled_classes.tolist()) == (2, [True] * 3)
+    assert len(started(discoverer=Own()).discover(X, n_new=1).new_classes) == 1
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ({"n_new": 1}, "do not fit their n_new of 1"),
+        ({"n_new": 2.0}, "n_new must be a whole number"),
+        ({"weights": torch.ones(2)}, "weights need shape"),
+        ({"shifted": torch.ones(2)}, "shifted rows need shape"),
+    ],
+)
+def test_what_a_discoverer_adds_to_its_groups_is_checked(extra, cause):
+    class Wrong(Discoverer):
+        def propose(self, stage, memory):
+            return Groups(stage.features.argmax(1), **extra)
+
+    with pytest.raises(StrategyError, match=cause):
+        started(discoverer=Wrong()).discover(X)
+
+
+def test_any_strategy_may_have_a_classifier_that_the_engine_looks_after():
+    class Mine(Frozen):
+        def __init__(self):
+            super().__init__()
+            self.own_classifier = Counting()
+
+    assert started(mine := Mine()).classifier is mine.own_classifier
+    assert mine.own_classifier.rows == len(blobs(range(3))[0])
+    started(mine := Mine(), classifier=(chosen := Counting()))
+    assert mine.own_classifier is chosen
+
+
+def test_a_module_may_call_its_layers_as_it_likes():
+    class Net(Frozen, torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.classifier = self.text_encoder = torch.nn.Linear(2, 2)
+
+    assert started(net := Net()).classifier is None
+    assert isinstance(net.classifier, torch.nn.Linear)
+    assert net.text_encoder is net.classifier
+
+
+def test_a_classifier_unlearns_relabelled_rows(tmp_path):
+    class Unlearning(Counting):
+        def unlearn(self, x, positions, memory):
+            self.rows -= len(x)
+
+    model = Model.create(tmp_path, X, labels=LABELS, classifier=Unlearning())
+    model.label(model.rows(0).head(5), as_class="1")
+    assert Engine.load(tmp_path, classifier=Unlearning()).classifier.rows == len(X)
+
+
+def test_only_a_class_that_declares_it_gets_the_engine_s_own_rows():
+    class Writing(ByAxis):
+        def propose(self, stage, memory):
+            groups = super().propose(stage, memory)
+            stage.features.zero_()
+            return groups
+
+    class Reading(ByAxis):
+        only_reads = True
+
+    class Heir(Writing, Reading):
+        pass
+
+    means = []
+    for discoverer in (Reading(), Heir()):
+        (engine := started(discoverer=discoverer)).discover(X)
+        means.append(engine.memory.means)
+    assert torch.equal(*means)

@@ -5,6 +5,7 @@ import pytest
 
 from neotaxa import InputError, Scenario, embed, run
 from neotaxa.cli import main
+from neotaxa.scenarios.scenario import plan_of
 
 from models import picture
 from worlds import Scripted, blobs, few_labels, proposing
@@ -40,15 +41,15 @@ def synthetic(tmp_path, classes, train, test=2):
 def test_presets_have_their_published_sizes_and_orders(
     tmp_path, preset, classes, train, sizes, first_new
 ):
-    stages = Scenario.load(preset, synthetic(tmp_path, classes, train))._plan.stages()
+    stages = plan_of(Scenario.load(preset, synthetic(tmp_path, classes, train))).stages()
     assert [len(stage.rows) for stage in stages] == sizes
     assert list(stages[1].introduced[:3]) == first_new
 
 
 def test_imagenet100_picks_its_classes_from_the_whole_set(tmp_path):
     scenario = Scenario.load("imagenet100", synthetic(tmp_path, 1000, 10))
-    assert scenario._plan.dataset.names[:8] == ("1", "14", "27", "31", "45", "55", "77", "103")
-    assert len(scenario._plan.dataset.features) == 1200
+    assert plan_of(scenario).dataset.names[:8] == ("1", "14", "27", "31", "45", "55", "77", "103")
+    assert len(plan_of(scenario).dataset.features) == 1200
     with pytest.raises(InputError, match="data's 300 classes"):
         Scenario.load("imagenet100", synthetic(tmp_path, 300, 10))
 
@@ -58,7 +59,7 @@ def test_imagenet100_picks_its_classes_from_the_whole_set(tmp_path):
     [(2, [1, 1]), (3, [2, 1]), (10, [5, 1, 1, 1, 1, 1]), (196, [98, 20, 19, 20, 19, 20])],
 )
 def test_the_folder_preset_cuts_any_number_of_classes(tmp_path, classes, counts):
-    stages = Scenario.load("folder", synthetic(tmp_path, classes, 10))._plan.stages()
+    stages = plan_of(Scenario.load("folder", synthetic(tmp_path, classes, 10))).stages()
     assert [len(stage.introduced) for stage in stages] == counts
 
 
@@ -134,7 +135,7 @@ def test_raw_data_that_cannot_work_is_refused_before_it_is_embedded(tmp_path, se
         Scenario.load("banking77", tmp_path / "t.csv", encoder="never/loaded")
     with pytest.raises(InputError, match="no label column"):
         Scenario.load("folder", tmp_path / "bare.csv", encoder="never/loaded")
-    assert Scenario.load("folder", embed(tmp_path / "t.csv", sentences))._plan.dataset.names == (
+    assert plan_of(Scenario.load("folder", embed(tmp_path / "t.csv", sentences))).dataset.names == (
         "x",
         "y",
     )
@@ -152,7 +153,7 @@ def test_cifar_is_downloaded_through_torchvision_when_no_data_is_given(vision, m
             self.data = [np.asarray(picture(n + 99 * train)) for n in range(len(self.targets))]
 
     monkeypatch.setattr("torchvision.datasets.CIFAR10", Download)
-    dataset = Scenario.load("cifar10", encoder=vision)._plan.dataset
+    dataset = plan_of(Scenario.load("cifar10", encoder=vision)).dataset
     assert calls == [("datasets", True, True), ("datasets", False, True)]
     assert (dataset.names, dataset.is_test.sum()) == (Download.classes, 10)
 

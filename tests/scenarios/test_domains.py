@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from neotaxa import InputError, Scenario, embed, run
+from neotaxa.scenarios.scenario import plan_of
 
 from models import write_pictures
 from worlds import blobs, shifted
@@ -20,7 +21,7 @@ def scenario(domains, **keys):
 
 def test_each_stage_draws_from_its_mix_and_is_tested_on_all_domains_so_far():
     mixed = scenario(["photo", {"photo": 3, "line_art": 1}, "LineArt"])
-    stages, in_photo = mixed._plan.stages(), mixed._plan.dataset.domains == 1
+    stages, in_photo = plan_of(mixed).stages(), plan_of(mixed).dataset.domains == 1
     assert [Counter(in_photo[stage.rows].tolist()) for stage in stages] == [
         {
             True: sum(
@@ -36,7 +37,7 @@ def test_each_stage_draws_from_its_mix_and_is_tested_on_all_domains_so_far():
 
 
 def training(each):
-    return ~np.isin(np.arange(2 * len(X)), each._plan.stages()[-1].test_rows)
+    return ~np.isin(np.arange(2 * len(X)), plan_of(each).stages()[-1].test_rows)
 
 
 def test_accuracy_is_given_by_domain_and_for_the_open_set():
@@ -48,7 +49,7 @@ def test_accuracy_is_given_by_domain_and_for_the_open_set():
 
 
 def test_a_fixed_order_holds_for_every_seed():
-    assert scenario(["photo"] * 3, old_rows=2, fixed_order=True)._plan.stages(seed=5)[
+    assert plan_of(scenario(["photo"] * 3, old_rows=2, fixed_order=True)).stages(seed=5)[
         2
     ].introduced == (4,)
 
@@ -88,7 +89,7 @@ def test_visda_takes_train_and_validation_for_domains(tmp_path, vision):
     visda = Scenario.load(
         "visda", write_pictures(tmp_path, [*files, "test/trunk01/1.png"]), encoder=vision
     )
-    dataset, (source, target) = visda._plan.dataset, visda._plan.stages(seed=3)
+    dataset, (source, target) = plan_of(visda).dataset, plan_of(visda).stages(seed=3)
     assert set(dataset.names_of(source.rows)) == {
         "bicycle",
         "bus",

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from neotaxa import InputError, Scenario
+from neotaxa.scenarios.scenario import plan_of
 
 from worlds import small_scenario
 
 
 def stages_of(labels, seed=0, eval="test", **keys):
     scenario = Scenario.from_arrays(np.ones((len(labels), 2)), labels, **keys)
-    return scenario._plan.stages(seed, eval=eval)
+    return plan_of(scenario).stages(seed, eval=eval)
 
 
 def stream(labels=(0, 0, 1, 0, 2, 2, 1, 3, 0, 0), **keys):
@@ -83,7 +84,7 @@ def test_without_labels_all_training_rows_are_one_stage():
 
 
 def test_wrong_labels_are_those_of_other_known_classes():
-    plan, plain = small_scenario(wrong_labels=0.25)._plan, small_scenario()._plan.stages(1)
+    plan, plain = plan_of(small_scenario(wrong_labels=0.25)), plan_of(small_scenario()).stages(1)
     first = plan.stages(1)[0]
     given, true = first.labelled(plan.dataset)["labels"], plan.dataset.names_of(first.rows)
     assert (len(true), sum(a != b for a, b in zip(given, true, strict=True))) == (152, 38)
@@ -93,8 +94,8 @@ def test_wrong_labels_are_those_of_other_known_classes():
 
 def test_repeats_add_copies_and_change_nothing_else():
     keys = {"outlier_share": 0.1, "wrong_labels": 0.2}
-    plain = small_scenario(**keys)._plan.stages()
-    repeated = small_scenario(repeats=30, repeated_rows=3, **keys)._plan.stages()
+    plain = plan_of(small_scenario(**keys)).stages()
+    repeated = plan_of(small_scenario(repeats=30, repeated_rows=3, **keys)).stages()
     for before, stage in zip(plain, repeated, strict=True):
         assert [*Counter(stage.rows[stage.is_copy]).values()] == [29] * 3
         assert (stage.rows[stage.is_copy] >= 0).all()

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from neotaxa import InputError, Scenario
+from neotaxa.scenarios.scenario import plan_of
 
 from worlds import blobs, small_scenario
 
 
 def sizes(scenario, index):
-    stage = scenario._plan.stages()[index]
-    return np.bincount(scenario._plan.dataset.classes[stage.rows]).tolist()
+    stage = plan_of(scenario).stages()[index]
+    return np.bincount(plan_of(scenario).dataset.classes[stage.rows]).tolist()
 
 
 def test_stages_may_be_uneven_or_bring_nothing_new():
@@ -21,7 +22,7 @@ def test_stages_may_be_uneven_or_bring_nothing_new():
 def test_quoted_numbers_and_capitals_mean_the_same():
     typed = small_scenario(new_rows="1", old_rows="0.1", returning_rows="ANY", class_order="Sorted")
     clean = small_scenario(new_rows=1, old_rows=0.1, returning_rows="any")
-    assert repr(typed._plan.spec) == repr(clean._plan.spec)
+    assert repr(plan_of(typed).spec) == repr(plan_of(clean).spec)
 
 
 def test_imbalance_is_the_ratio_of_the_largest_new_class_to_the_smallest():
@@ -31,13 +32,13 @@ def test_imbalance_is_the_ratio_of_the_largest_new_class_to_the_smallest():
 def test_the_order_of_rows_tells_nothing_about_their_class():
     x, labels = blobs(range(8), 60)
     scenario = Scenario.from_arrays(x, np.sort(labels), initial_classes=4, new_classes=[4])
-    for stage in scenario._plan.stages():
+    for stage in plan_of(scenario).stages():
         for rows in (stage.rows, stage.test_rows):
-            assert (np.diff(scenario._plan.dataset.classes[rows]) == 0).mean() < 0.4
+            assert (np.diff(plan_of(scenario).dataset.classes[rows]) == 0).mean() < 0.4
 
 
 def test_held_out_rows_are_the_same_for_every_seed():
-    first, second = (small_scenario()._plan.stages(seed)[-1].test_rows for seed in (0, 1))
+    first, second = (plan_of(small_scenario()).stages(seed)[-1].test_rows for seed in (0, 1))
     assert sorted(first) == sorted(second)
     assert len(first) == 8 * 12
 
@@ -49,7 +50,7 @@ def test_a_yaml_file_finds_its_data_beside_it_and_orders_classes_by_name(tmp_pat
     (tmp_path / "pets.yaml").write_text(text)
     scenario = Scenario.load(tmp_path / "pets.yaml")
     assert scenario.name == "pets"
-    assert [stage.introduced for stage in scenario._plan.stages()] == [(3, 0), (1,)]
+    assert [stage.introduced for stage in plan_of(scenario).stages()] == [(3, 0), (1,)]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +74,7 @@ def test_a_yaml_file_finds_its_data_beside_it_and_orders_classes_by_name(tmp_pat
 )
 def test_a_scenario_that_cannot_be_staged_says_why(keys, message):
     with pytest.raises(InputError, match=message):
-        small_scenario(**keys)._plan.stages()
+        plan_of(small_scenario(**keys)).stages()
 
 
 @pytest.mark.parametrize(
@@ -88,14 +89,14 @@ def test_a_scenario_that_cannot_be_loaded_says_why(source, message):
 def test_a_class_can_trickle_in_over_several_stages():
     scenario = small_scenario(new_classes=[1, 0, 0, 0], new_rows=30, old_rows=2, trickle_stages=3)
     assert [sizes(scenario, index)[4] for index in range(1, 5)] == [10, 10, 10, 2]
-    stages = scenario._plan.stages()
+    stages = plan_of(scenario).stages()
     brought = np.concatenate([stage.rows for stage in stages[1:4]])
-    assert len(set(brought[scenario._plan.dataset.classes[brought] == 4])) == 30
+    assert len(set(brought[plan_of(scenario).dataset.classes[brought] == 4])) == 30
 
 
 def test_old_classes_can_stay_away_for_a_while_and_are_still_tested():
     scenario = small_scenario(new_classes=[0] * 8, absent_share=0.5, absent_stages=2)
-    stages, classes = scenario._plan.stages()[1:], scenario._plan.dataset.classes
+    stages, classes = plan_of(scenario).stages()[1:], plan_of(scenario).dataset.classes
     present = [frozenset(classes[stage.rows]) for stage in stages]
     assert {len(each) for each in present} == {2}
     assert present[::2] == present[1::2]
@@ -105,10 +106,10 @@ def test_old_classes_can_stay_away_for_a_while_and_are_still_tested():
 
 def test_outliers_belong_to_no_class_and_leave_the_other_rows_alone():
     clean, scenario = small_scenario(), small_scenario(outlier_share=0.2)
-    stage, dataset = scenario._plan.stages()[1], scenario._plan.dataset
+    stage, dataset = plan_of(scenario).stages()[1], plan_of(scenario).dataset
     outlier = stage.truth(dataset) == -1
     assert outlier.mean() == pytest.approx(0.2, abs=0.01)
-    assert sorted(stage.rows[~outlier]) == sorted(clean._plan.stages()[1].rows)
+    assert sorted(stage.rows[~outlier]) == sorted(plan_of(clean).stages()[1].rows)
     assert not (stage.inputs(dataset)[0][outlier, None] == dataset.features).all(2).any()
 
 
@@ -118,4 +119,4 @@ def test_class_order_means_names_where_those_are_numbers():
     scenario = Scenario.from_arrays(
         x, labels, class_names=["1", "2", "3"], image_folder="a", **keys
     )
-    assert [stage.introduced for stage in scenario._plan.stages()] == [(2, 0), (1,)]
+    assert [stage.introduced for stage in plan_of(scenario).stages()] == [(2, 0), (1,)]

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
 from neotaxa import Engine, InputError
+from neotaxa.ops.groups import unit
+from neotaxa.stream.corrections import Held
+from neotaxa.stream.snapshot import as_files
 
 from worlds import STANDALONE, blobs, contents, trained
 
@@ -53,3 +57,19 @@ def test_a_bad_correction_changes_nothing(call, message):
     with pytest.raises(InputError, match=message):
         call(engine)
     assert contents(engine) == before
+
+
+def test_a_correction_that_fails_leaves_the_classifier_and_the_state_as_they_were(monkeypatch):
+    engine, (x, labels) = Engine(device="cpu"), blobs(range(3))
+    engine.learn(x, labels)
+    before = as_files(engine.saved())
+    rows = Held(unit(torch.tensor(x[:9]).float()), [""] * 9, labels[:9], torch.ones(9))
+    with monkeypatch.context() as patch:
+        patch.setattr("neotaxa.stream.corrections.withdrawn", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            engine.withdraw(rows)
+    assert as_files(engine.saved()) == before
+    engine.withdraw(rows)
+    assert engine.memory.counts.sum() == len(x) - 9
+    with pytest.raises(AttributeError):
+        engine.state = None

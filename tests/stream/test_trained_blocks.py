@@ -233,17 +233,15 @@ def test_kept_images_are_trained_on_again_after_loading(strategy, deep_vision, t
     assert weights(loaded) == weights(engine) != {}
 
 
-@pytest.mark.parametrize("name", ["scout", "happy", "nscl", "example"])
+@pytest.mark.parametrize("name", ["scout", "happy", "nscl"])
 def test_strategies_that_train_pass_the_checks(name):
-    if name == "example":
-        return check_strategy(Pull)
 
     class Training(STRATEGIES.find(name)):
         def __init__(self, **settings):
             super().__init__(**settings)
             self.requires |= {"blocks"}
 
-    return check_strategy(Training, settings=settings_for(name))
+    check_strategy(Training, settings=settings_for(name))
 
 
 def test_mistakes_are_named_and_change_nothing(started, deep_sentences):

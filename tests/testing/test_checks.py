@@ -9,6 +9,7 @@ import torch
 from neotaxa import Classifier, Discoverer, Groups, Proposal, Strategy, kmeans
 from neotaxa.classifiers.classifier import CLASSIFIERS
 from neotaxa.discovery.discoverer import DISCOVERERS
+from neotaxa.plugins.component import is_in_use
 from neotaxa.testing import ConformanceError, check_classifier, check_discoverer, check_strategy
 
 from worlds import STANDALONE, settings_for
@@ -140,7 +141,7 @@ class Careful(Sound):
 @pytest.mark.parametrize("kind", [Sound, Careful])
 def test_a_sound_strategy_passes_as_an_instance_and_stays_untrained(kind):
     check_strategy(strategy := kind())
-    assert not strategy._serves_an_engine
+    assert not is_in_use(strategy)
 
 
 @pytest.mark.parametrize(
