@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from neotaxa import Engine, InputError, Scenario, compare, run
+from neotaxa import Engine, InputError, Model, Scenario, compare, run
 from neotaxa.live.journal import Journal
 from neotaxa.storage import pointer
+from neotaxa.storage.description import Description
 from neotaxa.storage.migrations import snapshot_files
 from neotaxa.storage.summary import Summary
 
 from desks import Desk, read_table
-from worlds import by_name, few_labels
+from worlds import blobs, by_name, few_labels
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = sorted(FIXTURES.glob("format-*"))
@@ -136,3 +137,20 @@ def test_a_run_folder_resumes_to_its_own_summary(version, tmp_path):
     resumed = run(scenario, "frozen", out=copy, resume=True, device="cpu").summary
     assert "frozen on folder" in (copy / "report.html").read_text("utf-8")
     assert (resumed.final, resumed.class_matrix) == (saved.final, saved.class_matrix)
+
+
+@pytest.mark.filterwarnings("ignore:.*have no id")
+def test_snapshots_of_format_1_that_a_forget_of_format_2_rewrote_all_open(tmp_path):
+    model = Model.open(shutil.copytree(FIXTURES / "format-2/live/rewritten", tmp_path / "m"))
+    for kept in model.status()["snapshots"]:
+        model.rollback(kept["snapshot"])
+        assert "t101" not in {*model.export().item}
+        assert model.predict(blobs([2], 3)[0]).class_name.tolist() == ["c2"] * 3
+    assert model.ingest(FIXTURES / "format-2/live/probe.npz", new=0).snapshot
+
+
+def test_a_model_that_reencode_left_frozen_in_format_2_trains_no_blocks():
+    said = json.loads((FIXTURES / "format-2/live/m/snapshot-000004/engine.json").read_text())
+    said["options"]["train_blocks"] = 1
+    files = snapshot_files({"engine.json": json.dumps(said).encode()}, 2)
+    assert Description.read(files).train_blocks == 0

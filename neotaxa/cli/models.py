@@ -266,10 +266,8 @@ def rollback_command(
     ] = None,
 ) -> None:
     """Undo the last change, or go to any snapshot that is kept."""
-    from neotaxa.storage.pointer import Pointer
-
-    number = neotaxa.Model(folder).rollback(to)  # A damaged model would not open.
-    say(f"Now at snapshot {number}: {Pointer.read(folder.expanduser()).kept[number].action}")
+    pointer = neotaxa.Model(folder).rolled_back(to)  # A damaged model would not open.
+    say(f"Now at snapshot {pointer.snapshot}: {pointer.kept[pointer.snapshot].action}")
 
 
 def serve_command(

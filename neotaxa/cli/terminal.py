@@ -67,7 +67,7 @@ def show_outcome(outcome: Outcome) -> None:
         _show_start(outcome)
     if outcome.filled:
         filled = counted(outcome.filled, "row")
-        say(f"Filled in {filled} that an earlier neotaxa did not keep whole.")
+        say(f"Filled in {filled} that had not been kept whole.")
     elif earlier := outcome.same_as:
         name = Path(earlier.source).name
         say(f"The model has these rows already, from {name} (stage {earlier.stage}).")

@@ -100,7 +100,8 @@ class ArrayFile:
 
     def text(self, key: str) -> str | None:
         """A file stores a string as an array."""
-        return ("".join(self.whole(key).ravel().astype(str)) or None) if key in self else None
+        texts = self.whole(key).ravel().astype(str).tolist() if key in self else []
+        return next(iter(texts), None) or None
 
     def class_names(self) -> list[str]:
         given = self.whole("class_names")

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.checks import (
-    real_array,
-)
+from neotaxa.base.checks import real_array
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.data.arrays import ArrayFile, HeldArrays, no_position
 from neotaxa.data.embed import embed_source
@@ -68,9 +66,10 @@ class Dataset:
         cls, features: Any, labels: Any, *, contents: Contents | None = None, **others: Any
     ) -> Self:
         """The arrays of a dataset file, by their keys there."""
-        given = {"features": features, "labels": labels, **others}
-        arrays = {key: _as_array(key, each) for key, each in given.items() if each is not None}
-        return cls._of(HeldArrays(Path("the arrays"), arrays), contents)
+        given = {key: each for key, each in others.items() if each is not None}
+        given |= {"features": features, "labels": labels}
+        arrays = {key: _as_array(key, each) for key, each in given.items()}
+        return cls._of(HeldArrays(Path("the data"), arrays), contents)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -151,9 +150,9 @@ class Dataset:
             return one_per_row(file.whole(key), n, name) if key in file else None
 
         distinct, classes = encode_labels(file.whole("labels"), n)
-        class_names = file.class_names() if "class_names" in file else None
+        is_named = "class_names" in file
         rows: Any = slice(None)
-        if class_names is not None and distinct[0] == -1 and len(distinct) > 1:
+        if is_named and distinct[0] == -1 and len(distinct) > 1:
             warnings.warn(f"left out {(classes == 0).sum()} rows without a label", stacklevel=2)
             rows, distinct, classes = classes > 0, distinct[1:], classes - 1
         split, items = column("split", "split entries"), column("items", "items")
@@ -167,13 +166,13 @@ class Dataset:
             views=views,
             classes=classes,
             labels=tuple(distinct),
-            names=_names(distinct, class_names),
+            names=_names(distinct, file),
             is_test=None if split is None else _is_test(split),
             items=None if items is None else np.array(items, dtype=object),
             image_folder=file.text("image_folder"),
             encoder=file.text("encoder"),
             template=file.text("template"),
-            name_features=_by_class(file, distinct, class_names, width),
+            name_features=_by_class(file, distinct, width),
             domains=domains,
             domain_names=tuple(map(str, places)),
             dates=dates,
@@ -198,12 +197,13 @@ def _as_array(key: str, values: Any) -> Any:
     return np.asarray(values.tolist() if hasattr(values, "tolist") else values, dtype=object)
 
 
-def _by_class(
-    file: ArrayFile, labels: list[int | str], class_names: list[str] | None, width: int
-) -> NDArray[Any] | None:
+def _by_class(file: ArrayFile, labels: list[int | str], width: int) -> NDArray[Any] | None:
     """`name_features` follow `class_names`, or else the sorted labels."""
     if "name_features" not in file:
         return None
+    class_names = (
+        np.ravel(file.whole("class_names")).astype(str).tolist() if "class_names" in file else None
+    )
     if (shape := file.shape("name_features")) != (wanted := (len(class_names or labels), width)):
         raise InputError(
             f"name_features must have a row per class name and the width of the features, "
@@ -219,10 +219,10 @@ def _by_class(
     return rows[[position[label] for label in labels]]
 
 
-def _names(labels: list[int | str], class_names: list[str] | None) -> tuple[str, ...]:
-    if class_names is None or all(isinstance(label, str) for label in labels):
+def _names(labels: list[int | str], file: ArrayFile) -> tuple[str, ...]:
+    if "class_names" not in file or all(isinstance(label, str) for label in labels):
         return tuple(map(str, labels))
-    names = {}
+    names, class_names = {}, file.class_names()
     for label in labels:
         if isinstance(label, str) or not 0 <= label < len(class_names):
             raise no_position(label, class_names)

@@ -89,13 +89,14 @@ def image_folder(rows: Iterable[Row]) -> str | None:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted, with 2 before 10. Saved runs number their classes so."""
+    """Sorted, with 2 before 10."""
 
-    def escaped(name: str) -> str:
-        """Accented letters keep the order of their code points, which natsort would change."""
-        return name.encode(errors="surrogatepass").decode("ascii", "surrogateescape")
+    def plain(name: str) -> str:
+        """Saved runs number their classes by code points, and by numbers of up to 18 digits."""
+        escaped = name.encode(errors="surrogatepass").decode("ascii", "surrogateescape")
+        return re.sub(r"(\d{18})(?=\d)", "\\1\0", escaped)
 
-    return natsorted(sorted(names), escaped)
+    return natsorted(sorted(names), plain)
 
 
 def domain_key(name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from platformdirs import user_cache_dir
+from platformdirs.unix import Unix
 
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.contents import AUGMENTATION
@@ -22,8 +22,8 @@ HALF = np.dtype("<f2")
 
 
 def cache_folder() -> Path:
-    """`$NEOTAXA_CACHE`, or `neotaxa` in the user's cache."""
-    return Path(os.environ.get("NEOTAXA_CACHE") or user_cache_dir("neotaxa", False)).expanduser()
+    """`$NEOTAXA_CACHE`, or on every system `neotaxa` in the XDG cache, by default `~/.cache`."""
+    return Path(os.environ.get("NEOTAXA_CACHE") or Unix("neotaxa").user_cache_dir).expanduser()
 
 
 class Cache:

@@ -37,7 +37,7 @@ _LOSS = b"loss"
 _VERSION = b"version"
 
 Weights = Mapping[str, Tensor]
-"""Of trained blocks. None at all stand for those that the encoder came with."""
+"""Of trained blocks. Empty for the blocks that the encoder came with."""
 
 
 class Embedded(NamedTuple):
@@ -124,7 +124,8 @@ class Embedder:
                 self._in_use = weights, self.blocks(weights)
             with _shown(every):
                 return self.activations.through(self._in_use[1], every, keep)
-        features, _, failed = self.embed(every, losses := Losses())
+        with self._cache() as cache:
+            features, _, failed = self._pass(cache, 0, losses := Losses()).run(every, len(every))
         for row, cause in failed.items():
             raise InputError(f"row {row} of x cannot be read: {cause}")
         losses.warn(self.encoder.name)
@@ -170,8 +171,8 @@ class Embedder:
         shards = peekable(chunked(missing, _BATCHES_IN_A_SHARD * self._batch_size))
         if not shards:
             return
-        there = replace(options, encoder=encoder.name, ray=None, gpus_per_task=None)
-        recipe = there, self.kind, encoder.revision, encoder.identity
+        settled = replace(options, encoder=encoder.name, batch_size=self._batch_size)
+        recipe = settled, self.kind, encoder.revision, encoder.identity
         threads = torch.get_num_threads()
         with on_ray(options.ray, options.device, options.gpus_per_task, threads) as executor:
             for _, vectors in executor.map(_on_a_worker, recipe, shards):
@@ -296,6 +297,6 @@ def _on_a_worker(
             if isinstance(content, bytes):
                 shard[position] = Path(scratch, str(position))
                 shard[position].write_bytes(content)
-        size = options.batch_size or _BATCH_SIZES[kind]
-        _Pass(encoder, cache, size, options.views, Losses()).run(shard, len(shard))
+        assert options.batch_size
+        _Pass(encoder, cache, options.batch_size, options.views, Losses()).run(shard, len(shard))
         return cache.everything()

@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -265,7 +265,7 @@ def quietly(transformers: Any) -> Iterator[None]:
             log.enable_progress_bar()
 
 
-def refuse_missing_weights(loading_info: Mapping[str, Any]) -> None:
+def refuse_missing_weights(lacking: Iterable[str]) -> None:
     """They would stay random. Only the pooler may lack them, as a classifier's checkpoint does."""
-    if missing := [key for key in loading_info["missing_keys"] if "pooler" not in key]:
+    if missing := [key for key in lacking if "pooler" not in key]:
         raise OSError(f"its checkpoint has no weights for {min(missing)}")

@@ -32,7 +32,7 @@ class Vision(Encoder):
             model, loading_info = load(self.name)
             if model.config.model_type == "data2vec-vision":  # Its pooler is off by default.
                 model, loading_info = load(self.name, add_pooling_layer=True)
-            refuse_missing_weights(loading_info)
+            refuse_missing_weights(loading_info["missing_keys"])
             model.processor = transformers.AutoImageProcessor.from_pretrained(self.name, **keys)
         if model.config.model_type == "vit_mae" and self._sees_all_patches:
             model.config.mask_ratio = 0.0

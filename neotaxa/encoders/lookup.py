@@ -83,7 +83,7 @@ class Loaded:
     ) -> Encoder:
         """As `encoder_for`."""
         new = encoder_for(kind, name, device, size, version)
-        key = type(new), new.name, device, size
+        key = type(new), new.name, device, size, new.version.extraction
         if self._last and self._last[0] == key:
             old = self._last[1]
             is_loaded = old.is_verified and not new.version.contradicts(old.version)

@@ -1,8 +1,7 @@
 """A sentence-transformers model. Texts and class names share its one tower."""
 
-import json
+import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -25,23 +24,11 @@ class Sentences(TextTower):
             model = library.SentenceTransformer(
                 self.name, device="cpu", revision=self.revision, trust_remote_code=False
             )
-            self._check_weights(model)
+        for inner in (each for each in model.modules() if hasattr(each, "auto_model")):
+            refuse_missing_weights(_unloaded(inner.auto_model))
         if not model.supports("text"):
             raise InputError(f"{self.name} has no text tower")
         return model
-
-    def _check_weights(self, model: Any) -> None:
-        """The library keeps no loading info, so its transformer is loaded once more for that."""
-        if (inner := getattr(model[0], "auto_model", None)) is None:
-            return
-        keys = {"revision": self.revision, "local_files_only": True}
-        find = need("sentence_transformers.util", "texts").load_file_path
-        listed = find(self.name, "modules.json", **keys)
-        keys["subfolder"] = json.loads(Path(listed).read_bytes())[0]["path"] if listed else ""
-        load = type(inner).from_pretrained
-        refuse_missing_weights(
-            load(self.name, config=inner.config, output_loading_info=True, **keys)[1]
-        )
 
     def _forward(self, prepared: Sequence[Any]) -> Tensor:
         # `encode` batches texts of like length together, so that little work goes on padding.
@@ -72,3 +59,14 @@ class Sentences(TextTower):
 
     def _logit_scale(self) -> float:
         return _TRAINING_SCALE
+
+
+def _unloaded(transformer: Any) -> list[str]:
+    """The weights that its checkpoint lacked.
+
+    sentence-transformers passes on no loading info, but transformers marks each weight it loads.
+    """
+    optional = [*(getattr(transformer, "_keys_to_ignore_on_load_missing", None) or ()), "lora_"]
+    weights = dict(transformer.named_parameters())
+    unmarked = [name for name, each in weights.items() if not hasattr(each, "_is_hf_initialized")]
+    return [name for name in unmarked if not any(re.search(each, name) for each in optional)]

@@ -28,8 +28,10 @@ class RunOptions(MethodOptions):
         """From a caller's arguments, whose vocabulary may be a file."""
         from neotaxa.data.class_names import read_vocabulary
 
-        words = () if given.get("vocabulary") is None else read_vocabulary(given["vocabulary"])
-        return validated(cls, {**given, "vocabulary": words}, "option")
+        chosen = {key: value for key, value in given.items() if value is not None}
+        if "vocabulary" in chosen:
+            chosen["vocabulary"] = read_vocabulary(chosen["vocabulary"])
+        return validated(cls, chosen, "option")
 
     @property
     def for_the_engine(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from neotaxa.classifiers.classifier import CLASSIFIERS
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
 from neotaxa.plugins.component import Component, declares
 from neotaxa.stream.components import REGISTRIES, Components
-from neotaxa.stream.strategy import STRATEGIES
+from neotaxa.stream.strategy import STRATEGIES, classifier_of
 
 _LIBRARY = re.compile(r"(neotaxa|torch|abc|builtins|typing)(\.|$)")
 """Base classes whose files say nothing about a plug-in's version."""
@@ -126,7 +126,7 @@ def _keys(choice: Choice, grid: Mapping[str, list[Any]]) -> dict[str, str]:
 
 def _own_classifier_keys(strategy: Any, settings: Mapping[str, Any]) -> list[str]:
     own = {key: value for key, value in settings.items() if not key.startswith("discoverer.")}
-    classifier = STRATEGIES.build(strategy, own).own_classifier
+    classifier = classifier_of(STRATEGIES.build(strategy, own))
     if classifier is None or not CLASSIFIERS.installed_name(classifier):
         return []
     return [f"classifier.{name}" for name in descriptions(classifier.Settings)]

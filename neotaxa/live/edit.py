@@ -1,4 +1,4 @@
-"""A model with its engine running. Nothing that is done to it counts until it is published."""
+"""A model with its engine running. No change of its classes counts until it is published."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -76,11 +76,11 @@ class Edit:
     @classmethod
     def open(cls, saved: Snapshot, options: ModelOptions, loaded: Loaded) -> Self:
         journal, own = saved.journal.model_copy(deep=True), saved.description.encoder
-        if own and own.blocks and not journal.setup.encoder:  # As `Engine.save` leaves it.
-            journal.remember(encoder=own.name, kind=own.kind, size=own.size, version=own.version)
         named, recorded = options.encoder, journal.setup.encoder
         if named and recorded and not stands_for(named, recorded):
             raise InputError(f"the model's encoder is {recorded}, not {named}")
+        if own and own.blocks and not recorded:  # As `Engine.save` leaves it.
+            journal.remember(encoder=own.name, kind=own.kind, size=own.size, version=own.version)
         engine = Engine.restored(saved.current, options.device, deepcopy(options.components))
         if named:
             journal.remember(encoder=full_name(named), version=journal.setup.version.named_again())
@@ -118,7 +118,10 @@ class Edit:
         return Catalogue(state.records(), state.taught, state.discarded)
 
     def use_encoder(self, n_blocks: int, **remembered: Any) -> None:
-        """Embed as the journal says, after these changes to its `Setup`."""
+        """Embed as the journal says, after these changes to its `Setup`.
+
+        An engine with blocks embeds the rows itself, and so gets this embedder.
+        """
         self.journal.remember(**remembered)
         setup, lasting = self.journal.setup, {key: getattr(self.options, key) for key in LASTING}
         options = EncoderOptions(
@@ -131,10 +134,8 @@ class Edit:
     def settle_encoder(self, kind: Kind | None, arrays: ArrayRows | None, naming: Naming) -> None:
         """Take the encoder that was named, or else the one for this input, and its text tower."""
         self._refuse_embeddings(arrays)
-        setup, usual = (
-            self.journal.setup,
-            full_name(DEFAULTS[kind]) if kind else arrays and arrays.encoder,
-        )
+        setup = self.journal.setup
+        usual = full_name(DEFAULTS[kind]) if kind else arrays and arrays.encoder
         version = arrays.version if arrays else setup.version
         self.use_encoder(
             self.engine.n_blocks, kind=kind, encoder=setup.encoder or usual, version=version
@@ -151,11 +152,14 @@ class Edit:
             width = probe.width(self.folder, self.journal.probe)
         if not (width or self.engine.lexicon.encoder):
             self.settle_encoder(intake.kind, intake.arrays, Naming())
-        self.refuse_misfit(intake, width or None)
+        self.admit(intake, width or None)
         return intake
 
-    def refuse_misfit(self, intake: Intake, width: int | None) -> None:
-        """Refuse an input that cannot lie in the model's space."""
+    def admit(self, intake: Intake, width: int | None) -> None:
+        """Refuse an input that cannot lie in the model's space.
+
+        A model that has met only embeddings takes their fingerprint if it has none.
+        """
         self._refuse_embeddings(intake.arrays)
         setup, path, arrays = self.journal.setup, intake.path, intake.arrays
         size = setup.size if setup.kind else setup.version.size
@@ -196,7 +200,7 @@ class Edit:
         return chunk
 
     def fill_in(self, intake: Intake) -> Mask:
-        """Make recorded rows whole that are among the input's. Returns the latter."""
+        """At once, and for every snapshot, complete the rows that are among the input's."""
         return migrations.fill_in(
             self.record, self.engine.state, intake, partial(self.chunks, intake)
         )
@@ -240,11 +244,8 @@ class Edit:
                 own = chosen = state.likeliest(odds)
             else:
                 chosen = state.ids_at(state.positions_at(own := owners[part]))
-            every, column, has_class = (
-                np.arange(len(odds)),
-                classes.searchsorted(chosen),
-                chosen >= 0,
-            )
+            every = np.arange(len(odds))
+            column, has_class = classes.searchsorted(chosen), chosen >= 0
             confidence = odds[every, column] * has_class
             odds[every[has_class], column[has_class]] = -1
             second = np.where(odds.max(1) < 0, -1, classes[odds.argmax(1)])

@@ -78,10 +78,8 @@ class Intake:
         self.kind, self._rows, self.header, self._date_column, self._words = found
         self.arrays = found.rows if isinstance(found.rows, ArrayRows) else None
         if self.arrays and given.is_upload:
-            self.arrays.image_folder, self.arrays.encoder = (
-                None,
-                setup.encoder and self.arrays.encoder,
-            )
+            self.arrays.image_folder = None
+            self.arrays.encoder = setup.encoder and self.arrays.encoder
         self._dates: dict[str, tuple[int, str]] = {}
         self._date_codes: list[int] = []
         self._unlabelled: list[str] = []

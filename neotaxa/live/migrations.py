@@ -8,13 +8,13 @@ import gzip
 import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neotaxa.live.journal import Journal, StageEntry, kept_journals
+from neotaxa.live.journal import Journal, StageEntry
 from neotaxa.live.record import writes
 from neotaxa.live.record.queries import Record
 from neotaxa.live.record.schema import KEYS, TABLES, Decider, Entry, Recorded, Verdict, signed
@@ -43,8 +43,9 @@ def open_record(folder: Path, journal: Journal) -> Record:
     database = Database(path, is_temporary=not path.is_file())
     try:
         present = _changes_in(database)
-        is_behind = any(change < 0 and change not in (present or ()) for change in journal.record)
-        due = _first_journals(folder) if is_behind else []
+        began_as_1 = any(change < 0 for change in journal.record)
+        first = _first_journals(folder) if began_as_1 else []
+        due = [each for each in first if {*each[0].record} - (present or set())]
         if present is None or due:
             with closing(database):
                 database = _stand_in(None if present is None else database, path)
@@ -104,10 +105,12 @@ def _stand_in(original: Database | None, path: Path) -> Database:
 def _first_journals(folder: Path) -> list[tuple[Journal, list[Json]]]:
     """For each whole snapshot of format 1 that is kept, its journal and its stages as written."""
     found = []
-    for number, journal in kept_journals(folder).items():
-        if journal and journal.stages and read_manifest(folder, number).format == 1:
-            written = json.loads((snapshots.place(folder, number) / JOURNAL).read_bytes())
-            found.append((journal, written["stages"]))
+    for number in Pointer.read(folder).kept:
+        with suppress(DamagedError, FileNotFoundError):  # A writer may just have dropped it.
+            if read_manifest(folder, number).format == 1:
+                journal = Journal.read(snapshots.read_files(folder, number, with_tensors=False))
+                written = json.loads((snapshots.place(folder, number) / JOURNAL).read_bytes())
+                found.append((journal, written.get("stages", [])))
     return found
 
 
@@ -154,7 +157,7 @@ def _verdicts(rows: Any, entry: StageEntry, labeller: Decider = "correction") ->
 def _pairs(record: Record, intake: "Intake") -> dict[int, list[Recorded]]:
     """By position in the input. Repeats of one content are paired in their order."""
     pairs: dict[int, list[Recorded]] = defaultdict(list)
-    if not (stages := [e for e in record.journal.stages if record.lacking({e.stage})]):
+    if not (stages := record.incomplete()):
         return pairs
     places: dict[object, deque[int]] = defaultdict(deque)
     keys = zip(signed(intake.keys["content"]), signed(intake.keys["id"]), strict=True)

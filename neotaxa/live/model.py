@@ -43,10 +43,12 @@ class StaleError(InputError):
 
 
 class _Kept:
-    """What is slow to make, and so is shared by a model's copies."""
+    """What a model's copies share: its options, and what is slow to make."""
 
-    snapshot: Snapshot | None = None
-    running: "tuple[Snapshot, Edit] | None" = None
+    def __init__(self, options: ModelOptions) -> None:
+        self.options, self.turn = options, threading.RLock()
+        self.snapshot: Snapshot | None = None
+        self.running: tuple[Snapshot, Edit] | None = None
 
     @cached_property
     def loaded(self) -> "Loaded":
@@ -68,9 +70,8 @@ class Model:
 
     def __init__(self, folder: Location, **options: Any) -> None:
         self.folder = Path(folder).expanduser()
-        self._options = ModelOptions().updated(options, (*OPENING, "uploads"))
+        self._kept = _Kept(ModelOptions().updated(options, (*OPENING, "uploads")))
         self._expected: int | None = None
-        self._kept, self._turn = _Kept(), threading.RLock()
 
     def __repr__(self) -> str:
         classes = len(self._saved().catalogue.classes)
@@ -296,10 +297,10 @@ class Model:
             outcome = reencode(edit, None if encoder is None else str(encoder), size, discoverer)
         # What was named in place of a part that the model no longer has is forgotten.
         if encoder is not None:
-            self._options = replace(self._options, encoder=None)
+            self._kept.options = replace(self._kept.options, encoder=None)
         if discoverer:
-            self._options = replace(
-                self._options, discoverer=discoverer if ":" in discoverer else None
+            self._kept.options = replace(
+                self._kept.options, discoverer=discoverer if ":" in discoverer else None
             )
         return outcome
 
@@ -326,9 +327,7 @@ class Model:
 
     def rollback(self, to: int | str | None = None) -> int:
         """Undo the last change, or go to any snapshot that is kept. Returns its number."""
-        number = snapshot_number(to)
-        with self._locked() as writer:
-            return writer.roll_back(number).snapshot
+        return self.rolled_back(to).snapshot
 
     @classmethod
     def started(
@@ -344,8 +343,14 @@ class Model:
         given = None if labelled is None else Input(labelled, labels)
         return model, create(model.folder, given, options, model._kept.loaded)
 
+    def rolled_back(self, to: int | str | None) -> Pointer:
+        """Likewise for `rollback`."""
+        number = snapshot_number(to)
+        with self._locked() as writer:
+            return writer.roll_back(number)
+
     def _input(self, rows: Any, labels: Any = None) -> Input:
-        return Input(rows, labels, self._options.uploads)
+        return Input(rows, labels, self._kept.options.uploads)
 
     def _saved(self) -> Snapshot:
         refuse_unsaved(self.folder)
@@ -358,8 +363,8 @@ class Model:
         """For reading, by one thread at a time."""
         from neotaxa.live.edit import Edit
 
-        options, kept = self._options.updated(reading, READING), self._kept
-        with self._turn:
+        options, kept = self._kept.options.updated(reading, READING), self._kept
+        with self._kept.turn:
             saved = self._saved()
             if kept.running is None or kept.running[0] is not saved:
                 kept.running = saved, Edit.open(saved, options, kept.loaded)
@@ -371,9 +376,9 @@ class Model:
         """The model as the last writer left it. No other can change it during the block."""
         from neotaxa.live.edit import Edit
 
-        options = self._options.updated(reading or {}, (*READING, *also))
+        options = self._kept.options.updated(reading or {}, (*READING, *also))
         with (
-            self._turn,
+            self._kept.turn,
             self._locked() as writer,
             Edit.open(Snapshot(self.folder), options, self._kept.loaded).opened(writer) as edit,
         ):

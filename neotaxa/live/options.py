@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator
 
 from neotaxa.base import limits
+from neotaxa.base.checks import whole_number
 from neotaxa.base.settings import option, refuse_unknown, validated
 from neotaxa.data.options import EmbedOptions
+
+_Count = Annotated[int, BeforeValidator(partial(whole_number, name="it", least=1))]
 
 ROLES = ("strategy", "discoverer", "classifier")
 LASTING = ("device", "batch_size", "cache")
@@ -61,10 +65,15 @@ class StartOptions:
     keep_columns: Any = option(
         None, "The inputs' columns to keep with each row. Default: all.", "A,B,..."
     )
-    stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] = option(
+    stage_rows: _Count = option(
         50_000, "A larger input is taken as several stages of this many rows."
     )
-    keep: PositiveInt = option(10, "Snapshots to keep.")
-    seed: int = option(0, "Seeds the strategy.")
+    keep: _Count = option(10, "Snapshots to keep.")
+    seed: Annotated[int, BeforeValidator(partial(whole_number, name="it"))] = option(
+        0, "Seeds the strategy."
+    )
     settings: Any = None
     on_stage: Callable[[Any], object] | None = None
+
+    def __post_init__(self) -> None:
+        limits.STAGE_ROWS.check(self.stage_rows, "--stage-rows")

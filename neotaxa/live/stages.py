@@ -74,10 +74,8 @@ def _verdicts(edit: Edit, rows: StageRows, commit: Commit, n_new: int) -> list[V
     else:
         said = [Verdict(class_id, 1.0) for class_id in owners.tolist()]
     first: Decider = "model" if rows.command == "ingest" else "label"
-    deciders, fits = (
-        [first] * n_new + [*rows.deciders],
-        engine.state.fits(commit.features, owners),
-    )
+    deciders = [first] * n_new + [*rows.deciders]
+    fits = engine.state.fits(commit.features, owners)
     return [
         Verdict(
             each.class_id,

@@ -106,12 +106,12 @@ class Registry(Generic[C]):
 def load_class(reference: str, role: str) -> Any:
     """Whatever `package.module:Class` or `file.py:Class` names."""
     source, _, attribute = reference.rpartition(":")
+    is_file = source.endswith(".py")
+    if not (is_file or all(part.isidentifier() for part in source.split("."))):
+        raise InputError(f"{source!r} is neither a module's name nor a .py file")
     try:
-        is_file = source.endswith(".py")
         module = _import_file(Path(source), role) if is_file else resolve_name(f"{source}:")
-    except InputError:
-        raise
-    except (ImportError, SyntaxError, ValueError) as error:
+    except (ImportError, SyntaxError) as error:
         raise InputError(f"cannot import {source}: {error}") from error
     if not hasattr(module, attribute):
         classes = [name for name, value in vars(module).items() if isinstance(value, type)]

@@ -42,10 +42,11 @@ def snapshot_files(files: Mapping[str, bytes], version: int) -> dict[str, bytes]
     if not (steps := (_from_1, _from_2)[version - 1 :]):
         return dict(files)
     parsed = {name: json.loads(files[name]) for name in (DESCRIPTION, JOURNAL) if name in files}
+    began_as_1 = "contents" not in parsed[DESCRIPTION]
     for step in steps:
         step(parsed[DESCRIPTION], parsed.get(JOURNAL, {}))
     converted = {name: json.dumps(values).encode() for name, values in parsed.items()}
-    if version == 1 and TENSORS in files:
+    if began_as_1 and TENSORS in files:
         converted[TENSORS] = _with_margin(files[TENSORS], parsed[DESCRIPTION])
     return {**files, **converted}
 
@@ -102,13 +103,9 @@ def _from_1(description: Json, journal: Json) -> None:
     description |= {
         "discoverer": {"name": _FIRST_DISCOVERER, "class": "PrunedMixture", "settings": {}},
         "classifier": None,
-        "options": _ADDED_OPTIONS | description["options"],
         "waiting_origins": journal.pop("waiting", untraced),
         "emerging": [],
         "discarded": [],
-        "encoder": None,
-        "digests": {"open": [], "waiting": []},
-        "contents": {"open": [], "labelled": []},
     }
     if description["novelty"]:
         description["novelty"]["from_labels"] = True
@@ -123,7 +120,16 @@ def _from_1(description: Json, journal: Json) -> None:
 
 
 def _from_2(description: Json, journal: Json) -> None:
-    """Format 2 told the kind of a correction by its first word."""
+    """Format 2 told a correction's kind by its first word.
+
+    Its `forget` rewrote snapshots of format 1 without the keys that they lacked, and its
+    `reencode` left a model frozen whose options still had blocks.
+    """
+    description["options"] = _ADDED_OPTIONS | description["options"]
+    if not description.setdefault("encoder", None):
+        description["options"]["train_blocks"] = 0
+    description.setdefault("digests", {"open": [], "waiting": []})
+    description.setdefault("contents", {"open": [], "labelled": []})
     for change in journal.get("changes", ()):
         change["kind"] = _KINDS.get(change["what"].partition(" ")[0], "label")
 

@@ -60,10 +60,8 @@ class Writer:
     ) -> None:
         """Replace a snapshot other than the current. If it is cut off, the next writer goes on."""
         old, home = snapshots.read_manifest(self.folder, number), place(self.folder, number)
-        origin, pointer = (
-            old.origin.model_copy(update={"action": action}),
-            Pointer.read(self.folder),
-        )
+        origin = old.origin.model_copy(update={"action": action})
+        pointer = Pointer.read(self.folder)
         if origin != pointer.kept[number]:
             pointer.model_copy(update={"kept": pointer.kept | {number: origin}}).write(self.folder)
         _write_snapshot(home.with_suffix(PARTIAL), files, origin, old.next_id, blobs)

@@ -16,7 +16,7 @@ from neotaxa.encoders.encoder import Prompts
 from neotaxa.encoders.text_encoder import TextEncoder
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
-from neotaxa.stream.strategy import STRATEGIES, Proposal, Strategy
+from neotaxa.stream.strategy import STRATEGIES, Proposal, Strategy, classifier_of
 
 _WEIGHTS = {"soc": 30.0, "o-tpt": 18.0, "c-tpt": 50.0, "tpt": 0.0}
 _CONTEXT_FOR_TEXTS = "this text is about"
@@ -60,13 +60,13 @@ class SoC(Strategy):
 
     @property
     def own_classifier(self) -> Classifier | None:
-        return self.wrapped.own_classifier
+        return classifier_of(self.wrapped)
 
     @own_classifier.setter
     def own_classifier(self, classifier: Classifier | None) -> None:
         self.wrapped.own_classifier = classifier
 
-    def use_text_encoder(self, encoder: TextEncoder | None) -> None:
+    def on_text_encoder(self, encoder: TextEncoder | None) -> None:
         self._text_encoder = encoder
 
     def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:

@@ -95,10 +95,8 @@ def _trial(
     is_taught: whether the strategy has had the stage, so that only the classifier learns.
     """
     rest, tested, parts = batch.select(taught), batch.select(held), driver.parts
-    memory, chosen = (
-        state.after_learning(rest, positions[taught]).memory,
-        parts.chosen_classifier,
-    )
+    memory = state.after_learning(rest, positions[taught]).memory
+    chosen = parts.chosen_classifier
     if chosen is None and getattr(driver.strategy.scores, "__func__", None) is Strategy.scores:
         return parts.scores(tested.features, tested.views, memory)
     try:

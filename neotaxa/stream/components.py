@@ -14,7 +14,7 @@ from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, DISCOVERERS, Discov
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.plugins.component import Component, is_in_use, scores_rows_alone, set_in_use
 from neotaxa.plugins.registry import Registry
-from neotaxa.stream.strategy import REQUIREMENTS, STRATEGIES, Strategy
+from neotaxa.stream.strategy import REQUIREMENTS, STRATEGIES, Strategy, classifier_of
 
 REGISTRIES: dict[str, Registry[Any]] = {
     each.role: each for each in (STRATEGIES, DISCOVERERS, CLASSIFIERS)
@@ -55,14 +55,14 @@ class Components:
         )
 
     def __post_init__(self) -> None:
-        if self.chosen_classifier is not None and self.strategy.own_classifier is not None:
+        if self.chosen_classifier is not None and classifier_of(self.strategy) is not None:
             self.strategy.own_classifier = self.chosen_classifier
 
     @property
     def classifier(self) -> Classifier | None:
         """The one that the engine updates."""
         chosen = self.chosen_classifier
-        return self.strategy.own_classifier if chosen is None else chosen
+        return classifier_of(self.strategy) if chosen is None else chosen
 
     @property
     def searches(self) -> bool:
@@ -81,7 +81,7 @@ class Components:
 
     def with_own_state(self) -> dict[str, Component]:
         """By role, without a classifier that the strategy's `state_dict` covers."""
-        covered = self.strategy.own_classifier
+        covered = classifier_of(self.strategy)
         return {role: each for role, each in self.by_role().items() if each is not covered}
 
     def names(self) -> dict[str, str]:
@@ -152,7 +152,7 @@ class Components:
 def _chosen_classifier(
     strategy: Strategy, given: str | Classifier | None, settings: Mapping[str, Any]
 ) -> Classifier | None:
-    own = strategy.own_classifier
+    own = classifier_of(strategy)
     own_name = None if own is None else CLASSIFIERS.installed_name(own)
     if given is None and not settings:
         return None

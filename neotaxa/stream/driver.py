@@ -275,7 +275,7 @@ class Driver:
 
         if encoder := self.lexicon.encoder:
             encoder.width = memory.width
-        self.strategy.use_text_encoder(encoder)
+        self.strategy.on_text_encoder(encoder)
         reader = self.parts.discoverer if purpose is Purpose.SEARCH else self.strategy
         with self._working(index, batch.features.device, purpose) as generator:
             yield Stage(

@@ -77,7 +77,8 @@ class Engine:
     encoder: a hub name or a folder. Rows may then be a list of texts, or of images as paths or
         PIL objects, whose side in pixels is `size`.
     options: `reject_rate`, `min_class_rows`, `pool_rows`, `stage_rows`, `alarm_rate`,
-        `false_class_rate`, `granularity` and `train_blocks`.
+        `false_class_rate`, `granularity` and `train_blocks`. The guide to the engine and
+        `neotaxa init --help` say what each means.
     """
 
     def __init__(
@@ -296,10 +297,12 @@ class Engine:
 
     def rename(self, id: int, name: str) -> None:
         """Give a class a name that no other has. `learn` then takes it as a label of that class."""
+        self._refuse_open_stage("rename")
         self.correct(corrections.renamed, id, name)
 
     def merge(self, id: int, into: int) -> None:
         """From now on, report the rows of one class as those of another."""
+        self._refuse_open_stage("merge")
         self.correct(corrections.merged, id, into)
 
     def resolve(self, id: int) -> int:
@@ -353,7 +356,7 @@ class Engine:
     @lexicon.setter
     def lexicon(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
-        self.strategy.use_text_encoder(lexicon.encoder)
+        self.strategy.on_text_encoder(lexicon.encoder)
 
     @property
     def trains(self) -> bool:
@@ -385,10 +388,8 @@ class Engine:
         self, features: Any, views: Any, jointly: bool
     ) -> tuple[Ids, NDArray[np.bool_], NDArray[np.float32]]:
         """Ids, rejections and probabilities from one call of `scores`, which may be costly."""
-        state, (x, views) = (
-            self._state,
-            unit_inputs(features, views, self.memory.width, self.device),
-        )
+        state = self._state
+        x, views = unit_inputs(features, views, self.memory.width, self.device)
         if not len(state.memory):
             return np.full(len(x), -1), np.ones(len(x), bool), np.zeros((len(x), 0), np.float32)
         scores = self.components.scores(x, views, state.memory)
@@ -437,6 +438,7 @@ class Engine:
             self._state = replace(self._state, **encoder)
             self._driver.name_rows_of(self._state)
             self._start(batch := self._batch(x, rows.items, views))
+            # Settling the width has begun the state anew.
             blank, held_out = replace(self._state, **encoder), trained.held_out if trained else None
             self._state = transfer.relearned(self._driver, blank, old, rows, batch, held_out)
 
@@ -480,9 +482,9 @@ class Engine:
         """
         if self._undo:
             raise InputError("a listener cannot change the engine that it listens to")
-        if between_stages and self._open:
-            raise InputError(f"a stage is open: call close_stage before {between_stages}")
-        state, lexicon = self._state, self.lexicon
+        if between_stages:
+            self._refuse_open_stage(between_stages)
+        state, lexicon, embedder = self._state, self.lexicon, self.embedder
         batches, fed, rows = self._open, len(self._open), self._open_rows
         self._undo = Undo()
         # Strategies train, even when the caller has switched gradients off.
@@ -493,7 +495,7 @@ class Engine:
             except BaseException:
                 self._state, self._open, self._open_rows = state, batches[:fed], rows
                 self._undo.restore(self.seed, self.device)
-                self.lexicon = lexicon
+                self.lexicon, self.embedder = lexicon, embedder
                 raise
             finally:
                 self._undo = None
@@ -516,7 +518,7 @@ class Engine:
         driver, old = self._driver, (self.components.adapted(self.memory), self.memory)
         closed = stage(driver, self._state, *given)
         self._state, self._open, self._open_rows = closed.state, [], 0
-        commit = stages.announce(driver, closed, old, labelled=stage is not stages.unlabelled)
+        commit = stages.announce(driver, closed, old)
         if self._commits is not None:
             self._commits.append(commit)
         return commit.result
@@ -652,6 +654,10 @@ class Engine:
                 f"the engine has no classes yet, and {self.components.name} cannot start without: "
                 "call learn with labelled rows first"
             )
+
+    def _refuse_open_stage(self, action: str) -> None:
+        if self._open:
+            raise InputError(f"a stage is open: call close_stage before {action}")
 
     def _refuse_unsettled(self) -> None:
         if self._undo and self._undo.at_work:

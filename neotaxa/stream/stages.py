@@ -44,6 +44,7 @@ class Closed(NamedTuple):
     """The stage's rows, likewise."""
     weights: Tensor
     """How much the stage's rows, and then the waiting ones, moved their classes."""
+    is_labelled: bool = True
 
 
 def labelled(
@@ -122,10 +123,8 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     everywhere = torch.cat([positions, placed])
     if (everywhere >= 0).any() and not (before.novelty and before.novelty.from_labels):
         kept = (everywhere >= 0) & driver.counted(rows, everywhere)
-        placed_rows, unfilled = (
-            (rows.select(kept), everywhere[kept]),
-            before.with_new_classes(proposal.n_new),
-        )
+        placed_rows = rows.select(kept), everywhere[kept]
+        unfilled = before.with_new_classes(proposal.n_new)
         state = replace(state, novelty=calibrate(driver, unfilled, *placed_rows, from_labels=False))
     if n_old and driver.parts.classifier is not None:
         is_advised = found is not None and found.weights is not None and found.shifted is None
@@ -147,16 +146,16 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     state = replace(state, emerging=emerging)
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
-    return Closed(state, positions, placed, before, batch, proposal.weights * (everywhere >= 0))
+    return Closed(
+        state, positions, placed, before, batch, proposal.weights * (everywhere >= 0), False
+    )
 
 
 def split(driver: Driver, before: State, batch: Batch, class_id: int, parts: Tensor) -> Closed:
     """Gives withdrawn rows back: those of part 0 to their class, and the others to new ones."""
     n_old, own = len(before.memory), before.memory.ids.index(class_id)
-    positions, state = (
-        (n_old - 1 + parts).where(parts > 0, own),
-        before.with_new_classes(int(parts.max())),
-    )
+    positions = (n_old - 1 + parts).where(parts > 0, own)
+    state = before.with_new_classes(int(parts.max()))
     closed = labelled(driver, before, state, batch, positions, calibrates=False)
     state = as_correction(closed.state, before)
     anew = describe(state.memory, 0, closed.batch, positions, state.words, 0)[0]
@@ -172,14 +171,12 @@ def split(driver: Driver, before: State, batch: Batch, class_id: int, parts: Ten
     return closed._replace(state=state)
 
 
-def announce(
-    driver: Driver, closed: Closed, old: tuple[Tensor, PrototypeMemory], labelled: bool
-) -> Commit:
+def announce(driver: Driver, closed: Closed, old: tuple[Tensor, PrototypeMemory]) -> Commit:
     """Emit a stage's last events.
 
     old: the prototypes as the strategy's adapter saw them before the stage, and their memory.
     """
-    state, positions, placed, before, batch, weights = closed
+    state, positions, placed, before, batch, weights, labelled = closed
     index, emit, classes, rows = before.stage, driver.emit, state.records(), batch.features
     born = [record for record in classes if record.born == index]
     resolved, ids = before.waiting.select(placed >= 0), state.ids_at(placed[placed >= 0])

@@ -75,10 +75,11 @@ class Strategy(Component):
     trains_from_nothing: bool = False
     """Whether, with blocks, `discover` can take a first stage, in which all is new."""
 
-    own_classifier: Classifier | None = None
+    own_classifier: Classifier | None
     """One that its `scores` ask and its `state_dict` covers.
 
-    The engine updates it, and puts in its place any that the user chose.
+    The engine updates it, and puts in its place any that the user chose. It has no default
+    here, which would hide one that a `torch.nn.Module` holds as a submodule.
     """
 
     @abstractmethod
@@ -100,8 +101,12 @@ class Strategy(Component):
         """Unit rows of the encoder in the strategy's own space. Default: unchanged."""
         return x
 
-    def use_text_encoder(self, encoder: TextEncoder | None) -> None:
+    def on_text_encoder(self, encoder: TextEncoder | None) -> None:
         """Take the engine's, if it is needed between stages. It comes again after loading."""
+
+
+def classifier_of(strategy: Strategy) -> Classifier | None:
+    return getattr(strategy, "own_classifier", None)
 
 
 STRATEGIES = Registry[Strategy](

@@ -64,10 +64,8 @@ def relearned(
 
 def trained_on(driver: Driver, blank: State, batch: Batch, positions: Tensor) -> Trained | None:
     """Blocks that the strategy trained on rows of the classes from 0 on. None if it left them."""
-    state, counted = (
-        blank.with_new_classes(int(positions.max()) + 1),
-        driver.counted(batch, positions),
-    )
+    state = blank.with_new_classes(int(positions.max()) + 1)
+    counted = driver.counted(batch, positions)
     move, held_out = driver.learn_with_blocks(state, batch, positions, counted)
     return move and Trained(move.weights, move.map, held_out)
 

@@ -121,3 +121,5 @@ def test_a_test_folder_of_one_nameless_subfolder_is_not_a_class(tmp_path):
 def test_the_order_that_numbers_classes_never_changes():
     names = ["", "01", "1", "2", "10", "B", "a", "a2", "a10", "a-1", "f", "z", "é", "\u0663", "猫"]
     assert in_natural_order(reversed(names)) == names
+    ids = ["1234567890123456789", "987654321098765432", "9" * 5000]
+    assert in_natural_order(reversed(ids)) == ids

@@ -123,3 +123,14 @@ def test_classes_whose_rows_were_forgotten_survive_a_change_of_discoverer(tmp_pa
     model.forget(labelled)
     model.reencode(discoverer="linkage")
     assert (model.predict(x).class_name.astype(int) == axes).all()
+
+
+def test_a_model_that_trains_goes_on_training_with_another_encoder(deep_sentences, tmp_path):
+    first = tickets(range(3), 0).rename(columns={"topic": "label"})
+    Model.create(tmp_path / "m", first, encoder=deep_sentences, train_blocks=1)
+    model = Model.open(tmp_path / "m", encoder=deep_sentences)
+    other = shutil.copytree(deep_sentences, tmp_path / "other")
+    model.expecting(model.snapshot).reencode(other)
+    embedder = Engine.load(tmp_path / "m").embedder
+    assert (embedder.name, embedder.n_blocks) == (str(other), 1)
+    assert len(model.split(0).new_classes) == 1

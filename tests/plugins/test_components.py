@@ -314,3 +314,21 @@ def test_only_a_class_that_declares_it_gets_the_engine_s_own_rows():
         (engine := started(discoverer=discoverer)).discover(X)
         means.append(engine.memory.means)
     assert torch.equal(*means)
+
+
+def test_a_module_s_own_classifier_may_be_a_module_too():
+    class Head(Counting, torch.nn.Module):
+        pass
+
+    class Net(Frozen, torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.own_classifier = Head()
+
+        def state_dict(self):
+            return self.own_classifier.state_dict()
+
+        def load_state_dict(self, state):
+            self.own_classifier.load_state_dict(state)
+
+    assert started(Net()).classifier.rows == len(blobs(range(3))[0])

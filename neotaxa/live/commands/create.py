@@ -70,7 +70,7 @@ def create(
     naming = Naming(vocabulary, reading.template, starts_from_names=bool(names))
     if first := intake or probed:
         edit.settle_encoder(first.kind, first.arrays, naming)
-        edit.refuse_misfit(first, None)
+        edit.admit(first, None)
     elif naming.needs_text_tower(edit.engine):
         edit.settle_encoder(_kind_without_input(edit.journal.setup), None, naming)
     record = _learn_names(edit, names_source, names.values()) if names else None
@@ -142,11 +142,8 @@ def _blank(
     if engine.trains and options.views:
         raise InputError("--train-blocks makes views of its own, so it takes no --views")
     if (kept := start.keep_columns) is not None:
-        kept = [
-            *filter(
-                None, map(str.strip, kept.split(",") if isinstance(kept, str) else map(str, kept))
-            )
-        ]
+        listed = kept.split(",") if isinstance(kept, str) else map(str, kept)
+        kept = [*filter(None, map(str.strip, listed))]
     own = {"encoder": full_name(options.encoder) if options.encoder else None, "keep_columns": kept}
     setup = Setup.model_validate(vars(options) | vars(start) | own)
     return Edit(folder, engine, Journal(setup=setup), options, loaded)
@@ -211,7 +208,7 @@ def _probe_rows(edit: Edit, given: Input, first: Intake | None) -> Intake:
 def _held_out(edit: Edit, intake: Intake, first: Intake | None, learned: Mask) -> bytes:
     """The probe, without any row that is also learned."""
     width = first.arrays.width if first and first.arrays else edit.engine.memory.width
-    edit.refuse_misfit(intake, width or None)
+    edit.admit(intake, width or None)
     wanted = intake.labelled_rows(leave_out="train")
     known = first.keys["content"][learned] if first else np.zeros(0, np.uint64)
     leaked = wanted & np.isin(intake.keys["content"], known)

@@ -44,7 +44,7 @@ def reencode(edit: Edit, encoder: str | None, size: int | None, discoverer: str 
     old, new, trained = edit.engine, _blank(edit, discoverer), None
     if encoder:
         source = edit.record.source_of(rows)
-        new.engine.embedder = None
+        new.engine.embedder = None  # Tuned blocks were the old encoder's.
         new.use_encoder(
             old.options.train_blocks, encoder=full_name(encoder), size=size, version=Version()
         )

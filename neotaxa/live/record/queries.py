@@ -6,7 +6,7 @@ import json
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
@@ -89,27 +89,30 @@ class Record:
             warnings.warn(f"left out {rows}: they {cause}", stacklevel=2)
         return lost
 
-    def lacking(self, stages: Container[int] | None = None) -> str:
-        """Which inputs must come again for these stages, or all, to be whole. Blank if none."""
+    def incomplete(self) -> list[StageEntry]:
+        """The stages with rows that are not `whole` until their input comes again."""
         sql = "SELECT 1 FROM rows WHERE NOT is_filled AND change = ? LIMIT 1"
-        asked = (e for e in self.journal.stages if stages is None or e.stage in stages)
-        verbs = {
-            entry.source: "ingest" if entry.command == "ingest" else "label"
-            for entry in asked
-            if self.database.run(sql, entry.change)
-        }
-        commands = " and ".join(f"`neotaxa {v} {self.folder} {file}`" for file, v in verbs.items())
-        cause = "an earlier neotaxa did not keep whole"
-        return commands and f"{cause}; the same files fill them in: {commands}"
+        if not self.database.run("SELECT 1 FROM rows WHERE NOT is_filled LIMIT 1"):
+            return []
+        return [entry for entry in self.journal.stages if self.database.run(sql, entry.change)]
+
+    def remedy(self, incomplete: Iterable[StageEntry]) -> str:
+        verbs = {e.source: "ingest" if e.command == "ingest" else "label" for e in incomplete}
+        commands = (f"`neotaxa {verb} {self.folder} {file}`" for file, verb in verbs.items())
+        return f"the same files fill them in: {' and '.join(commands)}"
 
     def refuse_incomplete(self, rows: Sequence[Recorded] | None = None) -> None:
         """Unless these rows, or all, are `whole`."""
-        stages = None if rows is None else {row.stage for row in {*rows} - {*self.whole(rows)}}
-        if lacking := self.lacking(stages):
-            raise InputError(f"this needs rows that {lacking}")
+        if (lacking := self.incomplete()) and rows is not None:
+            stages = {row.stage for row in {*rows} - {*self.whole(rows)}}
+            lacking = [entry for entry in lacking if entry.stage in stages]
+        if lacking:
+            raise InputError(f"this needs rows that were not kept whole; {self.remedy(lacking)}")
 
     def whole(self, rows: Sequence[Recorded]) -> list[Recorded]:
         """Those that have their embedding, and all that came with them."""
+        if not self.incomplete():
+            return [*rows]
         sql = f"SELECT row, is_filled FROM rows WHERE row IN {_LISTED}"
         return [*compress(rows, self._by_row(sql, rows))]
 

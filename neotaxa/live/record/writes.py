@@ -1,4 +1,4 @@
-"""Additions to the record. Its caller holds the lock and, unless it is said, a transaction."""
+"""Changes of the record, under the folder's lock. What adds to it needs a transaction."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence

@@ -49,8 +49,9 @@ def show(saved: Snapshot, which: str | int, most: int, by: str | None) -> dict[s
     catalogue, groups = saved.catalogue, saved.description.emerging
     with saved.record() as record:
         record.warn_of_lost()
-        if lacking := record.lacking():
-            warnings.warn(f"some rows are unranked or unnamed, as {lacking}", stacklevel=2)
+        if lacking := record.incomplete():
+            message = "some rows were not kept whole, and are unranked or unnamed"
+            warnings.warn(f"{message}; {record.remedy(lacking)}", stacklevel=2)
         lists = {
             order: [_plain(row, catalogue) for row in rows_of(saved, record, which, order, most)]
             for order in get_args(Order)
