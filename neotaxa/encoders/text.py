@@ -10,6 +10,7 @@ from neotaxa.base.errors import InputError, need
 from neotaxa.encoders.encoder import TextTower, quietly, refuse_missing_weights
 from neotaxa.encoders.losses import Tokenized, by_transformers
 
+_MARK = "_is_hf_initialized"
 _TRAINING_SCALE = 20.0
 """These models store no logit scale; this is the default of the loss that most are trained with."""
 
@@ -66,7 +67,9 @@ def _unloaded(transformer: Any) -> list[str]:
 
     sentence-transformers passes on no loading info, but transformers marks each weight it loads.
     """
+    if not any(hasattr(each, _MARK) for each in transformer.modules()):
+        return []  # A release that marks otherwise must not have every model refused.
     optional = [*(getattr(transformer, "_keys_to_ignore_on_load_missing", None) or ()), "lora_"]
     weights = dict(transformer.named_parameters())
-    unmarked = [name for name, each in weights.items() if not hasattr(each, "_is_hf_initialized")]
+    unmarked = [name for name, each in weights.items() if not hasattr(each, _MARK)]
     return [name for name in unmarked if not any(re.search(each, name) for each in optional)]
