@@ -37,7 +37,7 @@ class Broken(KMeans):
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    with on_ray("local", "cpu", None):
+    with on_ray("local", "cpu", None, threads=1):
         yield
 
 
