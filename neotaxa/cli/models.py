@@ -13,7 +13,7 @@ from neotaxa.base.errors import need
 from neotaxa.base.progress import displayed
 from neotaxa.base.settings import parse_pairs
 from neotaxa.cli import terminal
-from neotaxa.cli.options import Flags, Pairs, Parts, Values
+from neotaxa.cli.options import Flags, Force, Pairs, Parts, Values
 from neotaxa.cli.terminal import say
 from neotaxa.data.options import EmbedOptions
 from neotaxa.live.options import LASTING, OPENING, READING, ModelOptions, StartOptions
@@ -29,7 +29,7 @@ Class = Annotated[str, Argument(metavar="CLASS", help="A class's id or name.")]
 ClassOrGroup = Annotated[
     str, Argument(metavar="CLASS", help="A class's id or name, or emerging:N.")
 ]
-Out = Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")]
+Out = Annotated[Path, Option(metavar="FILE", help="The table to write: .csv, .xlsx or .parquet.")]
 AsJson = Annotated[bool, Option("--json", help="Print all of it as JSON.")]
 Opening = Annotated[Values, Flags(ModelOptions, *OPENING)]
 Named = Annotated[Values, Flags(ModelOptions, *OPENING, but=LASTING)]
@@ -73,8 +73,9 @@ def ingest_command(
     folder: Folder,
     batch: Annotated[Path, Argument(metavar="BATCH", help=f"Unlabelled: {_INPUT}")],
     out: Annotated[
-        Path | None, Option(metavar="FILE.csv", help="Also write each row's class.")
+        Path | None, Option(metavar="FILE", help="Also write each row's class, as `export` does.")
     ] = None,
+    force: Force = False,
     new: Annotated[
         int | None, Option(metavar="N", min=0, help="The number of new classes, if you know it.")
     ] = None,
@@ -91,7 +92,7 @@ def ingest_command(
     staging: Values = {"new": new, "stage_by": stage_by, "stage_rows": stage_rows}
     with _opened(folder, opening) as model:
         outcome = model.ingest(
-            batch, out=out, on_stage=terminal.show_progress, **staging, **reading
+            batch, out=out, force=force, on_stage=terminal.show_progress, **staging, **reading
         )
     terminal.show_outcome(outcome)
 
@@ -101,13 +102,14 @@ def predict_command(
     folder: Folder,
     source: Annotated[Path, Argument(metavar="INPUT", help=f"What to classify: {_INPUT}")],
     out: Out,
+    force: Force = False,
     reject: Annotated[bool, Option("--reject", help="Write -1 where no class fits.")] = False,
     reading: Annotated[Values, Flags(ModelOptions, *READING)],
     opening: Opening,
 ) -> None:
     """Write each row's class, and leave the model as it is."""
     with _opened(folder, opening) as model:
-        rows = model.predict_to(out, source, reject=reject, **reading)
+        rows = model.predict_to(out, source, reject=reject, force=force, **reading)
     say(f"Saved {out}: {rows:,} rows")
 
 
@@ -138,20 +140,28 @@ def suggest_command(
     folder: Folder,
     rows: Annotated[int, Option(metavar="N", min=0, help="Rows to label or check.")] = 30,
     out: Annotated[
-        Path | None, Option(metavar="FILE.csv", help="Write them for `neotaxa label` to take back.")
+        Path | None, Option(metavar="FILE", help="Write them for `neotaxa label` to take back.")
     ] = None,
+    force: Force = False,
     opening: Opening,
 ) -> None:
     """List rows worth labelling, labels that look wrong, and classes to merge or split."""
     with _opened(folder, opening) as model:
-        found = model.suggest(rows, out=out)
+        found = model.suggest(rows, out=out, force=force)
     terminal.show_suggestions(found.to_dict("records"), folder, out)
 
 
-def export_command(folder: Folder, out: Out) -> None:
+def export_command(
+    folder: Folder,
+    out: Out,
+    labelled: Annotated[
+        bool, Option("--labelled", help="Add the rows that came with a label.")
+    ] = False,
+    force: Force = False,
+) -> None:
     """Write every ingested row with its class as of today."""
     with _opened(folder, {}) as model:
-        rows = model.export_to(out)
+        rows = model.export_to(out, labelled=labelled, force=force)
     say(f"Saved {out}: {rows:,} rows")
 
 

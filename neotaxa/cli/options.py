@@ -92,3 +92,9 @@ def _plain_type(hint: Any) -> type | None:
     if hint in (bool, int, float):
         return cast(type, hint)
     return next(filter(None, map(_plain_type, get_args(hint))), None)
+
+
+Force = Annotated[
+    bool,
+    Option("--force", help="Replace a file that neotaxa did not write, or that has changed since."),
+]

@@ -118,6 +118,7 @@ class Model:
         stage_by: str | None = None,
         stage_rows: int | None = None,
         out: Location | None = None,
+        force: bool = False,
         on_stage: Callable[[Any], object] | None = None,
         on_progress: Watcher | None = None,
         **reading: Any,
@@ -126,14 +127,15 @@ class Model:
 
         new: their number, if you know it.
         stage_by: "day", "week" or "month", to replay the rows in the order of their `date_column`.
-        out: a CSV file for each row's class.
+        out: a `.csv`, `.xlsx` or `.parquet` file for each row's class.
+        force: whether `out` may replace a file that neotaxa did not write, or that has changed.
         on_stage: is called after each stage, with its `stage`, `rows` and `new_classes`.
         on_progress: is called with a step's name, the rows done and their total, in place of a bar.
         """
         from neotaxa.live.commands.ingest import Staging, ingest
 
         given, staging = self._input(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
-        table = self._checked(out, given.path if given.is_file else None)
+        table = None if out is None else self._table(out, force, given)
         with (
             watched_by(on_progress or watcher.get()),
             self._changing(reading, "date_column") as edit,
@@ -149,16 +151,15 @@ class Model:
             frame = layout.frame(lines)
         return frame.set_axis(rows.index) if hasattr(rows, "notna") else frame
 
-    def predict_to(self, out: Location, rows: Any, *, reject: bool = False, **reading: Any) -> int:
-        """As `predict`, into a CSV file and in bounded memory. Returns the number of rows."""
+    def predict_to(
+        self, out: Location, rows: Any, *, reject: bool = False, force: bool = False, **reading: Any
+    ) -> int:
+        """As `predict`, into a file and in bounded memory. Returns the number of rows."""
         from neotaxa.live.commands.predict import predict
 
-        given = self._input(rows)
-        self._checked(out, given.path if given.is_file else None)
+        table = self._table(out, force, given := self._input(rows))
         with self._running(reading) as edit:
-            layout, lines = predict(edit, given, reject)
-            with outputs.replacing_table(Path(out).expanduser()) as file:
-                return layout.write(file, lines)
+            return table.write(*predict(edit, given, reject))
 
     def status(self) -> dict[str, Any]:
         """All that `neotaxa status --json` prints."""
@@ -208,28 +209,32 @@ class Model:
             row = record.by_row_id(row_id)
             return record.thumbnails([row])[0] if row else None
 
-    def export(self) -> "DataFrame":
-        """Every ingested row, with its class after all corrections."""
-        return outputs.export_frame(self._saved())
+    def export(self, *, labelled: bool = False) -> "DataFrame":
+        """Every ingested row, with its class after all corrections.
 
-    def export_to(self, out: Location) -> int:
-        """As `export`, into a CSV file and in bounded memory. Returns the number of rows."""
-        return outputs.export(self._saved(), Path(out).expanduser())
+        labelled: whether to add the rows that came with a label.
+        """
+        return outputs.export_frame(self._saved(), labelled)
 
-    def suggest(self, rows: int = 30, *, out: Location | None = None) -> "DataFrame":
+    def export_to(self, out: Location, *, labelled: bool = False, force: bool = False) -> int:
+        """As `export`, into a file and in bounded memory. Returns the number of rows."""
+        return outputs.export(self._saved(), self._table(out, force), labelled)
+
+    def suggest(
+        self, rows: int = 30, *, out: Location | None = None, force: bool = False
+    ) -> "DataFrame":
         """So many rows to label or check, then classes to merge or split, each with a `reason`.
 
-        out: a CSV file that gets the same.
+        out: a file that gets the same, as in `ingest`.
         """
         from neotaxa.live.views.suggestions import suggest
 
-        table = self._checked(out)
+        table = None if out is None else self._table(out, force)
         with self._running({}) as edit:
             layout, lines = suggest(edit, rows)
         frame = layout.frame(lines)
         if table:
-            with outputs.replacing_table(table) as file:
-                layout.write(file, lines)
+            table.write(layout, lines)
         return frame
 
     def label(
@@ -402,6 +407,6 @@ class Model:
             finally:
                 writes.sweep(self.folder)
 
-    def _checked(self, out: Location | None, source: Path | None = None) -> Path | None:
-        outputs.check(table := None if out is None else Path(out).expanduser(), self.folder, source)
-        return table
+    def _table(self, out: Location, force: bool, given: Input | None = None) -> outputs.TableFile:
+        source = given.path if given and given.is_file else None
+        return outputs.TableFile(Path(out).expanduser(), self.folder, source, force)

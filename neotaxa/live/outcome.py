@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.journal import ProbeScore, StageEntry
-from neotaxa.live.outputs import export_frame
+from neotaxa.live.outputs import frame_of
 from neotaxa.live.snapshot import Emerging, Snapshot
 
 if TYPE_CHECKING:
@@ -50,4 +50,4 @@ class Outcome:
 
     def rows(self) -> "DataFrame":
         """The rows that it added, with their classes as of now."""
-        return export_frame(Snapshot(self.folder), {entry.change for entry in self.stages})
+        return frame_of(Snapshot(self.folder), {entry.change for entry in self.stages})

@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -71,18 +72,6 @@ class Layout:
 
         return pd.DataFrame([*lines], columns=self.header)
 
-    def write(self, file: TextIO, lines: Iterable[Line]) -> int:
-        """Write the whole table through to the disk. Returns its number of rows."""
-        table, written = csv.writer(file), 0
-        table.writerow(map(as_text, self.header))
-        for line in lines:
-            line[3] = None if line[3] is None else f"{line[3]:.4f}"
-            table.writerow(map(_csv_cell, line))
-            written += 1
-        file.flush()
-        os.fsync(file.fileno())
-        return written
-
     def _classes(self, verdict: Verdict | Recorded) -> Line:
         catalogue = self._catalogue
         best, second = catalogue.today(verdict.class_id), catalogue.today(verdict.runner_up)
@@ -99,46 +88,66 @@ class Layout:
         return line
 
 
-def export(saved: Snapshot, out: Path) -> int:
+Write = Callable[[Layout, Iterable[Line]], int]
+"""Writes a whole table through to the disk, and returns its number of rows."""
+
+
+class TableFile:
+    """Where a model's table is to go. A place where it would destroy something is refused."""
+
+    def __init__(self, path: Path, folder: Path, source: Path | None, force: bool) -> None:
+        if path.is_dir() or path.suffix.lower() != ".csv":
+            raise InputError(f"--out must be a .csv file, not {path}")
+        inputs = [source, *(inputs_of(folder) if path.exists() else ())]
+        if not force:
+            refuse_overwriting(path, inputs, is_output)
+        self.path = path
+
+    @contextmanager
+    def replacing(self) -> Iterator[Write]:
+        """The table takes the file's place when the block ends."""
+        with _replacing_table(self.path) as file:
+            yield partial(_write, file)
+
+    def write(self, layout: Layout, lines: Iterable[Line]) -> int:
+        with self.replacing() as write:
+            return write(layout, lines)
+
+
+def export(saved: Snapshot, out: TableFile, labelled: bool) -> int:
     """Every ingested row with its class as of today. Lost ones are an error, at the end."""
-    check(out, saved.folder)
-    with _ingested(saved, None) as (layout, lines, is_whole), replacing_table(out) as file:
-        written = layout.write(file, lines)
+    with _ingested(saved, _exported(saved, labelled)) as (layout, lines, is_whole):
+        written = out.write(layout, lines)
     if not is_whole:
-        raise OSError(f"{out} has {written:,} rows, without those that are damaged")
+        raise OSError(f"{out.path} has {written:,} rows, without those that are damaged")
     return written
 
 
-def export_frame(saved: Snapshot, changes: Container[int] | None = None) -> "DataFrame":
-    """changes: those whose rows are wanted, labelled ones too."""
+def export_frame(saved: Snapshot, labelled: bool) -> "DataFrame":
+    return frame_of(saved, _exported(saved, labelled))
+
+
+def frame_of(saved: Snapshot, changes: Container[int]) -> "DataFrame":
+    """The rows that these changes of the record brought."""
     with _ingested(saved, changes) as (layout, lines, _):
         return layout.frame(lines)
 
 
+def _exported(saved: Snapshot, labelled: bool) -> set[int]:
+    return {each.change for each in saved.journal.stages if labelled or each.command == "ingest"}
+
+
 @contextmanager
 def _ingested(
-    saved: Snapshot, changes: Container[int] | None
+    saved: Snapshot, changes: Container[int]
 ) -> Iterator[tuple[Layout, Iterator[Line], bool]]:
-    stages = [
-        entry
-        for entry in saved.journal.stages
-        if (entry.command == "ingest" if changes is None else entry.change in changes)
-    ]
+    stages = [entry for entry in saved.journal.stages if entry.change in changes]
     with saved.record() as record:
         is_whole = not any(
-            each.command == "ingest" or each.resolved for each in record.warn_of_lost()
+            each.change in changes or each.resolved for each in record.warn_of_lost()
         )
         layout = Layout(saved.catalogue, RECORDED, record.header(stages))
         yield layout, (layout.recorded(r) for e in stages for r in record.of_stage(e)), is_whole
-
-
-def check(out: Path | None, folder: Path, source: Path | None = None) -> None:
-    """Refuse a place where the table would destroy something."""
-    if out is None:
-        return
-    if out.is_dir() or out.suffix.lower() != ".csv":
-        raise InputError(f"--out must be a .csv file, not {out}")
-    refuse_overwriting(out, [source, *(inputs_of(folder) if out.exists() else ())], is_output)
 
 
 def is_output(path: Path) -> bool:
@@ -147,7 +156,7 @@ def is_output(path: Path) -> bool:
 
 
 @contextmanager
-def replacing_table(out: Path) -> Iterator[TextIO]:
+def _replacing_table(out: Path) -> Iterator[TextIO]:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -158,6 +167,18 @@ def replacing_table(out: Path) -> Iterator[TextIO]:
             yield text
         finally:
             text.detach()
+
+
+def _write(file: TextIO, layout: Layout, lines: Iterable[Line]) -> int:
+    table, written = csv.writer(file), 0
+    table.writerow(map(as_text, layout.header))
+    for line in lines:
+        line[3] = None if line[3] is None else f"{line[3]:.4f}"
+        table.writerow(map(_csv_cell, line))
+        written += 1
+    file.flush()
+    os.fsync(file.fileno())
+    return written
 
 
 def _csv_cell(cell: Any) -> Any:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -45,10 +44,10 @@ class Staging:
             raise InputError("--new is the count of one stage, so it cannot go with --stage-by")
 
 
-def ingest(edit: Edit, given: Input, staging: Staging, out: Path | None) -> Outcome:
+def ingest(edit: Edit, given: Input, staging: Staging, out: outputs.TableFile | None) -> Outcome:
     with ExitStack() as files:
         journal = edit.journal
-        file = out and files.enter_context(outputs.replacing_table(out))
+        write = out and files.enter_context(out.replacing())
         intake = edit.read(given)
         same_as = _same_input(edit, intake)
         fresh = unseen_ids(edit, intake, intake.usable) & (same_as is None)
@@ -59,9 +58,9 @@ def ingest(edit: Edit, given: Input, staging: Staging, out: Path | None) -> Outc
         stages, numbers = in_stages(edit, intake, fresh, staging)
 
         # The table is written first and put in place last, so that its failure changes nothing.
-        if file:
+        if write:
             layout = outputs.Layout(edit.catalogue(), outputs.RECORDED, intake.header)
-            layout.write(file, _lines(edit, intake, numbers, layout))
+            write(layout, _lines(edit, intake, numbers, layout))
         if stages:
             journal.inputs[stages[0].stage] = intake.fingerprint()
             if named := edit.options.date_column:
