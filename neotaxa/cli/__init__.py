@@ -41,6 +41,7 @@ for _command in (
     models.tune_command,
     models.forget_command,
     models.rollback_command,
+    models.backup_command,
     models.serve_command,
     experiments.list_command,
 ):

@@ -265,7 +265,7 @@ def forget_command(
     ] = None,
     reading: Annotated[Values, Flags(ModelOptions, "encoding")],
 ) -> None:
-    """Remove rows for good, from every snapshot and the cache. Class statistics stay."""
+    """Remove rows for good, from every snapshot and the cache. Their classes stay."""
     _correct("Forgot", folder, {}, lambda model: model.forget(ids, before=before, **reading))
 
 
@@ -278,6 +278,16 @@ def rollback_command(
     """Undo the last change, or go to any snapshot that is kept."""
     pointer = neotaxa.Model(folder).rolled_back(to)  # A damaged model would not open.
     say(f"Now at snapshot {pointer.snapshot}: {pointer.kept[pointer.snapshot].action}")
+
+
+def backup_command(
+    folder: Folder,
+    target: Annotated[Path, Argument(metavar="FOLDER", help="A new or empty one, for the copy.")],
+) -> None:
+    """Make a whole copy of a model, even while another command changes it."""
+    with _opened(folder, {}) as model:
+        snapshot = model.backup(target)
+    say(f"Saved {target}: a copy of {folder} at snapshot {snapshot}")
 
 
 def serve_command(

@@ -89,9 +89,11 @@ def show_outcome(outcome: Outcome) -> None:
 
 def show_correction(verb: str, outcome: Outcome) -> None:
     if outcome.snapshot is None:
-        return say("Nothing was changed.")
+        return say(f"{verb} {outcome.done}." if outcome.is_late else "Nothing was changed.")
     for class_id in outcome.shown:
         _show_born(outcome.catalogue.classes[class_id])
+    if outcome.joined:
+        say(f"That includes {counted(outcome.joined, 'row')} that had waited for a class.")
     _show_probe(outcome.stages[-1].probe if outcome.stages else outcome.probe)
     return say(f"{verb} {outcome.done}. Saved snapshot {outcome.snapshot}.")
 
@@ -160,6 +162,9 @@ def show_status(status: Mapping[str, Any]) -> None:
         f"Strategy {status['strategy']}, {parts}"
         f"encoder {status['encoder'] or 'not named'}{trained}."
     )
+    if status["unerased"]:
+        rows = counted(status["unerased"], "row")
+        say(f"A forget was cut off, and has hidden {rows} but not erased them. Run it again.")
     _show_table(
         ["Id", "Tree", "Name", "Rows", "Born", "Last stages", "Probe/best"],
         [

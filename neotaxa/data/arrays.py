@@ -189,7 +189,7 @@ class ArrayRows:
         carried = usual if columns.carried is None else map(column_key, columns.carried)
         self.header = [*filter(file.is_column, carried)]
         """The arrays that are carried. Unless told, those of ids and dates."""
-        self.has_items = "item" in self._keys
+        self.has_items, self.has_ids = "item" in self._keys, "id" in self._keys
         self.encoder, self.template = file.text("encoder"), file.text("template")
         self.version = file.version()
         self.image_folder = file.text("image_folder")

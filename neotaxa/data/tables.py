@@ -102,7 +102,7 @@ class Table:
             self._keys.pop("date", None)
         refuse_twin_columns(self._keys.values(), present, path)
         self.kind = columns.content[self._keys["content"]]
-        self.date_column = self._keys.get("date")
+        self.date_column, self.has_ids = self._keys.get("date"), "id" in self._keys
         # The column of the content goes by the name that it was asked for under.
         self._carried = [
             self._keys["content"] if k == self._keys["content"] else k for k in present if k

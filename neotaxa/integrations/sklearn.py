@@ -1,5 +1,6 @@
 """The engine as a scikit-learn classifier that can gain classes."""
 
+from collections.abc import Collection
 from copy import deepcopy
 from numbers import Integral
 from typing import Any, Self
@@ -23,8 +24,9 @@ class OpenWorldClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Learns the labelled rows, and finds new classes among those whose label is -1.
 
     Rows are embeddings, of which only the direction counts. A discovered class gets the next free
-    number as its label or, among texts, a name such as "new-7". The parameters are `Engine`'s, with
-    `random_state` as its `seed`.
+    number as its label or, among texts, a name such as "new-7". If you later give that label to
+    rows of another class, the discovered one moves to the next free label. The parameters are
+    `Engine`'s, with `random_state` as its `seed`.
 
     Attributes:
         classes_: all labels, sorted.
@@ -82,19 +84,20 @@ class OpenWorldClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len({isinstance(each, str) for each in (*ids, *y[~unlabelled].tolist())}) > 1:
             raise ValueError("labels must be all numbers or all texts, those of earlier calls too")
         found = np.full(len(x), -1)
+        born = [] if is_first else [ids[label] for label in self.new_classes_.tolist()]
         if not unlabelled.all():
+            _make_way(engine, x[~unlabelled], y[~unlabelled], ids)
             found[~unlabelled] = _learn(engine, x[~unlabelled], y[~unlabelled].tolist(), ids)
-        born = [] if is_first else self.new_classes_.tolist()
         if unlabelled.any():
             result = engine.discover(x[unlabelled])
             found[unlabelled] = result.assignments
             for class_id in result.new_classes:
-                born.append(label := _free_label(ids, class_id))
-                ids[label] = class_id
+                ids[_free_label(ids, class_id)] = class_id
+            born += result.new_classes
 
         self.engine_, self._ids, self.classes_ = engine, ids, np.array(sorted(ids))
-        self.new_classes_ = np.array(born, self.classes_.dtype)
         labels = {class_id: label for label, class_id in ids.items()}
+        self.new_classes_ = np.array([labels[each] for each in born], self.classes_.dtype)
         kind = None if self.classes_.dtype.kind in "if" else object
         self.transduction_ = np.array([labels.get(each, -1) for each in found.tolist()], kind)
         return self
@@ -124,6 +127,15 @@ class OpenWorldClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return Engine(seed=int(seed), **parameters)
 
 
+def _make_way(engine: Engine, x: NDArray[Any], y: NDArray[Any], ids: dict[Any, int]) -> None:
+    """A discovered class keeps a label that the caller now uses only if most such rows are its."""
+    given, taught = dict.fromkeys(y.tolist()), {*engine.state.labels.values()}
+    for label in [each for each in given if each in ids and ids[each] not in taught]:
+        if np.mean(engine.predict(x[y == label], reject=True) == ids[label]) <= 0.5:
+            free = _free_label(given | ids, ids[label])
+            ids[free] = ids.pop(label)
+
+
 def _learn(engine: Engine, x: NDArray[Any], labels: list[Any], ids: dict[Any, int]) -> Any:
     """Adds the new labels to `ids`. The engine gets other names, as any value may be a label."""
     first = max([-1, *ids.values()]) + 1
@@ -135,7 +147,7 @@ def _learn(engine: Engine, x: NDArray[Any], labels: list[Any], ids: dict[Any, in
     return found
 
 
-def _free_label(ids: dict[Any, int], class_id: int) -> Any:
+def _free_label(ids: Collection[Any], class_id: int) -> Any:
     if not any(isinstance(label, str) for label in ids):
         return int(max([-1, *ids])) + 1
     name = f"new-{class_id}"

@@ -17,7 +17,8 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.text import some_of
 from neotaxa.data.arrays import ArrayRows
 from neotaxa.data.rows import Input
-from neotaxa.data.source import Source
+from neotaxa.data.source import Row, Source
+from neotaxa.encoders.claims import claim
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.embedder import Embedder
 from neotaxa.encoders.lookup import DEFAULTS, Loaded, full_name, is_clip, stands_for
@@ -30,8 +31,9 @@ from neotaxa.live.inputs import Chunk, Intake, Mask, Purpose
 from neotaxa.live.journal import Change, ChangeKind, Journal, StageEntry
 from neotaxa.live.options import LASTING, ModelOptions
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.pictures import changed_files
 from neotaxa.live.record.queries import Record
-from neotaxa.live.record.schema import Recorded, Verdict
+from neotaxa.live.record.schema import Recorded, Verdict, signed
 from neotaxa.live.snapshot import Snapshot, emerging_in
 from neotaxa.naming.lexicon import Lexicon, Vocabulary
 from neotaxa.ops.groups import unit
@@ -71,6 +73,7 @@ class Edit:
         self.folder, self.engine, self.journal = folder, engine, journal
         self.options, self.loaded = options, loaded
         self.writer: Writer | None = None
+        self._changed = set[int]()
         self.use_encoder(engine.n_blocks)
 
     @classmethod
@@ -193,17 +196,48 @@ class Edit:
     def chunks(
         self, intake: Intake, wanted: Mask, size: int = _CHUNK_ROWS, is_cached: bool = True
     ) -> Iterator[Chunk]:
+        if is_cached and self.options.cache and intake.kind and wanted.any():
+            claim(self.folder, intake.keys["content"][wanted].tobytes())
         return inputs.chunks(intake, self._embedder_for(intake.kind), wanted, size, is_cached)
 
     def whole(self, intake: Intake, wanted: Mask) -> Chunk:
         (chunk,) = self.chunks(intake, wanted, len(intake))
         return chunk
 
-    def fill_in(self, intake: Intake) -> Mask:
+    def decided(self, intake: Intake, chunk: Chunk) -> dict[int, Verdict]:
+        """By place in the chunk, the class that a person has given to the same content."""
+        contents = signed(intake.keys["content"][chunk.positions])
+        found = self.record.decided(contents)
+        return {n: found[each] for n, each in enumerate(contents) if each in found}
+
+    def fill_in(self, intake: Intake, is_labelled: bool = False) -> Mask:
         """At once, and for every snapshot, complete the rows that are among the input's."""
         return migrations.fill_in(
-            self.record, self.engine.state, intake, partial(self.chunks, intake)
+            self.record, self.engine.state, intake, partial(self.chunks, intake), is_labelled
         )
+
+    def source_of(self, rows: Sequence[Recorded]) -> Source:
+        """Their texts or images. For a file that has changed, the record's thumbnail stands in."""
+        self.record.refuse_incomplete(rows)
+        kinds = {row.kind for row in rows}
+        if len(kinds) != 1 or (kind := kinds.pop()) is None:
+            stages = {row.stage for row in rows if row.kind is None}
+            files = dict.fromkeys(e.source for e in self.journal.stages if e.stage in stages)
+            raise InputError(
+                "this needs the rows' texts or images, and the model got only embeddings from "
+                f"{', '.join(files) or 'some inputs'}"
+            )
+        contents, unnamed = self.record.originals(rows), []
+        for n, small in changed_files(self.record, rows, contents).items():
+            unnamed += [str(contents[n])] * (rows[n].row not in self._changed)
+            self._changed.add(rows[n].row)
+            contents[n] = small
+        if unnamed:
+            message = (
+                f"{len(unnamed)} images have changed, so their thumbnails are used in their place"
+            )
+            warnings.warn(f"{message}: {some_of(unnamed)}", stacklevel=2)
+        return Source(kind, [Row(r.shown or "", e) for r, e in zip(rows, contents, strict=True)])
 
     def as_taken(self, source: Source) -> tuple[Any, Any]:
         """The rows and views, for the engine, of contents that were once read and must be again."""
@@ -217,7 +251,7 @@ class Edit:
     def features_of(self, rows: Sequence[Recorded]) -> Tensor:
         """(N, d) unit rows. The record's are out of date if the encoder is still in training."""
         if self.engine.trains:
-            return unit(self.engine.embedded(self.record.source_of(rows), keep=True))
+            return unit(self.engine.embedded(self.source_of(rows), keep=True))
         return unit(torch.as_tensor(self.record.vectors(rows)).to(self.engine.device))
 
     def plain_views(self, features: Any) -> Any:

@@ -5,6 +5,7 @@ import io
 import json
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -21,12 +22,12 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.text import some_of
 from neotaxa.data.arrays import ArrayRows, Embedding
 from neotaxa.data.class_names import read_class_names
-from neotaxa.data.dates import Days, read_days
+from neotaxa.data.dates import Days, read_days, sure_order
 from neotaxa.data.labels import kept_apart, spellings
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import Input
 from neotaxa.data.source import Row, Source, image_folder
-from neotaxa.data.tables import Columns, is_picture
+from neotaxa.data.tables import Columns, Table, is_picture
 from neotaxa.encoders import contents
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.embedder import Embedder, unreadable
@@ -75,7 +76,8 @@ class Intake:
         options = replace(reading, encoding=reading.encoding or setup.encoding)
         id_column = reading.id_column
         found = given.open(columns.with_id(id_column, setup.id_column), options, setup.kind)
-        self.kind, self._rows, self.header, self._date_column, self._words = found
+        self.kind, self._rows, self.header, self.date_column, self._words = found
+        self._reading, self._date_orders = (columns, options), setup.date_orders
         self.arrays = found.rows if isinstance(found.rows, ArrayRows) else None
         if self.arrays and given.is_upload:
             self.arrays.image_folder = None
@@ -118,7 +120,7 @@ class Intake:
         days = np.full(len(self._dates) + 1, "NaT", "datetime64[D]")
         try:
             if cells:
-                found = read_days(cells, lambda n: self._dates[cells[n]][1])
+                found = read_days(cells, lambda n: self._dates[cells[n]][1], self._date_orders)
                 days[[self._dates[cell][0] for cell in cells]] = found
         except InputError as error:
             if self._is_date_named:
@@ -126,8 +128,28 @@ class Intake:
             warnings.warn(f"the rows get no dates: {error}", stacklevel=2)
         return days[self._date_codes or np.full(len(self), -1)]
 
+    def day_texts(self, positions: Any = slice(None)) -> list[str]:
+        """Blank for a row without a date."""
+        return [day * (day != "NaT") for day in self.days[positions].astype(str).tolist()]
+
+    @property
+    def date_orders(self) -> tuple[str, ...]:
+        """The model's, and its own."""
+        cells = [cell for cell in self._dates if cell]
+        return tuple(sorted({*self._date_orders, (cells and sure_order(cells)) or ""} - {""}))
+
+    def column(self, name: str) -> list[str]:
+        """A table's or a dataset file's cells under a header, if it has that."""
+        if isinstance(self._rows, Table | ArrayRows):
+            columns, options = self._reading
+            with suppress(InputError):  # Only a column that was named must be fit for ids.
+                rows = self.given.open(replace(columns, id=[name]), options).rows
+                if isinstance(rows, Table | ArrayRows) and rows.has_ids:
+                    return [storable(row.id) for row in islice(rows, len(self))]
+        return []
+
     def refuse_undated(self, wanted: Mask) -> None:
-        if self._date_column is None:
+        if self.date_column is None:
             raise InputError(f"{self.path} has no column of dates; name it with --date-column")
         self._is_date_named = True
         if (undated := wanted & np.isnat(self.days)).any():
@@ -193,11 +215,13 @@ class Intake:
         return image_folder(self._rows) if is_lasting else None
 
     def fingerprint(self, part: Mask | None = None) -> Fingerprint:
-        keys = self.keys[self.usable if part is None else part]
-        content, ids = (
-            hashlib.sha256(np.sort(keys[name]).data).hexdigest()[:32] for name in ("content", "id")
+        chosen = self.usable if part is None else part
+        keys, days = self.keys[chosen], self.days[chosen]
+        return Fingerprint(
+            content=_hash(keys["content"]),
+            ids=_hash(keys["id"]) if keys["id"].any() else None,
+            days=None if np.isnat(days).all() else _hash(days.view(np.int64)),
         )
-        return Fingerprint(content=content, ids=ids if keys["id"].any() else None)
 
     def _name_labels(self, setup: Setup, options: EmbedOptions) -> None:
         codes, told = sorted({*self.labels} - {""}), {}
@@ -217,7 +241,7 @@ class Intake:
             except contents.UnreadableError as error:
                 content = 0
                 unusable.append(f"{row.where or row.item}: {error}")
-            if self._date_column:
+            if self.date_column:
                 first = self._dates.setdefault(row.date, (len(self._dates), row.where))
                 self._date_codes.append(first[0])
             if self._labelled:
@@ -269,13 +293,10 @@ class Chunk:
         pairs = zip(self.positions, self.rows, strict=True)
         return [storable(row.item) or str(position) for position, row in pairs]
 
-    def days(self, intake: Intake) -> list[str]:
-        return [day * (day != "NaT") for day in intake.days[self.positions].astype(str).tolist()]
-
     def entries(self, intake: Intake) -> list[Entry]:
-        days = self.days(intake)
+        days = intake.day_texts(self.positions)
         listed = zip(self.rows, map(intake.original, self.rows), self.shown, days, strict=True)
-        return [_entry(*each, intake.original_kind) for each in listed]
+        return [_entry(*each, intake) for each in listed]
 
     def select(self, mask: Mask) -> "Chunk":
         features, views = (
@@ -336,8 +357,11 @@ def _embedded(
     return Chunk(positions[kept], [rows[n] for n in kept], kind, *embedded)
 
 
-def _entry(row: Row, content: Any, shown: str, day: str, kind: Kind | None) -> Entry:
-    columns = storable(json.dumps(plain_cells(row), ensure_ascii=False)) if row.columns else "{}"
+def _entry(row: Row, content: Any, shown: str, day: str, intake: Intake) -> Entry:
+    cells, kind = plain_cells(row), intake.original_kind
+    if row.date and not day and row.date not in cells.values():  # `forget` needs it.
+        cells = {**cells, str(intake.date_column): row.date}
+    columns = storable(json.dumps(cells, ensure_ascii=False)) if cells else "{}"
     entry = Entry(storable(row.id) or None, shown, day, kind, columns)
     if kind == "texts":
         return entry._replace(original=storable(content)) if len(content) > len(shown) else entry
@@ -359,6 +383,10 @@ def _plain(cell: Any) -> Any:
     if is_picture(cell) or isinstance(cell, bytes):
         return None
     return cell.item() if isinstance(cell, np.number | np.bool_) else str(cell)
+
+
+def _hash(values: NDArray[Any]) -> str:
+    return hashlib.sha256(np.sort(values).data).hexdigest()[:32]
 
 
 def _digest(content: Any) -> bytes:

@@ -36,6 +36,8 @@ class Setup(BaseModel, frozen=True):
     label_column: str | None = None
     id_column: str | None = None
     date_column: str | None = None
+    date_orders: tuple[str, ...] = ()
+    """Those that inputs have had beyond doubt, by which an ambiguous one is read."""
     keep_columns: tuple[str, ...] | None = None
     """None keeps all of an input's columns."""
     encoding: str | None = None
@@ -123,6 +125,12 @@ class Fingerprint(BaseModel, frozen=True):
 
     content: str
     ids: str | None
+    days: str | None = None
+
+    def fits(self, other: "Fingerprint") -> bool:
+        """The same content under other ids or dates is new; where either has none, it is not."""
+        marks = (self.ids, other.ids), (self.days, other.days)
+        return self.content == other.content and all(a == b or None in (a, b) for a, b in marks)
 
 
 class Probe(BaseModel):
@@ -147,6 +155,8 @@ class Journal(BaseModel):
     """The changes of the record that count in this snapshot."""
     space: int = 0
     """Which of the record's embeddings are those of its encoder."""
+    counts_twins: bool = False
+    """Until `migrations.recounted` has put that right."""
 
     def blobs(self) -> list[str]:
         names = [entry.details for entry in self.stages]

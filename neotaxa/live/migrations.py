@@ -1,29 +1,33 @@
 """The rows of format 1, which lay in two blobs for each stage, on their way into the record.
 
-That format kept no embeddings and not every item. The same inputs, given again, fill them in. The
-snapshots' own files are converted by `storage.migrations`.
+That format kept no embeddings and not every item. The same inputs, given again, fill them in. Its
+`label` added a twin of each row that the model had, and counted both. The snapshots' own files are
+converted by `storage.migrations`.
 """
 
 import gzip
 import json
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import safetensors.numpy
 
-from neotaxa.live.journal import Journal, StageEntry
+from neotaxa.live.journal import Journal, StageEntry, kept_journals
 from neotaxa.live.record import writes
-from neotaxa.live.record.queries import Record
+from neotaxa.live.record.queries import Record, has_checksums
 from neotaxa.live.record.schema import KEYS, TABLES, Decider, Entry, Recorded, Verdict, signed
 from neotaxa.storage import snapshots
 from neotaxa.storage.database import Database
-from neotaxa.storage.description import JOURNAL
+from neotaxa.storage.description import JOURNAL, TENSORS, Description
 from neotaxa.storage.migrations import Json
 from neotaxa.storage.pointer import DamagedError, Pointer
-from neotaxa.storage.snapshots import has_snapshot, read_blob, read_manifest
+from neotaxa.storage.snapshots import Current, has_snapshot, read_blob, read_manifest
 
 if TYPE_CHECKING:
     from neotaxa.live.inputs import Chunk, Intake, Mask
@@ -37,7 +41,7 @@ _AMENDMENT = np.dtype([("stage", "<i8"), ("row", "<i8"), *_VERDICT])
 
 def open_record(folder: Path, journal: Journal) -> Record:
     """Reading changes no file, so a temporary record stands in for one that is absent, or that
-    lacks rows of format 1, until something is written.
+    lacks rows of format 1 or may have their twins, until something is written.
     """
     path = folder / snapshots.RECORD
     database = Database(path, is_temporary=not path.is_file())
@@ -46,12 +50,16 @@ def open_record(folder: Path, journal: Journal) -> Record:
         began_as_1 = any(change < 0 for change in journal.record)
         first = _first_journals(folder) if began_as_1 else []
         due = [each for each in first if {*each[0].record} - (present or set())]
-        if present is None or due:
+        may_have_twins = began_as_1 and (bool(due) or not has_checksums(database))
+        if present is None or may_have_twins:
             with closing(database):
                 database = _stand_in(None if present is None else database, path)
         record = Record(database, journal)
-        for each in due:
-            _adopt(record, *each)
+        if may_have_twins:
+            writes.add_checksums(record)
+            for each in due:
+                _adopt(record, *each)
+            _join_twins(record)
     except BaseException:
         database.close()
         raise
@@ -59,21 +67,61 @@ def open_record(folder: Path, journal: Journal) -> Record:
 
 
 def upgrade(folder: Path) -> None:
-    """Put the rows of format 1 on disk, before a snapshot that lacks their blobs is published."""
-    if has_snapshot(folder) and read_manifest(folder, Pointer.read(folder).snapshot).format == 1:
+    """Bring the record's file up to date, before a snapshot of today's format is published."""
+    if has_snapshot(folder) and read_manifest(folder, Pointer.read(folder).snapshot).format < 3:
         journal = Journal.read(snapshots.read_current(folder).files)
         if journal.stages:
             with closing(open_record(folder, journal)) as record:
                 writes.put_on_disk(record)
 
 
+def recounted(current: Current) -> Current:
+    """If its classes counted twins, with the counts that the record has."""
+    if not (journal := Journal.read(current.files)).counts_twins:
+        return current
+    counts = Counter[int]()
+    try:
+        with closing(open_record(current.folder, journal)) as record:
+            if any(e.rows != record.size_of(e) for e in journal.stages if e.command == "ingest"):
+                return current
+            for class_id, *_, rows in record.volumes():
+                counts[class_id] += rows
+    except DamagedError:
+        return current
+    said, tensors = Description.read(current.files), safetensors.numpy.load(current.files[TENSORS])
+    for each in said.memory:
+        each.count = counts[each.id]
+    said.classes = tuple(
+        replace(each, count=sum(counts[part] for part in (each.id, *each.merged)))
+        for each in said.classes
+    )
+    tensors["memory.counts"] = np.array([each.count for each in said.memory], np.int64)
+    journal.counts_twins = False
+    files = said.as_file() | journal.as_file() | {TENSORS: safetensors.numpy.save(tensors)}
+    return replace(current, files=current.files | files)
+
+
 def fill_in(
-    record: Record, state: "State", intake: "Intake", chunks: "Callable[[Mask], Iterable[Chunk]]"
+    record: Record,
+    state: "State",
+    intake: "Intake",
+    chunks: "Callable[[Mask], Iterable[Chunk]]",
+    is_labelled: bool,
 ) -> "Mask":
-    """Complete each stage of which the input has all rows. Returns the rows that served."""
+    """Complete each stage of which the input has all rows, and any row that it labels.
+
+    Returns the input's rows that served.
+    """
     from neotaxa.ops.rows import unit_inputs
 
     pairs, wanted = _pairs(record, intake), np.zeros(len(intake), bool)
+    if is_labelled and record.incomplete():
+        found = record.same_as(intake.keys)
+        done = {*chain(*pairs.values(), record.whole([*chain(*found)]))}
+        for position, rows in enumerate(found):
+            if lacking := [row for row in rows if row not in done]:
+                pairs[position] += lacking
+                done.update(lacking)
     wanted[[*pairs]] = True
     for chunk in chunks(wanted):
         places = [n for n, position in enumerate(chunk.positions) for _ in pairs[position]]
@@ -146,6 +194,38 @@ def _adopt_stage(record: Record, entry: StageEntry, blobs: Json) -> None:
     writes.overrule(record, entry.change, [*last], last.values())
 
 
+def _join_twins(record: Record) -> None:
+    """A labelled row goes if its stage also corrected an earlier copy, which takes its verdicts."""
+    database = record.database
+    journals = [*filter(None, kept_journals(record.folder).values())]
+    lines = {change: {*each.record} for each in journals for change in each.record}
+    labelled = {e.change for each in journals for e in each.stages if e.command == "label"}
+    sql = """SELECT twin.row, min(first.row) FROM rows twin
+        JOIN rows first ON first.content = twin.content AND first.row < twin.row
+        JOIN verdicts v ON v.row = first.row AND +v.change = twin.change
+        WHERE twin.change = ? AND twin.content != 0 AND v.was IS NOT NULL
+        AND (first.id_key = twin.id_key OR 0 IN (first.id_key, twin.id_key)) GROUP BY 1"""
+    firsts = dict(pair for change in labelled for pair in database.run(sql, change))
+    with database.transaction(), writes.amending(database, {*firsts, *firsts.values()}):
+        for twin, first in sorted(firsts.items(), reverse=True):
+            # The twin's label is the one that went into the statistics.
+            born = "SELECT change FROM rows WHERE row = ?2"
+            sql = f"UPDATE verdicts SET weight = 1 WHERE row = ?1 AND change = ({born})"
+            database.run(sql, first, twin)
+            database.run("DELETE FROM verdicts WHERE row = ? AND was IS NULL", twin)
+            sql = "UPDATE verdicts SET row = ?1, day = (SELECT day FROM rows WHERE row = ?1)"
+            database.run(f"{sql} WHERE row = ?2", first, twin)
+            for table in ("rows", "vectors"):
+                database.run(f"DELETE FROM {table} WHERE row = ?", twin)
+        for first in {*firsts.values()}:
+            sql = "SELECT verdict, change, class_id FROM verdicts WHERE row = ? ORDER BY 1"
+            verdicts = database.run(sql, first)
+            for n, (verdict, change, _) in enumerate(verdicts[1:], 1):
+                line = lines.get(change, ())
+                was = [id_ for _, made_in, id_ in verdicts[:n] if made_in in line] or [-1]
+                database.run("UPDATE verdicts SET was = ? WHERE verdict = ?", was[-1], verdict)
+
+
 def _verdicts(rows: Any, entry: StageEntry, labeller: Decider = "correction") -> Iterator[Verdict]:
     """Weights were not kept. As a rule, a class learned from labels and in its stage of birth."""
     born = {*entry.new_classes} if entry.command == "ingest" else set()
@@ -165,8 +245,7 @@ def _pairs(record: Record, intake: "Intake") -> dict[int, list[Recorded]]:
         places[content].append(position)
         places[content, id_].append(position)
     for entry in stages:
-        whole = {*record.whole(rows := [*record.of_stage(entry)])}
-        rows = [row for row in rows if row not in whole]
+        rows = [*record.of_stage(entry)]
         if all(row.content in places for row in rows):
             for row in rows:
                 queue = places.get((row.content, row.id_key)) or places[row.content]

@@ -16,6 +16,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.progress import Watcher, watched_by, watcher
 from neotaxa.data.rows import Input
 from neotaxa.live import outputs
+from neotaxa.live.commands.backup import backup
 from neotaxa.live.commands.forget import complete, forget
 from neotaxa.live.options import LASTING, OPENING, READING, ROLES, ModelOptions
 from neotaxa.live.outcome import Outcome
@@ -322,13 +323,20 @@ class Model:
     def forget(
         self, ids: Any = None, *, before: str | date | None = None, encoding: str | None = None
     ) -> Outcome:
-        """Remove rows for good, from every snapshot and from the cache. Class statistics stay.
+        """Remove rows for good, from every snapshot and from the cache. Their classes stay.
 
         ids: a list of items or of `row_id`s, a DataFrame, or the `Path` of a file of them.
         before: a date. Rows without one are as old as their stage.
         """
-        with self._locked() as writer:
-            return forget(writer, ids, before, encoding)
+        with self._locked() as (writer, completed):
+            return forget(writer, ids, before, encoding, completed)
+
+    def backup(self, folder: Location) -> int:
+        """Copy the model to a new folder, whole, even while others change it.
+
+        Returns the number of the copy's current snapshot.
+        """
+        return backup(self.folder, Path(folder).expanduser())
 
     def rollback(self, to: int | str | None = None) -> int:
         """Undo the last change, or go to any snapshot that is kept. Returns its number."""
@@ -351,7 +359,7 @@ class Model:
     def rolled_back(self, to: int | str | None) -> Pointer:
         """Likewise for `rollback`."""
         number = snapshot_number(to)
-        with self._locked() as writer:
+        with self._locked() as (writer, _):
             return writer.roll_back(number)
 
     def _input(self, rows: Any, labels: Any = None) -> Input:
@@ -384,14 +392,14 @@ class Model:
         options = self._kept.options.updated(reading or {}, (*READING, *also))
         with (
             self._kept.turn,
-            self._locked() as writer,
+            self._locked() as (writer, _),
             Edit.open(Snapshot(self.folder), options, self._kept.loaded).opened(writer) as edit,
         ):
             yield edit
 
     @contextmanager
-    def _locked(self) -> Iterator[Writer]:
-        """Waits for any other writer, and completes a `forget` that was cut off."""
+    def _locked(self) -> Iterator[tuple[Writer, int]]:
+        """Waits for any other writer. Also yields the rows of a `forget` that it has completed."""
         refuse_unsaved(self.folder)
         with writing(self.folder) as writer:
             expected = self._expected
@@ -401,9 +409,9 @@ class Model:
                     f"{pointer.snapshot} ({pointer.kept[pointer.snapshot].action}); look again "
                     "before you correct it"
                 )
-            complete(writer)
+            completed = complete(writer)
             try:
-                yield writer
+                yield writer, completed
             finally:
                 writes.sweep(self.folder)
 

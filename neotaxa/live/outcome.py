@@ -34,8 +34,12 @@ class Outcome:
     """Whether the command made the model."""
     done: str = ""
     """A correction, in words."""
+    is_late: bool = False
+    """Whether that was an earlier command's, which this one only completed."""
     shown: list[int] = field(default_factory=list)
     """The classes that it has left other than they were."""
+    joined: int = 0
+    """The waiting rows that those took besides."""
     probe: ProbeScore | None = None
     """After a change that was no stage."""
 

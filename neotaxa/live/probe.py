@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import some_of
 from neotaxa.encoders import contents
 from neotaxa.live.journal import Details, Probe, ProbeScore
 from neotaxa.metrics.accuracy import correct_under, percent
@@ -20,6 +21,8 @@ from neotaxa.ops.matching import best_match
 from neotaxa.storage.pointer import DamagedError
 from neotaxa.storage.snapshots import read_blob
 from neotaxa.stream.engine import Engine
+
+_LISTS = ("contents", "marks", "hashes")
 
 
 class Rows(NamedTuple):
@@ -31,15 +34,37 @@ class Rows(NamedTuple):
     """The texts or images, for another encoder."""
     marks: list[tuple[str, str]] | None = None
     """Each row's id and date, by which it can be forgotten."""
+    hashes: list[str] | None = None
+    """Of the files among `contents`, as they were."""
 
     def select(self, mask: Sequence[bool]) -> "Rows":
         arrays = (None if each is None else each[[*mask]] for each in self[:2])
         return Rows(*arrays, *(each and [*compress(each, mask)] for each in self[2:]))  # type: ignore[arg-type]
 
 
+def hash_of(content: Any) -> str:
+    """Blank for all but a file that can be read."""
+    with suppress(contents.UnreadableError):
+        return contents.digest(content)[:8].hex() if isinstance(content, Path) else ""
+    return ""
+
+
+def unchanged(rows: Rows) -> Rows:
+    """Without the rows whose files now hold other images."""
+    pairs = zip(rows.contents or (), rows.hashes or (), strict=False)
+    changed = {each for each, was in pairs if was and hash_of(each) not in ("", was)}
+    if not changed:
+        return rows
+    names = some_of(sorted(map(str, changed)))
+    if all(is_gone := [isinstance(e, Path) and e in changed for e in rows.contents or ()]):
+        raise InputError(f"all images of the probe have changed: {names}")
+    warnings.warn(f"the probe goes without images that have changed: {names}", stacklevel=2)
+    return rows.select([not each for each in is_gone])
+
+
 def pack(rows: Rows) -> bytes:
     plain = rows.contents and [*map(contents.plain, rows.contents)]
-    lists = {key: each for key, each in {"contents": plain, "marks": rows.marks}.items() if each}
+    lists = {key: each for key, each in zip(_LISTS, (plain, *rows[4:]), strict=True) if each}
     arrays = {
         key: np.frombuffer(json.dumps(each).encode(), np.uint8) for key, each in lists.items()
     }
@@ -53,9 +78,9 @@ def pack(rows: Rows) -> bytes:
 
 def unpack(folder: Path, probe: Probe) -> Rows:
     arrays = dict(np.load(io.BytesIO(read_blob(folder, probe.blob))))
-    plain, marks = (json.loads(bytes(arrays.get(key, b"null"))) for key in ("contents", "marks"))
+    plain, marks, hashes = (json.loads(bytes(arrays.get(key, b"null"))) for key in _LISTS)
     kept, labels = plain and [*map(contents.from_plain, plain)], json.loads(str(arrays["labels"]))
-    return Rows(arrays.get("features"), arrays.get("views"), labels, kept, marks)
+    return Rows(arrays.get("features"), arrays.get("views"), labels, kept, marks, hashes)
 
 
 def width(folder: Path, probe: Probe) -> int:
@@ -71,7 +96,8 @@ def score(engine: Engine, folder: Path, probe: Probe, details: Details) -> Probe
     if not len(engine.memory):
         return ProbeScore(known=None, other=0, all=0, forgetting=None)
     try:
-        x, views, named, kept, _ = unpack(folder, probe)
+        rows = unpack(folder, probe)
+        x, views, named, kept, *_ = unchanged(rows) if rows.features is None else rows
         x = engine.embedded(kept, keep=True) if x is None else x
     except InputError as error:
         warnings.warn(f"the probe is not scored: {error}", stacklevel=2)

@@ -15,9 +15,9 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.text import counted
 from neotaxa.live.catalogue import Catalogue, Tree, class_tree
 from neotaxa.live.journal import Journal
-from neotaxa.live.migrations import open_record
+from neotaxa.live.migrations import open_record, recounted
 from neotaxa.live.record.queries import Record
-from neotaxa.live.record.schema import Recorded
+from neotaxa.live.record.schema import BY_A_PERSON, Recorded
 from neotaxa.storage import snapshots
 from neotaxa.storage.description import TENSORS, Description, EmergingGroup
 from neotaxa.storage.pointer import DamagedError
@@ -55,7 +55,7 @@ class Snapshot:
     """A folder that `Engine.save` wrote is a model with no encoder and no history."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.current = folder, snapshots.read_current(folder)
+        self.folder, self.current = folder, recounted(snapshots.read_current(folder))
         self.pointer, files = self.current.pointer, self.current.files
         self.description, self.journal = Description.read(files), Journal.read(files)
 
@@ -116,8 +116,9 @@ def group_named(groups: Sequence[EmergingGroup], which: str) -> EmergingGroup:
 
 
 def group_rows(record: Record, groups: Sequence[EmergingGroup], which: str) -> list[Recorded]:
-    """Of `emerging:N`, the most typical first."""
-    rows = [*filter(None, record.at(group_named(groups, which).origins))]
+    """Of `emerging:N`, the most typical first, without those that have a label by now."""
+    found = record.at(group_named(groups, which).origins)
+    rows = [row for row in found if row and row.decided_by not in BY_A_PERSON]
     if not rows:
         raise InputError(f"the model has none of the rows of {which}")
     return [*dict.fromkeys(rows)]

@@ -1,7 +1,7 @@
 """A stage that the engine has just committed, entered in the model's journal and record."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,11 +26,11 @@ class StageRows:
     source: str
     intake: Intake | None = None
     chunk: Chunk | None = None
+    decided: Mapping[int, Verdict] = field(default_factory=dict)
+    """By place in the chunk, a person's earlier word on the same content."""
     again: Sequence[Recorded] = ()
     deciders: Sequence[Decider] = ()
     """Who gave each of those its class."""
-    alongside: Sequence[tuple[Recorded, int]] = ()
-    """Recorded rows that take the class of a row of the chunk, and are not learned."""
     period: str | None = None
     staged_by: Period | None = None
 
@@ -42,8 +42,6 @@ def record_stage(edit: Edit, rows: StageRows, commit: Commit) -> tuple[StageEntr
     verdicts = _verdicts(edit, rows, commit, n_new)
     later = _resolved(edit, commit, chunk.n_views if chunk else 0)
     later |= zip(rows.again, verdicts[n_new:], strict=True)
-    for row, place in rows.alongside:
-        later[row] = verdicts[place]._replace(weight=0, decided_by="correction")
     if rows.command == "ingest":
         ids, sizes = np.unique(result.assignments, return_counts=True)
         counts = dict(zip(ids.tolist(), sizes.tolist(), strict=True))
@@ -55,6 +53,7 @@ def record_stage(edit: Edit, rows: StageRows, commit: Commit) -> tuple[StageEntr
     numbers = range(0)
     with writes.changing(record, intake.header if intake and chunk else ()) as change:
         if intake and chunk:
+            edit.journal.remember(date_orders=intake.date_orders)
             keys, vectors = intake.keys[chunk.positions], commit.features[:n_new].cpu().numpy()
             numbers = writes.add_rows(
                 record, change, result.stage, keys, entries, verdicts[:n_new], vectors
@@ -75,6 +74,8 @@ def _verdicts(edit: Edit, rows: StageRows, commit: Commit, n_new: int) -> list[V
         said = [Verdict(class_id, 1.0) for class_id in owners.tolist()]
     first: Decider = "model" if rows.command == "ingest" else "label"
     deciders = [first] * n_new + [*rows.deciders]
+    for place, verdict in rows.decided.items():
+        said[place], deciders[place] = verdict, verdict.decided_by
     fits = engine.state.fits(commit.features, owners)
     return [
         Verdict(
@@ -103,7 +104,7 @@ def _resolved(edit: Edit, commit: Commit, n_views: int) -> dict[Recorded, Verdic
         for row, verdict, fit, weight in zip(
             recorded.at(commit.resolved.origins), said, fits, weights, strict=True
         )
-        if row
+        if row and row.decided_by not in BY_A_PERSON
     }
 
 

@@ -57,17 +57,23 @@ def fit_space(
     rows, classes = rows[::step], classes[::step]
     residuals = rows - means[classes]
     axes = principal_axes(residuals, min(_RANK, width))
-    variance = axes.square().sum(1) / (residuals.square().sum() / width).clamp(min=1e-9)
-    kept = (1 + variance * (1 - _SHRINKAGE) / _SHRINKAGE).rsqrt()
+    damping, variance = damping_of(axes, residuals.square().sum() / width)
     # Centring a lone class would leave only its noise.
     centre = means.mean(0) * (k > 1)
     dimensions = min(width**2 / max(float(variance.square().sum()), 1), width)
-    space = Space(centre, unit(axes) * (1 - kept).sqrt()[:, None], _USUAL_LOOSENESS, dimensions)
+    space = Space(centre, damping, _USUAL_LOOSENESS, dimensions)
     centres = space(means)
     if n_rows > k:
         missed = 1 - (space(rows) * centres[classes]).sum(1)
         space = replace(space, looseness=float(missed.mean()) * n_rows / (n_rows - k))
     return space, centres
+
+
+def damping_of(axes: Tensor, mean_variance: Tensor) -> tuple[Tensor, Tensor]:
+    """For the `principal_axes` within the classes. Also returns their relative variances."""
+    variance = axes.square().sum(1) / mean_variance.clamp(min=1e-9)
+    kept = (1 + variance * (1 - _SHRINKAGE) / _SHRINKAGE).rsqrt()
+    return unit(axes) * (1 - kept).sqrt()[:, None], variance
 
 
 def familiarity(rows: Tensor, centres: Tensor) -> Tensor:

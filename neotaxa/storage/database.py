@@ -2,8 +2,10 @@
 
 import errno
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,14 @@ _CACHE_KB = 64_000
 class Database:
     """With a rollback journal: a write-ahead log fails in read-only and in network folders.
 
+    Its SQL has `crc32(blob)`, and `damaged(what)`, which ends the statement with that error.
+
     is_temporary: a private one that stands in for `path`, and is gone when it is closed.
     """
 
     def __init__(self, path: Path, is_temporary: bool = False) -> None:
         self.path, self.is_temporary = path, is_temporary
+        self._damage: list[str] = []
         with self._named():
             self._connection = sqlite3.connect(
                 "" if is_temporary else path,
@@ -30,6 +35,8 @@ class Database:
                 isolation_level=None,
                 check_same_thread=False,
             )
+        self._connection.create_function("crc32", 1, zlib.crc32, deterministic=True)
+        self._connection.create_function("damaged", 1, partial(_fail, self._damage))
         try:
             self.run(f"PRAGMA cache_size = -{_CACHE_KB}")
             self.run("PRAGMA secure_delete = ON")
@@ -39,6 +46,11 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def overlook_damage(self) -> None:
+        """From now on, a damaged value is read as well as it can be."""
+        self._connection.create_function("damaged", 1, lambda _: None)
+        self._connection.text_factory = lambda text: text.decode(errors="replace")
 
     def run(self, sql: str, *values: Any) -> list[Any]:
         with self._named():
@@ -62,6 +74,14 @@ class Database:
         with self._named(), self._connection:
             yield
 
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """Others may read during the block, and wait to commit."""
+        self.run("BEGIN")
+        with self._named(), self._connection:
+            self.run("SELECT count(*) FROM sqlite_master")
+            yield
+
     def copy_to(self, other: "Database") -> None:
         """Replace all that `other` holds, in one transaction."""
         with self._named():
@@ -73,11 +93,19 @@ class Database:
             yield
         except sqlite3.DatabaseError as error:
             name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                advice = "restore it from a copy, or delete it to go on without the rows"
+            if self._damage:
+                raise DamagedError(f"{self.path} is damaged: {self._damage.pop()}") from None
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or "UTF-8" in str(error):
+                advice = "restore it from a backup, or delete it to go on without the rows"
                 raise DamagedError(f"{self.path} is damaged; {advice}") from None
             if name == "SQLITE_FULL":
                 raise OSError(errno.ENOSPC, "No space left on device", str(self.path)) from None
             if isinstance(error, sqlite3.OperationalError):
                 raise OSError(errno.EIO, str(error), str(self.path)) from None
             raise
+
+
+def _fail(damage: list[str], what: str) -> None:
+    """SQLite keeps nothing of a function's exception."""
+    damage.append(what)
+    raise DamagedError(what)

@@ -1,8 +1,9 @@
 """The schema of `engine.json`: all that a saved engine has beside its tensors."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
@@ -47,6 +48,10 @@ class EmergingGroup:
     """The id of the most similar class, if there is any class."""
     origins: tuple[Origin, ...] = field(repr=False)
     """The stage of each item, and its row there."""
+
+    def select(self, mask: Sequence[bool]) -> Self:
+        items, origins = tuple(compress(self.items, mask)), tuple(compress(self.origins, mask))
+        return replace(self, items=items, origins=origins, size=len(items))
 
 
 class SavedComponent(BaseModel, populate_by_name=True):

@@ -120,7 +120,7 @@ def _from_1(description: Json, journal: Json) -> None:
 
 
 def _from_2(description: Json, journal: Json) -> None:
-    """Format 2 told a correction's kind by its first word.
+    """Format 2 told a correction's kind by its first word, and kept the twins of format 1.
 
     Its `forget` rewrote snapshots of format 1 without the keys that they lacked, and its
     `reencode` left a model frozen whose options still had blocks.
@@ -132,6 +132,8 @@ def _from_2(description: Json, journal: Json) -> None:
     description.setdefault("contents", {"open": [], "labelled": []})
     for change in journal.get("changes", ()):
         change["kind"] = _KINDS.get(change["what"].partition(" ")[0], "label")
+    if (stages := journal.get("stages")) and stages[0]["change"] < 0 == stages[0]["stage"]:
+        journal["counts_twins"] = any(e["command"] == "label" and e["resolved"] for e in stages)
 
 
 def _with_margin(content: bytes, description: Json) -> bytes:

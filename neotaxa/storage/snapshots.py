@@ -4,8 +4,9 @@ import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from neotaxa.base.errors import InputError
 from neotaxa.storage.description import TENSORS
@@ -16,6 +17,7 @@ MANIFEST = "manifest.json"
 BLOBS = "blobs"
 RECORD = "record.sqlite"
 """A live model's rows, which all its snapshots share."""
+_FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class Manifest(BaseModel, frozen=True):
@@ -24,8 +26,8 @@ class Manifest(BaseModel, frozen=True):
     format: int
     origin: Origin
     next_id: int
-    sha256: dict[str, str]
-    blobs: list[str]
+    sha256: dict[_FileName, str]
+    blobs: list[_FileName]
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,13 @@ def read_manifest(folder: Path, number: int) -> Manifest:
 
 def read_files(folder: Path, number: int, with_tensors: bool = True) -> dict[str, bytes]:
     """In today's format."""
+    manifest, files = read_as_written(folder, number, with_tensors)
+    return snapshot_files(files, manifest.format)
+
+
+def read_as_written(
+    folder: Path, number: int, with_tensors: bool = True
+) -> tuple[Manifest, dict[str, bytes]]:
     files, manifest = {}, read_manifest(folder, number)
     check_format(manifest.format, folder)
     for name, expected in manifest.sha256.items():
@@ -81,7 +90,7 @@ def read_files(folder: Path, number: int, with_tensors: bool = True) -> dict[str
             raise DamagedError(f"{path} is missing") from None
         if digest(files[name]) != expected:
             raise DamagedError(f"{path} is damaged (its checksum differs)")
-    return snapshot_files(files, manifest.format)
+    return manifest, files
 
 
 def read_blob(folder: Path, name: str) -> bytes:
@@ -89,7 +98,7 @@ def read_blob(folder: Path, name: str) -> bytes:
     path = folder / BLOBS / name
     content = path.read_bytes() if path.is_file() else b""
     if digest(content) != name:
-        raise DamagedError(f"{path} is damaged or missing, and only a copy can restore it")
+        raise DamagedError(f"{path} is damaged or missing, and only a backup can restore it")
     return content
 
 

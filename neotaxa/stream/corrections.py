@@ -3,16 +3,18 @@
 `Engine.correct` commits one. Some need rows that the engine once had, and its caller has kept.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from neotaxa.base.errors import InputError
 from neotaxa.memory import updates
 from neotaxa.memory.pool import NOWHERE, Waiting
+from neotaxa.ops.groups import group_sizes
 from neotaxa.storage.description import Origin
 from neotaxa.stream.results import Ids
 from neotaxa.stream.state import NOISE, State
@@ -35,11 +37,15 @@ def renamed(state: State, class_id: Any, name: Any) -> State:
         raise InputError(f"a name must be text that is not blank, not {name!r}")
     for other in state.records():
         if other.name == name and other.id != class_id:
-            raise InputError(
-                f"class {other.id} is called {name!r} already; merge them if they are one class"
-            )
+            raise name_taken(other.id, name)
     memory = updates.with_names(state.memory, {class_id: name})
     return replace(state, memory=memory, labels={**state.labels, name: class_id})
+
+
+def name_taken(class_id: int, name: str) -> InputError:
+    return InputError(
+        f"class {class_id} is called {name!r} already; merge them if they are one class"
+    )
 
 
 def merged(state: State, class_id: Any, into: Any) -> State:
@@ -93,9 +99,38 @@ def recounted(state: State, before: State, moved: Mapping[int, int]) -> State:
 
 
 def untraced(state: State, origins: Collection[Origin]) -> State:
-    """With these waiting rows no longer traced to their stage, where a label has settled them."""
+    """With rows that a label has settled out of the groups, and no longer traced if they wait."""
     kept = tuple(NOWHERE if each in origins else each for each in state.waiting.origins)
+    groups = (each.select([e not in origins for e in each.origins]) for each in state.emerging)
+    state = replace(state, emerging=tuple(each for each in groups if each.size))
     return with_pool(state, replace(state.waiting, origins=kept))
+
+
+def dismissed(state: State, origins: Collection[Origin]) -> State:
+    """With these rows in no emerging group, and no longer waiting for a class."""
+    stays = state.shares.new_tensor([each not in origins for each in state.waiting.origins]) > 0
+    return untraced(with_pool(state, state.waiting.select(stays)), origins)
+
+
+def with_decided(state: State, stage: int, owners: Ids) -> State:
+    """With the rows of a `stage` that have their class from a person counted for it.
+
+    owners: for all its rows, with -1 for those that the engine was given.
+    """
+    places, positions = np.flatnonzero(owners < 0).tolist(), state.positions_at(owners[owners >= 0])
+
+    def among_all(origins: Iterable[Origin]) -> tuple[Origin, ...]:
+        return tuple((at, places[n] if at == stage else n) for at, n in origins)
+
+    counts = state.memory.counts + group_sizes(positions, len(state.memory))
+    return replace(
+        state,
+        stage=stage + 1,
+        rows_seen=state.rows_seen + len(positions),
+        memory=updates.with_counts(state.memory, counts.tolist()),
+        waiting=replace(state.waiting, origins=among_all(state.waiting.origins)),
+        emerging=tuple(replace(each, origins=among_all(each.origins)) for each in state.emerging),
+    )
 
 
 def with_pool(state: State, waiting: Waiting) -> State:

@@ -79,3 +79,13 @@ class Commit(NamedTuple):
     """For its rows and then the `resolved` ones, their class's id before any merge."""
     weights: NDArray[np.float32]
     """Likewise, how much each row went into that class's statistics."""
+
+    @classmethod
+    def empty(cls, stage: int, pool: Waiting) -> "Commit":
+        """For a stage that left the engine nothing to do."""
+        ids, nobody = (
+            np.zeros(0, np.int64),
+            pool.select(pool.rows.features.new_zeros(len(pool)) > 0),
+        )
+        result = StageResult(stage=stage, assignments=ids, new_classes=(), items=(), resolved={})
+        return cls(result, nobody, None, [], nobody.rows.features, ids, np.zeros(0, np.float32))

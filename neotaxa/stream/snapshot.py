@@ -1,13 +1,11 @@
-"""An engine as the two files of a snapshot, JSON and safetensors, and those without some rows."""
+"""An engine as the two files of a snapshot: JSON and safetensors."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -28,19 +26,14 @@ from neotaxa.memory.space import Space
 from neotaxa.memory.stage import Labelled
 from neotaxa.naming.classes import ClassDescription
 from neotaxa.naming.lexicon import Lexicon
-from neotaxa.naming.terms import WordCounts, words_in
+from neotaxa.naming.terms import WordCounts
 from neotaxa.ops.affine import Affine
-from neotaxa.ops.groups import unit
-from neotaxa.ops.neighbours import nearest
 from neotaxa.plugins.component import set_in_use
 from neotaxa.storage import snapshots
 from neotaxa.storage.description import (
     JOURNAL,
     TENSORS,
     Description,
-    EmergingGroup,
-    Item,
-    Origin,
     SavedClass,
     SavedComponent,
     SavedContents,
@@ -55,9 +48,7 @@ from neotaxa.storage.pointer import Pointer
 from neotaxa.storage.writer import writing
 from neotaxa.stream.components import REGISTRIES, Components
 from neotaxa.stream.options import Options
-from neotaxa.stream.state import NOISE, SAME_ROW, State
-
-T = TypeVar("T")
+from neotaxa.stream.state import NOISE, State
 
 
 @dataclass(frozen=True)
@@ -71,20 +62,6 @@ class Saved:
     open_stage: Batch | None
     lexicon: Lexicon
     embedder: Embedder | None
-
-
-@dataclass(frozen=True)
-class Traces:
-    """By which the rows that are to be forgotten are known."""
-
-    origins: Collection[Origin]
-    items: Sequence[str]
-    counted: Sequence[str]
-    """Those of the rows that the snapshot has."""
-    vectors: Sequence[bytes]
-    """float16."""
-    is_gone: Callable[[Any], bool]
-    """For a text or an image."""
 
 
 def write(folder: Path, saved: Saved, keep: int) -> None:
@@ -166,46 +143,6 @@ def read(snapshot: snapshots.Current, device: torch.device, given: Mapping[str, 
         embedder = Embedder(options, own.kind, own.blocks, own.version)
     state = _state(said, groups, max(said.next_id, snapshot.pointer.next_id))
     return Saved(parts, said.seed, Options(**said.options), state, open_stage, lexicon, embedder)
-
-
-def without(
-    files: Mapping[str, bytes], traces: Traces, former: Mapping[str, int]
-) -> tuple[dict[str, bytes], dict[str, str]]:
-    """The files without every trace of some rows. The classes' statistics stay.
-
-    former: by each name that a class once had, its id. Also returns the names that had to go.
-    """
-    said, tensors = Description.read(files), safetensors.torch.load(files[TENSORS])
-    # A row's position says nothing of it, and names another row in each stage.
-    items = {item for item in traces.items if not item.isdecimal()}
-
-    def stays(item: Item, origin: Origin | None = None) -> bool:
-        if isinstance(item, str) and item not in items and traces.is_gone(item):
-            items.add(item)
-        return item not in items and origin not in traces.origins
-
-    def rest_of(group: EmergingGroup) -> EmergingGroup:
-        kept = [*map(stays, group.items, group.origins)]
-        return replace(
-            group,
-            items=_kept(group.items, kept),
-            origins=_kept(group.origins, kept),
-            size=sum(kept),
-        )
-
-    said.classes = tuple(replace(c, typical=tuple(filter(stays, c.typical))) for c in said.classes)
-    said.emerging = tuple(group for group in map(rest_of, said.emerging) if group.size)
-    kept = [*map(stays, said.waiting_items, said.waiting_origins)]
-    said.waiting_items, said.waiting_origins = (
-        _kept(said.waiting_items, kept),
-        _kept(said.waiting_origins, kept),
-    )
-    said.digests.waiting = _kept(said.digests.waiting, kept)
-    tensors["pool.features"] = tensors["pool.features"][torch.tensor(kept, dtype=torch.bool)]
-    if "labelled.features" in tensors:
-        _scrub_labelled(said.contents, tensors, traces)
-    renamed = _scrub_names(said, _scrub_words(said, [*items], traces.counted), former)
-    return said.as_file() | {TENSORS: safetensors.torch.save(tensors)}, renamed
 
 
 def _described(saved: Saved) -> Description:
@@ -325,50 +262,3 @@ def _rebuilt(role: str, saved: SavedComponent | None, given: Any, folder: Path) 
     if kind.__name__ != saved.class_name and given != saved.name:
         raise InputError(f"{folder} was saved with {saved.class_name}, not with {kind.__name__}")
     return registry.build(given, saved.settings if isinstance(given, str) else None)
-
-
-def _kept(values: Iterable[T], mask: Iterable[bool]) -> tuple[T, ...]:
-    return tuple(compress(values, mask))
-
-
-def _scrub_labelled(held: SavedContents, tensors: dict[str, Tensor], traces: Traces) -> None:
-    """The rows that a strategy asked to keep."""
-    rows = tensors["labelled.features"]
-    kept = rows.new_ones(len(rows), dtype=torch.bool)
-    if held.labelled:
-        kept = kept.new_tensor([not traces.is_gone(contents.from_plain(e)) for e in held.labelled])
-        held.labelled = _kept(held.labelled, kept.tolist())
-    elif traces.vectors:
-        gone = np.frombuffer(b"".join(traces.vectors), "<f2").reshape(len(traces.vectors), -1)
-        kept = nearest(rows, unit(rows.new_tensor(gone)), 1)[0][:, 0] <= SAME_ROW
-    tensors |= {key: tensors[key][kept] for key in ("labelled.features", "labelled.labels")}
-
-
-def _scrub_words(said: Description, items: Sequence[str], counted: Sequence[str]) -> set[str]:
-    """Returns the words that no other text is known to have, which go from all terms."""
-    words, leaving = said.words, WordCounts().plus(counted)
-    left = {word: n - leaving.words.get(word, 0) for word, n in words.words.items()}
-    words.words = {word: n for word, n in left.items() if n > 0}
-    words.texts = max(words.texts - leaving.texts, 0)
-    gone = {*WordCounts().plus(items).words} - {*words.words}
-
-    def rest_of(terms: Sequence[str]) -> tuple[str, ...]:
-        return tuple(term for term in terms if term not in gone)
-
-    said.classes = tuple(replace(each, terms=rest_of(each.terms)) for each in said.classes)
-    said.emerging = tuple(replace(each, terms=rest_of(each.terms)) for each in said.emerging)
-    return gone
-
-
-def _scrub_names(said: Description, gone: set[str], former: Mapping[str, int]) -> dict[str, str]:
-    """A name that was suggested from a class's terms goes with them. One that a user gave stays."""
-    names = {**former, **{each.name: each.id for each in said.memory}}
-    renamed = {
-        name: f"new-{class_id}"
-        for name, class_id in names.items()
-        if name not in said.labels and words_in(name) & gone - {"new", "discarded"}
-    }
-    said.classes = tuple(replace(c, name=renamed.get(c.name, c.name)) for c in said.classes)
-    for each in said.memory:
-        each.name = renamed.get(each.name, each.name)
-    return renamed

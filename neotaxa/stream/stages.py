@@ -55,6 +55,7 @@ def labelled(
     positions: Tensor,
     calibrates: bool,
     held_out: Tensor | None = None,
+    takes_waiting: bool = True,
 ) -> Closed:
     """`state` is `before` with the stage's classes, but not yet its rows.
 
@@ -81,7 +82,9 @@ def labelled(
     if "labelled_rows" in requires:
         state = state.keeping_labelled(batch, positions)
     driver.learn(before.stage, batch, positions, state.memory, counted)
-    state, placed = state.after_waiting(_fitting(driver, state, n_old), batch, positions)
+    placed = positions.new_full((len(state.waiting),), -1)
+    if takes_waiting:
+        state, placed = state.after_waiting(_fitting(driver, state, n_old), batch, positions)
     settled = {*batch.items, *before.waiting.select(placed >= 0).rows.items}
     left = (g for g in state.emerging if 2 * sum(item in settled for item in g.items) < g.size)
     weights = torch.nn.functional.pad(counted.float(), (0, len(placed)))
@@ -152,11 +155,16 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
 
 
 def split(driver: Driver, before: State, batch: Batch, class_id: int, parts: Tensor) -> Closed:
-    """Gives withdrawn rows back: those of part 0 to their class, and the others to new ones."""
+    """Gives withdrawn rows back: those of part 0 to their class, and the others to new ones.
+
+    No other row joins them, so the parts add up to the class.
+    """
     n_old, own = len(before.memory), before.memory.ids.index(class_id)
     positions = (n_old - 1 + parts).where(parts > 0, own)
     state = before.with_new_classes(int(parts.max()))
-    closed = labelled(driver, before, state, batch, positions, calibrates=False)
+    closed = labelled(
+        driver, before, state, batch, positions, calibrates=False, takes_waiting=False
+    )
     state = as_correction(closed.state, before)
     anew = describe(state.memory, 0, closed.batch, positions, state.words, 0)[0]
     descriptions = {**state.descriptions, **anew}

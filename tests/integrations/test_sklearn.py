@@ -40,3 +40,11 @@ def test_it_works_in_a_cloned_pipeline_with_texts_as_labels():
     pipeline = clone(make_pipeline(StandardScaler(with_std=False), OpenWorldClassifier(Scout())))
     for _ in range(2):
         assert pipeline.fit(x, y).predict(np.eye(24)[:4]).tolist() == ["a", "b", "c", "new-3"]
+
+
+def test_a_discovered_class_makes_way_for_another_that_gets_its_label():
+    estimator = OpenWorldClassifier().fit(*blobs(range(6)))
+    assert estimator.partial_fit(blobs([7])[0]).new_classes_.tolist() == [6]
+    estimator.partial_fit(blobs([9])[0], [6] * 30)
+    assert estimator.predict(np.eye(24)[[9, 7]]).tolist() == [6, 7]
+    assert estimator.new_classes_.tolist() == [7]

@@ -92,11 +92,6 @@ def test_an_overlap_is_skipped_by_id_and_keeps_its_classes(desk):
     assert read_table("b.csv")[-1] == read_table("b.csv")[-2]
     assert [row["item"] for row in desk.exported()] == ids
 
-    np.savez("c.npz", features=x[:3], ticket=ids[3:6])
-    said = desk("ingest m c.npz")
-    assert "3 of the skipped rows had other content" in said
-    assert "Nothing was added" in said
-
 
 def test_the_probe_is_scored_after_each_stage_and_never_learned(model):
     model("ingest m week.npz")

@@ -180,6 +180,9 @@ def test_blank_rows_make_the_stage_that_an_ingest_would(desk):
 
 def test_blank_rows_follow_the_ids_and_the_stage_size(desk):
     write_partly(ticket=[*range(90), 0, *range(91, 210)])
+    arrays = dict(np.load("partly.npz"))
+    arrays["features"][90] = arrays["features"][0]
+    np.savez("partly.npz", **arrays)
     flags = f"--ingest-unlabelled --id-column ticket --stage-rows 100 {PEER}"
     assert "Skipped 1 row" in desk(f"init m partly.npz {flags}")
     stages = [(each["command"], each["rows"]) for each in desk.status()["stages"]]

@@ -10,14 +10,15 @@ from neotaxa.discovery.parts import parts_of
 from neotaxa.encoders.contents import storable
 from neotaxa.live.commands.label import teach
 from neotaxa.live.edit import Edit
-from neotaxa.live.journal import StageEntry
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record.schema import BY_A_PERSON, Decider
 from neotaxa.live.snapshot import group_rows
 from neotaxa.live.stages import StageRows, record_stage
 from neotaxa.ops.groups import distinct_rows
-from neotaxa.stream.corrections import discarded
+from neotaxa.stream.corrections import discarded, dismissed, name_taken
 from neotaxa.stream.randomness import stage_randomness
+
+_GROUP = "an emerging group"
 
 
 def rename(edit: Edit, which: str | int, name: str) -> Outcome:
@@ -42,12 +43,20 @@ def merge(edit: Edit, which: str | int, into: str | int) -> Outcome:
 
 
 def discard(edit: Edit, which: str | int) -> Outcome:
-    """An emerging group becomes a class first, since it takes a class to win the rows like it."""
+    """An emerging group becomes a class first, since it takes a class to win the rows like it.
+
+    Rows that have a class keep it. If most do, such a class would win the other's rows too.
+    """
     engine, done = edit.engine, ""
     if edit.catalogue().is_group(which):
-        group, which = str(which), engine.state.next_id
-        rows = _teach_group(edit, group, f"discarded-{which}").rows
-        done = f"an emerging group of {rows:,} rows (id {which})"
+        rows = group_rows(edit.record, engine.state.emerging, str(which))
+        loose, which = [row for row in rows if row.class_id < 0], engine.state.next_id
+        engine.correct(dismissed, {(row.stage, row.place) for row in rows})
+        done = f"an emerging group of {len(rows):,} rows"
+        if 2 * len(loose) <= len(rows):
+            return _published(edit, "discard", f"{done}, which keep their classes")
+        teach(edit, _GROUP, dict.fromkeys(loose, f"discarded-{which}"))
+        done += f" (id {which})"
     before = edit.catalogue()
     class_id = before.find(which)
     engine.correct(discarded, class_id)
@@ -79,7 +88,7 @@ def split(edit: Edit, which: str | int, into: int) -> Outcome:
     ]
 
     engine.withdraw(held)
-    x = edit.record.source_of(rows) if engine.n_blocks else held.features
+    x = edit.source_of(rows) if engine.n_blocks else held.features
     views = edit.plain_views(held.features)
     with engine.commits() as commits:
         engine.split(class_id, x, held.items, views, parts)
@@ -101,13 +110,14 @@ def split(edit: Edit, which: str | int, into: int) -> Outcome:
 def _founded(edit: Edit, group: str, name: str) -> Outcome:
     if not name:
         raise InputError("a name must be text that is not blank")
-    entry = _teach_group(edit, group, name)
-    return replace(_published(edit, "rename", f"{group} to {name}"), stages=[entry])
-
-
-def _teach_group(edit: Edit, group: str, name: str) -> StageEntry:
+    if (owner := edit.engine.state.owners().get(name)) is not None:
+        raise name_taken(owner, name)
     rows = group_rows(edit.record, edit.engine.state.emerging, group)
-    return teach(edit, "an emerging group", dict.fromkeys(rows, name))
+    entry = teach(edit, _GROUP, dict.fromkeys(rows, name))
+    outcome = _published(edit, "rename", f"{group} to {name}")
+    return replace(
+        outcome, stages=[entry], shown=entry.new_classes, joined=entry.resolved - len(rows)
+    )
 
 
 def _published(edit: Edit, verb: str, done: str) -> Outcome:

@@ -14,17 +14,19 @@ from neotaxa.base import limits
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import among, descriptions, refuse_unknown, validated
 from neotaxa.data.class_names import read_class_names
+from neotaxa.data.dates import earliest_days
 from neotaxa.data.headers import column_key
 from neotaxa.data.rows import Input
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.lookup import Loaded, full_name, is_clip
 from neotaxa.live import probe
-from neotaxa.live.commands.ingest import Staging, in_stages, unseen_ids
+from neotaxa.live.commands.ingest import Staging, in_stages
 from neotaxa.live.edit import Edit, Naming
 from neotaxa.live.inputs import Intake, Mask, Purpose
 from neotaxa.live.journal import Journal, Probe, Setup, StageEntry
 from neotaxa.live.options import ModelOptions, StartOptions
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.overlap import fresh_rows
 from neotaxa.live.record import writes
 from neotaxa.live.stages import StageRows, record_stage
 from neotaxa.storage.encoder_version import Kind
@@ -220,17 +222,21 @@ def _held_out(edit: Edit, intake: Intake, first: Intake | None, learned: Mask) -
     chunk = edit.whole(intake, wanted & ~leaked)
     labels = [intake.labels[position] for position in chunk.positions]
     kept = [intake.original(row) for row in chunk.rows] if intake.original_kind else None
+    ids, days = intake.column("id"), intake.day_texts(chunk.positions)
+    earliest = earliest_days([row.date for row in chunk.rows]).astype(str)
     marks = [
-        (storable(row.id), day) for row, day in zip(chunk.rows, chunk.days(intake), strict=True)
+        (storable(row.id) or (ids[n] if ids else ""), day or str(at_most).replace("NaT", ""))
+        for n, row, day, at_most in zip(chunk.positions, chunk.rows, days, earliest, strict=True)
     ]
-    return probe.pack(probe.Rows(chunk.features, chunk.views, labels, kept, marks))
+    hashes = kept and [*map(probe.hash_of, kept)]
+    return probe.pack(probe.Rows(chunk.features, chunk.views, labels, kept, marks, hashes))
 
 
 def _ingest_rest(
     edit: Edit, intake: Intake, unlabelled: Mask, on_stage: Callable[[StageEntry], object] | None
 ) -> int:
     """Returns the number of rows that were skipped for their ids."""
-    fresh, inputs = unseen_ids(edit, intake, unlabelled), edit.journal.inputs
+    fresh, inputs = fresh_rows(edit.record, intake, unlabelled), edit.journal.inputs
     stages, _ = in_stages(edit, intake, fresh, Staging(on_stage=on_stage))
     if stages:  # Neither the whole input nor its unlabelled part is taken a second time.
         inputs |= dict.fromkeys(inputs, intake.fingerprint())

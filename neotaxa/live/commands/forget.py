@@ -6,51 +6,62 @@ record until all of that is done, so the next writer completes what a failure ha
 
 import json
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from datetime import date
-from os import PathLike
-from pathlib import Path
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from more_itertools import map_reduce
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.text import counted, some_of
-from neotaxa.data.dates import read_days
-from neotaxa.data.headers import column_key, in_words, untidied
-from neotaxa.data.tables import cell_text, format_of, is_frame, records
-from neotaxa.data.text_files import text_file
-from neotaxa.encoders.cache import purge
-from neotaxa.encoders.contents import UnreadableError, digest, storable
-from neotaxa.live import outputs
+from neotaxa.data.dates import earliest_days, read_days
+from neotaxa.data.headers import column_key
+from neotaxa.encoders.claims import purge_unless
+from neotaxa.encoders.contents import UnreadableError, digest
+from neotaxa.live import migrations, outputs
+from neotaxa.live.commands.id_list import Name, read_names
 from neotaxa.live.journal import Journal, kept_journals
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record import writes
 from neotaxa.live.record.queries import ROW_ID, Record, content_of
-from neotaxa.live.record.schema import KEYS, Entry, Recorded, Verdict, digest_start, key_of
-from neotaxa.live.record.writes import MARKED, made_file
+from neotaxa.live.record.schema import (
+    ERASED,
+    KEYS,
+    Entry,
+    Verdict,
+    digest_start,
+    id_key_of,
+    key_of,
+    signed,
+    trace,
+)
+from neotaxa.live.record.writes import MARKED
 from neotaxa.live.snapshot import Snapshot
-from neotaxa.report.cells import from_text
 from neotaxa.storage import snapshots
 from neotaxa.storage.atomic import write_atomically
 from neotaxa.storage.database import Database
 from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.writer import Writer
 
+_HIDING = 5
+"""The fewest unit rows that cannot be worked out from their mean and their scatter."""
+
 
 class _Marked:
     """The rows that one `forget` has marked, by its change of the record."""
 
-    def __init__(self, database: Database, change: int) -> None:
-        self.database, self.change = database, change
+    def __init__(self, record: Record, change: int) -> None:
+        self.record, self.change = record, change
         sql = f"""SELECT content, kind, coalesce(original, shown) FROM rows
-            WHERE content != 0 AND row IN ({MARKED})"""
+            WHERE NOT {ERASED} AND row IN ({MARKED})"""
         self.digests = set[bytes]()
         """The start of each row's. One that came as an embedding or a file has another too."""
-        for content, kind, original in database.each(sql, change):
+        for content, kind, original in record.database.each(sql, change):
             self.digests.add(digest_start(content))
-            with suppress(UnreadableError):
+            with suppress(UnreadableError, OSError):
                 self.digests |= {digest(content_of(original, kind))[:8]} if kind else set()
 
     def has(self, content: object) -> bool:
@@ -59,28 +70,42 @@ class _Marked:
         return False
 
 
-def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | None) -> Outcome:
-    """It needs no engine, and so neither the model's encoder nor its plug-ins."""
+def forget(
+    writer: Writer, ids: Any, before: str | date | None, encoding: str | None, completed: int
+) -> Outcome:
+    """It needs no engine, and so neither the model's encoder nor its plug-ins.
+
+    completed: the rows of an earlier `forget` that this command has just erased.
+    """
     if ids is None and before is None:
         raise InputError("say which rows to forget, with --ids or --before")
     saved = Snapshot(folder := writer.folder)
     journal = saved.journal
-    names = [] if ids is None else _names(ids, journal, encoding or journal.setup.encoding)
     day = None if before is None else str(read_days([before], lambda _: "--before")[0])
     with saved.record() as record:
+        record.database.overlook_damage()
+        names = [] if ids is None else read_names(ids, record, encoding)
         probed, in_probe = _in_probe(saved, names, day)
-        rows = _chosen(record, names, day, in_probe)
-        if rows or probed:
-            with writes.changing(record) as change:
-                rows |= {*_as_rows(record, change, probed)}
-                marks = ((row, change) for row in rows)
-                record.database.many("INSERT INTO forgetting VALUES (?, ?)", marks)
-            marked = _Marked(record.database, change)
-            files, _ = _scrubbed(writer, marked, saved.current.files, journal)
-            _warn_of_copies(record, change)
+        rows, unknown = _chosen(record, names, day, in_probe)
+        if not (rows or probed):
+            _purge(record, set())
+        if unknown:
+            message = f"the model has no row for {len(unknown)} ids: {some_of(unknown)}"
+            if len(unknown) == len(names):
+                raise InputError(f"{message}; if they are another column's, put its header first")
+            warnings.warn(message, stacklevel=2)
+        if not (rows or probed):
+            done = f"{counted(completed, 'row')}, whose erasing had been cut off" * bool(completed)
+            return Outcome(folder=folder, catalogue=saved.catalogue, done=done, is_late=bool(done))
+        exposed = _exposed(record, rows)
+        with writes.changing(record) as change:
+            rows |= {*_as_rows(record, change, probed)}
+            marks = ((row, change, row in exposed) for row in rows)
+            record.database.many("INSERT INTO forgetting VALUES (?, ?, ?)", marks)
+        record.database.overlook_damage()  # It may be the file by now, in place of a stand-in.
+        files, _ = _scrubbed(writer, _Marked(record, change), saved.current.files, journal)
+        _warn_of_remains(saved, record, change)
     done = counted(len(rows), "row")
-    if not rows:
-        return Outcome(folder=folder, catalogue=saved.catalogue, done=done)
     snapshot = writer.publish(
         files,
         next_id=saved.pointer.next_id,
@@ -93,38 +118,62 @@ def forget(writer: Writer, ids: Any, before: str | date | None, encoding: str | 
     except OSError as error:
         advice = "the rows are hidden, but not yet erased; the same command completes that"
         raise OSError(f"{error}; {advice}") from error
-    return Outcome(folder=folder, catalogue=saved.catalogue, snapshot=snapshot, done=done)
+    after = Snapshot(folder)
+    pairs = zip(after.catalogue.classes, saved.prototypes, after.prototypes, strict=True)
+    if empty := [after.catalogue.title(id_) for id_, old, new in pairs if old.any() > new.any()]:
+        done += f". No row goes to {some_of(empty, separator=', ')} until you label some for it"
+    return Outcome(folder=folder, catalogue=after.catalogue, snapshot=snapshot, done=done)
 
 
-def complete(writer: Writer) -> None:
-    with suppress(DamagedError), made_file(writer.folder) as database:
-        for change in database.column("SELECT DISTINCT change FROM forgetting") if database else ():
-            assert database is not None
-            journals = kept_journals(writer.folder)
-            if any(change in each.record for each in filter(None, journals.values())):
-                _erase(writer, _Marked(database, change), journals)
+def complete(writer: Writer) -> int:
+    """Erase the rows that a `forget` has hidden. Returns their number."""
+    erased = 0
+    for change, rows in writes.unerased(writer.folder).items():
+        with suppress(DamagedError):
+            migrations.upgrade(writer.folder)
+            with closing(Database(writer.folder / snapshots.RECORD)) as database:
+                database.overlook_damage()
+                _erase(writer, _Marked(Record(database, Journal()), change))
+            erased += rows
+    return erased
 
 
 def _chosen(
-    record: Record, names: Sequence[tuple[str, str]], day: str | None, elsewhere: set[str]
-) -> set[int]:
-    """Among the rows of every kept snapshot, those that were undone included."""
-    rows, unmatched = set[int](), {name for name in names if name[1] not in elsewhere}
+    record: Record, names: Sequence[Name], day: str | None, elsewhere: set[str]
+) -> tuple[set[int], list[str]]:
+    """Among the rows of every kept snapshot, those that were undone included.
+
+    Also returns the names of no row that the model has or has forgotten.
+    """
+    rows, unknown = set[int](), {name for name in names if name.text not in elsewhere}
     for journal in _tips([*filter(None, kept_journals(record.folder).values())]):
         with record.as_of(journal):
-            for name, found in zip(names, _named(record, names), strict=True):
-                rows |= {row.row for row in found}
-                unmatched -= {name} if found else set()
+            for name, found in _named(record, names):
+                rows |= {*found}
+                unknown.discard(name)
             rows |= _older(record, day) if day else set()
-    if lacking := [row_id or item for row_id, item in names if (row_id, item) in unmatched]:
-        warnings.warn(
-            f"the model has no row for {len(lacking)} ids: {some_of(lacking)}", stacklevel=2
-        )
-    return rows
+    return rows, [name.text for name in names if name in unknown]
+
+
+def _exposed(record: Record, rows: Iterable[int]) -> set[int]:
+    """The rows that their class's statistics would give back, in one snapshot or between two."""
+    journals = [*filter(None, kept_journals(record.folder).values())]
+    common = {*record.journal.record}.intersection(*(each.record for each in journals))
+    sql = """SELECT group_concat(row) FROM today
+        WHERE row IN (SELECT value FROM json_each(?)) AND +weight > 0 AND +class_id >= 0
+        GROUP BY class_id,
+            CASE WHEN judged_in NOT IN (SELECT value FROM json_each(?)) THEN judged_in END
+        HAVING count(DISTINCT content) < ?"""
+    values, found = (json.dumps([*rows]), json.dumps([*common]), _HIDING), set[int]()
+    for journal in {tuple(each.record): each for each in journals}.values():
+        with record.as_of(journal):
+            groups = record.database.column(sql, *values)
+        found.update(int(row) for group in groups for row in group.split(","))
+    return found
 
 
 def _in_probe(
-    saved: Snapshot, names: Sequence[tuple[str, str]], day: str | None
+    saved: Snapshot, names: Sequence[Name], day: str | None
 ) -> tuple[list[Any], set[str]]:
     """The texts or images of the probe's rows that are meant, and the items that name them."""
     from neotaxa.live import probe
@@ -160,81 +209,107 @@ def _tips(journals: Sequence[Journal]) -> list[Journal]:
     return tips
 
 
-def _named(record: Record, names: Sequence[tuple[str, str]]) -> list[list[Recorded]]:
-    """A lone value may be an item or a `row_id`. A row's id stands for all rows that have it."""
-    found = record.named(names)
-    for rows, (row_id, item) in zip(found, names, strict=True):
-        rows += () if rows or row_id else filter(None, [record.by_row_id(item)])
-        rows += record.among("id_key", {row.id_key for row in rows} - {0}, "AND id_key != 0")
-    return found
+def _named(record: Record, names: Sequence[Name]) -> Iterator[tuple[Name, list[int]]]:
+    """An id stands for all rows that have it, and for none if they are forgotten already."""
+    for column in {name.column for name in names} - {"row_id"}:
+        own, condition = ("id", "id_key = 0") if column == "item" else (column, "1")
+        cells = record.cells(own, _rows_where(record, condition))
+        by_cell = map_reduce(cells, cells.__getitem__)
+        yield from ((e, by_cell[e.text]) for e in names if e.column == column and e.text in by_cell)
+    items = [name for name in names if name.column == "item"]
+    for name, rows in zip(items, record.named([("", name.text) for name in items]), strict=True):
+        yield from [(name, [row.row for row in rows])] * bool(rows)
+    keys = {id_key_of(name.text): name for name in items}
+    yield from ((keys[e.id_key], []) for e in record.keys_among("id_key", keys, "AND id_key != 0"))
+    traces = dict(zip(signed(trace(np.array([*keys], "<i8").view("<u8"))), keys, strict=True))
+    yield from ((keys[traces[each.content]], []) for each in record.keys_among("content", traces))
+    changes = {entry.stage: entry.change for entry in record.journal.stages}
+    for name in names:
+        if row := record.by_row_id(name.text):
+            same = record.same_as(np.array([(row.content, row.id_key)], "<i8").view(KEYS)[0])[0]
+            yield name, [row.row, *(e.row for e in same if e.id_key == row.id_key != 0)]
+        elif parts := ROW_ID.fullmatch(name.text):
+            sql = f"SELECT 1 FROM rows WHERE change = ? AND place = ? AND {ERASED}"
+            if record.database.run(sql, changes.get(int(parts[1])), int(parts[2])):
+                yield name, []
 
 
 def _older(record: Record, day: str) -> set[int]:
-    """A row without a date is as old as its stage."""
-    stages = [entry.change for entry in record.journal.stages if entry.time[:10] < day]
-    sql = """SELECT row FROM rows WHERE content != 0 AND +change IN counted
-        AND iif(day = '', change IN (SELECT value FROM json_each(?)), day < ?)"""
-    return {*record.database.column(sql, json.dumps(stages), day)}
+    """A date that could not be settled counts by its earliest reading, and none by the stage's."""
+    journal = record.journal
+    stages = json.dumps([entry.change for entry in journal.stages if entry.time[:10] < day])
+    old = """CASE day WHEN '' THEN change IN (SELECT value FROM json_each(?)) ELSE day < ? END"""
+    found, undated = {*_rows_where(record, old, stages, day)}, _rows_where(record, "day = ''")
+    cells = record.cells("date", undated)
+    cells |= record.cells(column_key(journal.setup.date_column or "date"), undated)
+    if cells := {row: text for row, text in cells.items() if row not in found}:
+        days = earliest_days([*cells.values()])
+        found.update(compress(cells, days < np.datetime64(day)))
+        if unread := [*compress(cells.values(), np.isnat(days))]:
+            examples = some_of([*dict.fromkeys(unread)])
+            message = f"{len(unread):,} rows stay, whose dates cannot be read: {examples}"
+            warnings.warn(message, stacklevel=2)
+    return found
 
 
-def _names(ids: Any, journal: Journal, encoding: str | None) -> list[tuple[str, str]]:
-    """As `Record.named` takes them: from a list, a table, or a file with an id on each line."""
-    if not (isinstance(ids, PathLike) or is_frame(ids)):
-        listed = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
-        texts = (storable(cell_text(each, "ids", "the list")) for each in listed)
-        return [("", text) for text in texts if text]
-    table = ids if is_frame(ids) else Path(ids).expanduser()
-    if not is_frame(table) and not table.is_file():
-        raise InputError(f"there is no file {table}")
-    wanted = [*map(column_key, filter(None, ["row_id", journal.setup.id_column, "item", "id"]))]
-    try:
-        return [*_table_names(table, wanted, encoding)]
-    except _NoColumnError:
-        if is_frame(table) or format_of(table) not in (None, ".txt", ".csv", ".tsv"):
-            raise InputError(
-                f"the table of ids has none of the columns {', '.join(wanted)}"
-            ) from None
-    with text_file(table, encoding) as file:
-        return [("", text) for line in file if (text := line.strip())]
+def _rows_where(record: Record, condition: str, *values: Any) -> list[int]:
+    sql = f"SELECT row FROM rows WHERE NOT {ERASED} AND +change IN counted AND {condition}"
+    return record.database.column(sql, *values)
 
 
-class _NoColumnError(InputError):
-    """The table has no column of ids."""
+def _warn_of_remains(saved: Snapshot, record: Record, change: int) -> None:
+    from neotaxa.stream.erasure import has_trained_weights
 
-
-def _table_names(
-    table: Any, wanted: Sequence[str], encoding: str | None
-) -> Iterable[tuple[str, str]]:
-    for where, found in records(table, [*wanted, in_words("row_id")], encoding, _NoColumnError):
-        cells = untidied(found, ["row_id"])
-        if (key := next((each for each in wanted if _is_usable(each, cells)), None)) is None:
-            raise _NoColumnError
-        if text := from_text(storable(cell_text(cells[key], key, where))):
-            yield (text, "") if key == "row_id" else ("", text)
-
-
-def _is_usable(key: str, cells: Mapping[str, Any]) -> bool:
-    """A user's table may have a `row_id` of its own."""
-    return key in cells and (key != "row_id" or bool(ROW_ID.fullmatch(str(cells[key]))))
-
-
-def _warn_of_copies(record: Record, change: int) -> None:
-    same = f"content IN (SELECT content FROM rows WHERE row IN ({MARKED}))"
-    if twins := record.database.run(f"SELECT count(*) FROM today WHERE {same}", change)[0][0]:
-        warnings.warn(
-            f"{twins:,} rows with other ids have the same content, and stay", stacklevel=2
-        )
+    folder = record.folder
+    for column, what in (
+        ("content", "other ids have the same content"),
+        ("id_key", "the same ids have other content"),
+    ):
+        same = f"{column} IN (SELECT {column} FROM rows WHERE row IN ({MARKED}) AND {column} != 0)"
+        sql = f"SELECT count(*) FROM today WHERE {column} != 0 AND {same}"
+        if twins := record.database.column(sql, change)[0]:
+            warnings.warn(f"{twins:,} rows with {what}, and stay", stacklevel=2)
     if tables := [str(each) for each in record.folder.glob("*.csv") if outputs.is_output(each)]:
         warnings.warn(f"these outputs may still have the rows: {some_of(tables)}", stacklevel=2)
+    if has_trained_weights(saved.current.files):
+        has_blocks = (encoder := saved.description.encoder) and encoder.blocks
+        again = f"reencode {folder} --discoverer {saved.component('discoverer')}"
+        warnings.warn(
+            "trained weights may have seen these rows, and keep what they learned; "
+            f"`neotaxa {f'tune {folder}' if has_blocks else again}` trains them anew, and the "
+            f"snapshots with the old ones are gone after {saved.journal.setup.keep} changes",
+            stacklevel=2,
+        )
+
+
+def _purge(record: Record, digests: set[bytes]) -> None:
+    """These contents leave the cache, and all that the model put there and does not hold."""
+
+    def held(starts: set[bytes]) -> set[bytes]:
+        contents = json.dumps([int.from_bytes(each, "little", signed=True) for each in starts])
+        kept = [
+            c for each in filter(None, kept_journals(record.folder).values()) for c in each.record
+        ]
+        listed = "IN (SELECT value FROM json_each(?))"
+        sql = f"SELECT content FROM rows WHERE content {listed} AND +change {listed}"
+        return {*map(digest_start, record.database.column(sql, contents, json.dumps(kept)))}
+
+    purge_unless(record.folder, held, digests)
 
 
 def _scrubbed(
     writer: Writer, marked: _Marked, files: Mapping[str, bytes], journal: Journal
 ) -> tuple[dict[str, bytes], dict[str, str]]:
     """A snapshot's files without the marked rows, and the names that went too."""
-    from neotaxa.stream.snapshot import Traces, without
+    from neotaxa.stream.erasure import Learned, Traces, without
 
-    database, change, counted = marked.database, marked.change, {*journal.record}
+    database, change, counted = marked.record.database, marked.change, {*journal.record}
+    sql = f"""SELECT class_id, weight, vector FROM today
+        LEFT JOIN vectors ON vectors.row = today.row AND space = ?
+        WHERE today.row IN ({MARKED} AND is_exposed) AND +weight > 0 AND +class_id >= 0"""
+    with marked.record.as_of(journal):
+        marked.record.count_only(counted - {change})
+        exposed = [*map(Learned._make, database.run(sql, journal.space, change))]
     sql = f"SELECT change, stage, place, shown FROM rows WHERE row IN ({MARKED})"
     rows = database.run(sql, change)
     vectors = database.column(
@@ -246,6 +321,7 @@ def _scrubbed(
         counted=[shown for own, stage, _, shown in rows if shown and own in counted and stage >= 0],
         vectors=vectors,
         is_gone=marked.has,
+        exposed=exposed,
     )
     former = {each.former_name: each.id for each in journal.changes if each.former_name}
     cleaned, renamed = without(files, traces, former)
@@ -269,11 +345,11 @@ def _reworded(text: str, renamed: Mapping[str, str]) -> str:
     return text
 
 
-def _erase(writer: Writer, marked: _Marked, journals: Mapping[int, Journal | None]) -> None:
+def _erase(writer: Writer, marked: _Marked) -> None:
     from neotaxa.report.page import PAGE
 
-    folder, database, change = writer.folder, marked.database, marked.change
-    for number, journal in journals.items():
+    folder, record, change = writer.folder, marked.record, marked.change
+    for number, journal in kept_journals(folder).items():
         if journal and change in journal.record:
             continue
         try:
@@ -294,9 +370,9 @@ def _erase(writer: Writer, marked: _Marked, journals: Mapping[int, Journal | Non
         for with_words in ("tables/emerging.*", "tables/trends.*", "figures/*.svg"):
             for path in folder.glob(with_words):
                 path.unlink()
-    purge(marked.digests)
-
-    writes.erase(database, change)
+    _purge(record, marked.digests)
+    ids = record.cells("id", record.database.column(MARKED, change))
+    writes.erase(record.database, change, {row: id_key_of(text) for row, text in ids.items()})
 
 
 def _scrub_probe(writer: Writer, journal: Journal, marked: _Marked) -> None:

@@ -1,9 +1,8 @@
 """An unlabelled input, as one stage or several."""
 
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -21,8 +20,13 @@ from neotaxa.live.edit import Edit
 from neotaxa.live.inputs import Chunk, Intake, Mask, item_of, plain_cells
 from neotaxa.live.journal import StageEntry
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.overlap import fresh_rows, recognise
 from neotaxa.live.record.queries import ROWS_AT_A_TIME
+from neotaxa.live.record.schema import Verdict
 from neotaxa.live.stages import StageRows, record_stage
+from neotaxa.ops.rows import unit_inputs
+from neotaxa.stream.corrections import with_decided
+from neotaxa.stream.results import Commit
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,9 @@ def ingest(edit: Edit, given: Input, staging: Staging, out: outputs.TableFile | 
         journal = edit.journal
         write = out and files.enter_context(out.replacing())
         intake = edit.read(given)
+        recognise(edit.record, intake)
         same_as = _same_input(edit, intake)
-        fresh = unseen_ids(edit, intake, intake.usable) & (same_as is None)
+        fresh = fresh_rows(edit.record, intake, intake.usable & (same_as is None))
         if staging.by:
             intake.refuse_undated(fresh)
         fresh &= ~(filling := edit.fill_in(intake))
@@ -89,16 +94,41 @@ def in_stages(
         )
     for period, chunk in _chunks(edit, intake, wanted, size, staging.by):
         report("Looking for new classes", int((numbers > 0).sum()), int(wanted.sum()))
-        with edit.engine.commits() as commits:
-            edit.engine.discover(chunk.x, staging.n_new, items=chunk.shown, views=chunk.views)
-        rows = StageRows(
-            "ingest", intake.given.source, intake, chunk, period=period, staged_by=staging.by
-        )
-        entry, numbers[chunk.positions] = record_stage(edit, rows, *commits)
+        decided = edit.decided(intake, chunk)
+        commit = _discovered(edit, chunk, decided, staging.n_new)
+        rows = StageRows("ingest", intake.given.source, intake, chunk, decided)
+        rows = replace(rows, period=period, staged_by=staging.by)
+        entry, numbers[chunk.positions] = record_stage(edit, rows, commit)
         stages.append(entry)
         if staging.on_stage:
             staging.on_stage(entry)
     return stages, numbers
+
+
+def _discovered(
+    edit: Edit, chunk: Chunk, decided: Mapping[int, Verdict], n_new: int | None
+) -> Commit:
+    """Rows whose content has a label only count for that class. The search does not see them."""
+    engine, stage, owners = edit.engine, edit.engine.stage, np.full(len(chunk.positions), -1)
+    owners[[*decided]] = [each.class_id for each in decided.values()]
+    is_open = owners < 0
+    rest = chunk.select(is_open) if decided else chunk
+    with engine.commits() as commits:
+        if rest.rows:
+            engine.discover(rest.x, n_new, items=rest.shown, views=rest.views)
+    (commit,) = commits or [Commit.empty(stage, engine.state.waiting)]
+    if not decided:
+        return commit
+    engine.correct(with_decided, stage, owners)
+    n, weights = len(rest.rows), np.zeros(len(owners), np.float32)
+    owners[is_open], weights[is_open] = commit.owners[:n], commit.weights[:n]
+    today = engine.state.ids_at(engine.state.positions_at(owners))
+    return commit._replace(
+        result=replace(commit.result, assignments=today),
+        features=unit_inputs(engine.embedded(chunk.x), None, None, engine.device)[0],
+        owners=np.concatenate([owners, commit.owners[n:]]),
+        weights=np.concatenate([weights, commit.weights[n:]]),
+    )
 
 
 def _chunks(
@@ -133,36 +163,6 @@ def _lines(
 
 
 def _same_input(edit: Edit, intake: Intake) -> StageEntry | None:
-    """The same content under other ids is new; where either input has none, it is not."""
-    new = intake.fingerprint()
-    for entry in edit.journal.stages:
-        old = edit.journal.inputs.get(entry.stage)
-        if (
-            old
-            and old.content == new.content
-            and (old.ids == new.ids or None in (old.ids, new.ids))
-        ):
-            return entry
-    return None
-
-
-def unseen_ids(edit: Edit, intake: Intake, wanted: Mask) -> Mask:
-    """The `wanted` rows, without those whose id the model has, or an earlier one of them."""
-    ids = intake.keys["id"] * wanted
-    if (bare := int((wanted & (ids == 0)).sum())) and (ids.any() or edit.journal.setup.id_column):
-        message = (
-            f"{bare} rows of {intake.path} have no id, so an overlap cannot be noticed in them"
-        )
-        warnings.warn(message, stacklevel=2)
-    if not ids.any():
-        return wanted
-    edit.record.warn_of_lost()
-    _, first, again = np.unique(ids, return_index=True, return_inverse=True)
-    is_repeat = (first[again] != np.arange(len(ids))) & (ids != 0)
-    known, content = edit.record.contents_by_id(ids), intake.keys["content"]
-    before = np.where(known == 0, content[first[again]] * is_repeat, known)
-    if changed := int(((before > 1) & (before != content)).sum()):
-        message = f"{changed} of the skipped rows had other content before; are the ids unique?"
-        warnings.warn(message, stacklevel=2)
-    unseen: Mask = wanted & (before == 0)
-    return unseen
+    new, inputs = intake.fingerprint(), edit.journal.inputs
+    same = (e for e in edit.journal.stages if e.stage in inputs and inputs[e.stage].fits(new))
+    return next(same, None)

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,9 +17,10 @@ from neotaxa.encoders.contents import storable
 from neotaxa.live.catalogue import NO_CLASS
 from neotaxa.live.commands.edited_table import is_edited_table, read_edits
 from neotaxa.live.edit import Edit
-from neotaxa.live.inputs import Chunk, Intake, Purpose
+from neotaxa.live.inputs import Chunk, Intake, Mask, Purpose
 from neotaxa.live.journal import StageEntry
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.overlap import recognise
 from neotaxa.live.record.schema import BY_A_PERSON, Recorded, signed
 from neotaxa.live.stages import StageRows, record_stage
 from neotaxa.ops.rows import unit_inputs
@@ -34,8 +34,6 @@ class NewRows:
     intake: Intake
     chunk: Chunk
     labels: Sequence[str]
-    namesakes: Sequence[tuple[Recorded, int]] = field(default_factory=list)
-    """Recorded rows that one of them stands for, such as an earlier text under the same id."""
 
 
 def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> Outcome:
@@ -56,7 +54,8 @@ def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> O
         limits.STAGE_ROWS.check(int(wanted.sum()), given.path)
         labels = intake.labels if one is None else [one] * len(intake)
         _refuse_many_classes(edit, labels, given.path)
-        filled = int(edit.fill_in(intake).sum())
+        recognise(edit.record, intake)
+        filled = int(edit.fill_in(intake, is_labelled=True).sum())
         again, new, skipped = _matched(edit, intake, np.flatnonzero(wanted).tolist(), labels)
     if not (again or new):
         return edit.outcome([], None, skipped=skipped, filled=filled)
@@ -72,8 +71,6 @@ def teach(
     engine, catalogue, before = edit.engine, edit.catalogue(), edit.engine.state
     labels, owners = [*(new.labels if new else ()), *again.values()], before.owners()
     _refuse_many_classes(edit, labels, source)
-    if leaving := edit.record.whole([row for row, _ in (new.namesakes if new else ())]):
-        engine.withdraw(edit.held(leaving))
     x, items, views = _joined(edit, new.chunk if new else None, [*again])
     # A class goes by its name of today, which `same_as` makes a label if it is not one yet.
     labels = [catalogue.name(owners[each]) if each in owners else each for each in labels]
@@ -86,7 +83,7 @@ def teach(
         engine.correct(as_correction, before)
     rows = StageRows("label", source, again=[*again], deciders=["correction"] * len(again))
     if new:
-        rows = replace(rows, intake=new.intake, chunk=new.chunk, alongside=new.namesakes)
+        rows = replace(rows, intake=new.intake, chunk=new.chunk)
     entry, _ = record_stage(edit, rows, *commits)
     engine.correct(recounted, before, edit.record.moved_by(entry.change))
     for class_id, n in sorted(Counter(result.assignments.tolist()).items()):
@@ -104,7 +101,7 @@ def _joined(
     edit.engine.withdraw(held := edit.held(again))
     items = [*(chunk.shown if chunk else ()), *held.items]
     if edit.engine.n_blocks:
-        source = edit.record.source_of(again)
+        source = edit.source_of(again)
         return Source(source.kind, [*(chunk.rows if chunk else ()), *source.rows]), items, None
     x, views = held.features, edit.plain_views(held.features)
     if chunk:
@@ -120,30 +117,40 @@ def _matched(
 ) -> tuple[dict[Recorded, str], NewRows | None, int]:
     """An input's rows as recorded ones, new ones, and the number that say nothing new."""
     catalogue, owners = edit.catalogue(), edit.engine.state.owners()
-    keys, is_new = intake.keys[positions], np.zeros(len(intake), bool)
-    again, namesakes, skipped = dict[Recorded, str](), dict[Recorded, int](), 0
-    found = edit.record.same_as(keys)
-    whole = {*edit.record.whole([*chain.from_iterable(found)])}
-    for position, content, rows in zip(positions, signed(keys["content"]), found, strict=True):
+    again, is_new, skipped = dict[Recorded, str](), np.zeros(len(intake), bool), 0
+    for position, rows in zip(positions, edit.record.same_as(intake.keys[positions]), strict=True):
         meant = owners.get(labels[position])
         due = [
             row
             for row in rows
             if row.decided_by not in BY_A_PERSON or catalogue.today(row.class_id) != meant
         ]
-        same = [row for row in due if row.content == content and row in whole]
-        again |= dict.fromkeys(same, labels[position])
-        if rows and not due:
-            skipped += 1
-        elif not same:
-            is_new[position] = True
-            namesakes |= dict.fromkeys(due, position)
+        again |= dict.fromkeys(due, labels[position])
+        is_new[position], skipped = not rows, skipped + bool(rows and not due)
     if not is_new.any():
         return again, None, skipped
+    for row, position in _earlier_versions(edit, intake, is_new, len(positions)).items():
+        again.setdefault(row, labels[position])
     chunk = edit.whole(intake, is_new)
-    places = {position: place for place, position in enumerate(chunk.positions.tolist())}
-    pairs = [(row, places[n]) for row, n in namesakes.items() if n in places and row not in again]
-    return again, NewRows(intake, chunk, [labels[n] for n in chunk.positions], pairs), skipped
+    return again, NewRows(intake, chunk, [labels[n] for n in chunk.positions]), skipped
+
+
+def _earlier_versions(
+    edit: Edit, intake: Intake, is_new: Mask, labelled: int
+) -> dict[Recorded, int]:
+    """For a new row whose id only one unlabelled row has, that one and the new one's position.
+
+    None if most of the ids that the model knows have other content: those ids start anew.
+    """
+    positions = dict(
+        zip(signed(intake.keys["id"][is_new]), np.flatnonzero(is_new).tolist(), strict=True)
+    )
+    held = [*edit.record.among("id_key", positions, "AND id_key != 0")]
+    times = Counter(row.id_key for row in held)
+    if len(times) > max(labelled - is_new.sum(), 1):
+        return {}
+    rows = [row for row in held if times[row.id_key] == 1 and row.decided_by not in BY_A_PERSON]
+    return {row: positions[row.id_key] for row in edit.record.whole(rows)}
 
 
 def _name_of(edit: Edit, which: str | int) -> str:

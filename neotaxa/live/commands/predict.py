@@ -1,5 +1,6 @@
 """Classes for an input, which leaves the model as it is."""
 
+import warnings
 from collections.abc import Iterator
 
 from neotaxa.base.errors import InputError
@@ -8,12 +9,13 @@ from neotaxa.live.edit import Edit
 from neotaxa.live.inputs import item_of, plain_cells
 from neotaxa.live.outputs import PREDICTED, Layout, Line
 from neotaxa.live.record.schema import Verdict
+from neotaxa.storage.pointer import DamagedError
 
 _CHUNK_ROWS = 20_000
 
 
 def predict(edit: Edit, given: Input, reject: bool) -> tuple[Layout, Iterator[Line]]:
-    """A line for each row, those that cannot be read included."""
+    """A line for each row, even an unreadable one. A content that has a label gets that."""
     engine = edit.engine
     if not len(engine.memory):
         raise InputError(
@@ -28,7 +30,12 @@ def predict(edit: Edit, given: Input, reject: bool) -> tuple[Layout, Iterator[Li
         for chunk in edit.chunks(intake, intake.usable, _CHUNK_ROWS, given.is_file):
             x, views = engine.embedded(chunk.x), chunk.views
             ids = engine.classify(x, views, reject=True) if reject else None
-            yield from zip(chunk.positions, edit.verdicts(x, views, ids), strict=True)
+            verdicts = dict(enumerate(edit.verdicts(x, views, ids)))
+            try:
+                verdicts |= edit.decided(intake, chunk)
+            except DamagedError as error:
+                warnings.warn(f"labelled rows are not looked up: {error}", stacklevel=2)
+            yield from zip(chunk.positions, verdicts.values(), strict=True)
 
     def lines() -> Iterator[Line]:
         verdicts = judged()

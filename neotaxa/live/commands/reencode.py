@@ -43,7 +43,7 @@ def reencode(edit: Edit, encoder: str | None, size: int | None, discoverer: str 
     rows, held = _learned_rows(edit)
     old, new, trained = edit.engine, _blank(edit, discoverer), None
     if encoder:
-        source = edit.record.source_of(rows)
+        source = edit.source_of(rows)
         new.engine.embedder = None  # Tuned blocks were the old encoder's.
         new.use_encoder(
             old.options.train_blocks, encoder=full_name(encoder), size=size, version=Version()
@@ -66,7 +66,7 @@ def tune(edit: Edit, blocks: int | None) -> Outcome:
     if setup.views:
         raise InputError("a model with --views cannot be tuned")
     rows, held = _learned_rows(edit)
-    source, trained = edit.record.source_of(rows), None
+    source, trained = edit.source_of(rows), None
     blocks = (
         (old.n_blocks or 2) if blocks is None else whole_number(blocks, "--train-blocks", least=1)
     )
@@ -137,7 +137,7 @@ def _relearn(
     old, record = edit.engine.state, edit.record
     x, views = held.features, new.plain_views(held.features)
     if embeds:
-        x, views = new.as_taken(edit.record.source_of(rows))
+        x, views = new.as_taken(edit.source_of(rows))
     new.engine.relearn(old, held, x, views, trained)
     if spare := [row for row in rows if row.weight == _SPARE]:
         with writes.changing(record) as change:
@@ -148,7 +148,7 @@ def _relearn(
     waiting = record.at(old.waiting.origins)
     if any(waiting):
         pool = old.waiting.select(held.weights.new_tensor([*map(bool, waiting)]).bool())
-        x = new.as_taken(edit.record.source_of([*filter(None, waiting)]))[0]
+        x = new.as_taken(edit.source_of([*filter(None, waiting)]))[0]
         features = unit_inputs(new.engine.embedded(x), None, None, new.engine.device)[0]
         new.engine.correct(with_pool, replace(pool, rows=replace(pool.rows, features=features)))
     _move_probe(new)
@@ -156,7 +156,7 @@ def _relearn(
         pass
     for entry in new.journal.stages:
         for part in chunked(record.of_stage(entry), _CHUNK_ROWS):
-            vectors = new.engine.embedded(new.as_taken(edit.record.source_of(part))[0])
+            vectors = new.engine.embedded(new.as_taken(edit.source_of(part))[0])
             numbers = [row.row for row in part]
             with record.database.transaction():
                 writes.add_vectors(record, space, numbers, torch.as_tensor(vectors).cpu().numpy())
@@ -166,7 +166,7 @@ def _relearn(
 def _move_probe(edit: Edit) -> None:
     if (held := edit.journal.probe) is None:
         return
-    if (kept := (rows := probe.unpack(edit.folder, held)).contents) is None:
+    if (kept := (rows := probe.unchanged(probe.unpack(edit.folder, held))).contents) is None:
         message = "the probe is dropped, since the model has only its embeddings by the old encoder"
         warnings.warn(message, stacklevel=2)
         edit.journal.probe = None

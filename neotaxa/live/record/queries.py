@@ -13,30 +13,39 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from more_itertools import chunked
+from more_itertools import chunked, flatten
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.progress import report
-from neotaxa.data.source import Row, Source
-from neotaxa.encoders.contents import digest
+from neotaxa.data.headers import column_key
+from neotaxa.data.tables import cell_text
 from neotaxa.live.journal import Journal, StageEntry
 from neotaxa.live.record.schema import (
     BY_A_PERSON,
-    SNAPSHOT,
+    ERASED,
+    TODAY,
     VECTOR,
+    Key,
     Keys,
     Recorded,
-    key_of,
+    Verdict,
+    checksum,
+    id_key_of,
     signed,
 )
 from neotaxa.storage.database import Database
 from neotaxa.storage.encoder_version import Kind
+from neotaxa.storage.pointer import DamagedError
 
 Order = Literal["typical", "doubtful", "newest"]
 ROWS_AT_A_TIME = 10_000
 """Rows in one query. A writer may come between two."""
-_SELECT = f"SELECT {', '.join(Recorded._fields)} FROM today"
+_RESTORE = "restore the model from a backup"
+_DAMAGED_ROW = f"""printf('the checksum of row r%d-%d-%04x differs; {_RESTORE}, ' ||
+    'or drop that row with `neotaxa forget --ids`', stage, place, content & 65535)"""
+_SELECT = f"""SELECT {", ".join(Recorded._fields[:-1])},
+    CASE WHEN is_whole THEN decided_by ELSE damaged({_DAMAGED_ROW}) END FROM today"""
 _LISTED = "(SELECT value FROM json_each(?))"
 _ORDERS = {
     "typical": ("fit DESC", lambda row: -row.fit),
@@ -61,8 +70,11 @@ class Record:
 
     def use(self, database: Database) -> None:
         self.database = database
-        for statement in SNAPSHOT.split(";"):
-            database.run(statement)
+        self._is_summed = has_checksums(database)
+        database.run("CREATE TEMP TABLE IF NOT EXISTS counted (change INTEGER PRIMARY KEY)")
+        database.run("DROP VIEW IF EXISTS temp.today")
+        is_whole = f"{self._is_whole('rows', 'r.')} AND {self._is_whole('verdicts', 'v.')}"
+        database.run(TODAY.format(is_whole=is_whole))
         self.count_only(self.journal.record)
 
     def count_only(self, changes: Iterable[int]) -> None:
@@ -81,11 +93,15 @@ class Record:
             self.count_only(own.record)
 
     def warn_of_lost(self) -> list[StageEntry]:
-        """Returns the stages whose rows it should have, and has not."""
-        kept = {*self.database.column("SELECT change FROM changes WHERE NOT is_lost")}
+        """Returns the stages that it should have, and has not. One that is short is refused."""
+        sql = f"SELECT change, {self._checked('changes', 'is_lost')} FROM changes"
+        kept = {change for change, is_lost in self.database.run(sql) if not is_lost}
+        for entry in (each for each in self.journal.stages if each.change in kept):
+            sql = "SELECT count(*) FROM rows WHERE change = ?"
+            self._refuse_short(entry, *self.database.column(sql, entry.change))
         for entry in (lost := [e for e in self.journal.stages if e.rows and e.change not in kept]):
             rows = f"the {entry.rows:,} rows of stage {entry.stage} ({Path(entry.source).name})"
-            cause = "are damaged or missing, and only a copy of the model can restore them"
+            cause = "are damaged or missing, and only a backup can restore them"
             warnings.warn(f"left out {rows}: they {cause}", stacklevel=2)
         return lost
 
@@ -118,7 +134,9 @@ class Record:
 
     def header(self, stages: Iterable[StageEntry]) -> list[str]:
         """The input columns that these stages kept, each as often as it was spelled."""
-        headers = dict(self.database.run("SELECT change, header FROM changes"))
+        headers = dict(
+            self.database.run(f"SELECT change, {self._checked('changes', 'header')} FROM changes")
+        )
         found = (json.loads(headers.get(entry.change, "[]")) for entry in stages)
         return [*{name: None for header in found for name in header}]
 
@@ -131,10 +149,21 @@ class Record:
             yield from self.where(f"{column} IN {_LISTED} {also}", json.dumps(part))
 
     def of_stage(self, entry: StageEntry) -> Iterator[Recorded]:
+        read = 0
         for start in range(0, entry.rows, ROWS_AT_A_TIME):
             report(f"Reading stage {entry.stage}", start, entry.rows)
             condition = "change = ? AND place BETWEEN ? AND ? ORDER BY place"
-            yield from self.where(condition, entry.change, start, start + ROWS_AT_A_TIME - 1)
+            rows = self.where(condition, entry.change, start, start + ROWS_AT_A_TIME - 1)
+            read += len(rows)
+            yield from rows
+        if read < self.size_of(entry):
+            sql = f"""SELECT count(*) FROM rows WHERE change = ? AND ({ERASED}
+                OR row IN (SELECT row FROM forgetting WHERE change IN counted))"""
+            self._refuse_short(entry, read + self.database.column(sql, entry.change)[0])
+
+    def size_of(self, entry: StageEntry) -> int:
+        """The rows that a stage added, by a count that is kept apart from them."""
+        return sum(self.moved_by(entry.change).values())
 
     def of_classes(self, ids: Iterable[int]) -> list[Recorded]:
         """In order of arrival."""
@@ -161,26 +190,45 @@ class Record:
         ]
 
     def same_as(self, keys: Keys) -> list[list[Recorded]]:
-        """For each key, the rows with its id or, where either has none, its content."""
+        """For each key, the rows with its content and its id, or else those where one has none."""
         ids, contents = signed(keys["id"]), signed(keys["content"])
-        by_id = _grouped(self.among("id_key", filter(None, ids), "AND id_key != 0"), "id_key")
-        asked = (content for id_, content in zip(ids, contents, strict=True) if id_ not in by_id)
-        alike = _grouped(self.among("content", filter(None, asked)), "content")
-        nameless = {key: [row for row in rows if not row.id_key] for key, rows in alike.items()}
+        alike, same = defaultdict(list), defaultdict(list)
+        for row in sorted(self.among("content", filter(None, contents))):
+            alike[row.content].append(row)
+            same[row.content, row.id_key].append(row)
         return [
-            by_id.get(id_) or (nameless if id_ else alike).get(content, [])
+            same.get((content, id_)) or same[content, 0] if id_ else alike[content]
             for id_, content in zip(ids, contents, strict=True)
         ]
 
-    def contents_by_id(self, ids: Keys) -> Keys:
-        """For each id's hash, that of its row's content: 0 for none, and 1 if it was forgotten."""
-        sql = f"""SELECT id_key, content FROM rows
-            WHERE id_key != 0 AND id_key IN {_LISTED} AND +change IN counted ORDER BY row"""
-        found: list[int] = []
-        for part in chunked(signed(ids), ROWS_AT_A_TIME):
-            known = dict(self.database.run(sql, json.dumps(part)))
-            found += [(known[key] or 1) if key in known else 0 for key in part]
-        return np.array(found, "<i8").view("<u8")
+    def keys_among(self, column: str, values: Iterable[int], also: str = "") -> list[Key]:
+        """Those of the rows that have one of these values, the forgotten ones included."""
+        sql = f"""SELECT {", ".join(Key._fields)} FROM rows
+            WHERE {column} IN {_LISTED} AND +change IN counted AND stage >= 0 {also}"""
+        parts = chunked(dict.fromkeys(values), ROWS_AT_A_TIME)
+        return [Key._make(row) for p in parts for row in self.database.run(sql, json.dumps(p))]
+
+    def cells(self, column: str, rows: Iterable[int]) -> dict[int, str]:
+        """By row, the cells of an input's column that are not blank."""
+        headers = map(json.loads, self.database.column("SELECT header FROM changes"))
+        names = {column, *(each for each in flatten(headers) if column_key(each) == column)}
+        sql = f"""SELECT row, cell.value
+            FROM rows, json_each(CASE WHEN json_valid(columns) THEN columns END) cell
+            WHERE cell.key IN {_LISTED} AND row IN {_LISTED}"""
+        parts = chunked(rows, ROWS_AT_A_TIME)
+        found = (self.database.run(sql, json.dumps([*names]), json.dumps(part)) for part in parts)
+        return {row: text for row, cell in flatten(found) if (text := cell_text(cell, column, ""))}
+
+    def decided(self, contents: Iterable[int]) -> dict[int, Verdict]:
+        """By content, the class that a person last gave it: the usual one, if several at once."""
+        sql = f"""SELECT content, class_id, decided_by, judged_in, count(*), max(verdict)
+            FROM today WHERE content IN {_LISTED} AND +decided_by IN {BY_A_PERSON}
+            GROUP BY 1, 2, 3, 4"""
+        age = {change: n for n, change in enumerate(self.journal.record)}
+        parts = chunked(dict.fromkeys(contents), ROWS_AT_A_TIME)
+        found = [row for part in parts for row in self.database.run(sql, json.dumps(part))]
+        found.sort(key=lambda row: (age[row[3]], *row[4:]))
+        return {key: Verdict(id_, 1.0, decided_by=by) for key, id_, by, *_ in found}
 
     def listed(
         self, ids: Iterable[int], order: Order, most: int | None, search: str = ""
@@ -213,14 +261,15 @@ class Record:
     def volumes(self, ids: Collection[int] | None = None) -> list[tuple[int, int, str, int]]:
         """Class id, stage, day and the number of rows, the forgotten ones included."""
         chosen = "1" if ids is None else f"class_id IN {_LISTED}"
-        sql = f"""SELECT class_id, stage, day, sum(rows) FROM volumes
+        sql = f"""SELECT class_id, stage, day, sum({self._checked("volumes", "rows")}) FROM volumes
             WHERE {chosen} AND stage >= 0 AND +change IN counted
             GROUP BY 1, 2, 3 HAVING sum(rows)"""
         return self.database.run(sql, *([] if ids is None else [json.dumps([*ids])]))
 
     def moved_by(self, change: int) -> dict[int, int]:
         """The rows that each class has gained."""
-        sql = "SELECT class_id, sum(rows) FROM volumes WHERE change = ? GROUP BY 1"
+        rows = self._checked("volumes", "rows")
+        sql = f"SELECT class_id, sum({rows}) FROM volumes WHERE change = ? GROUP BY 1"
         return dict(self.database.run(sql, change))
 
     def days(self) -> tuple[str, str, bool] | None:
@@ -234,33 +283,42 @@ class Record:
     def vectors(self, rows: Sequence[Recorded]) -> NDArray[np.float32]:
         """(N, d)"""
         self.refuse_incomplete(rows)
-        sql = f"SELECT row, vector FROM vectors WHERE row IN {_LISTED} AND space = ?"
+        vector = self._checked("vectors", "vector")
+        sql = f"SELECT row, {vector} FROM vectors WHERE row IN {_LISTED} AND space = ?"
         found = bytearray()
         for part in chunked(rows, ROWS_AT_A_TIME):
-            found += b"".join(self._by_row(sql, part, self.journal.space))
+            if None in (vectors := self._by_row(sql, part, self.journal.space)):
+                raise self._damaged("it lacks the embeddings of some rows")
+            found += b"".join(vectors)
         return np.frombuffer(found, VECTOR).reshape(len(rows), -1).astype(np.float32)
 
-    def source_of(self, rows: Sequence[Recorded]) -> Source:
-        """Their texts or images."""
-        self.refuse_incomplete(rows)
-        kinds = {row.kind for row in rows}
-        if len(kinds) != 1 or (kind := kinds.pop()) is None:
-            stages = {row.stage for row in rows if row.kind is None}
-            files = dict.fromkeys(e.source for e in self.journal.stages if e.stage in stages)
-            raise InputError(
-                "this needs the rows' texts or images, and the model got only embeddings from "
-                f"{', '.join(files) or 'some inputs'}"
-            )
+    def originals(self, rows: Sequence[Recorded]) -> list[Any]:
+        """Their texts or images, as they were kept: a file only by its path."""
         sql = f"SELECT row, coalesce(original, shown) FROM rows WHERE row IN {_LISTED}"
         pairs = zip(rows, self._by_row(sql, rows), strict=True)
-        return Source(kind, [Row(row.shown or "", content_of(each, kind)) for row, each in pairs])
+        return [row.kind and content_of(each, row.kind) for row, each in pairs]
 
     def thumbnails(self, rows: Sequence[Recorded]) -> list[bytes | None]:
         return self._by_row(f"SELECT row, thumbnail FROM rows WHERE row IN {_LISTED}", rows)
 
+    def _is_whole(self, table: str, alias: str = "") -> str:
+        return f"{alias}checksum IS {checksum(table, alias)}" if self._is_summed else "1"
+
+    def _checked(self, table: str, column: str) -> str:
+        damage = f"damaged('a checksum of its {table} differs; {_RESTORE}')"
+        return f"CASE WHEN {self._is_whole(table)} THEN {column} ELSE {damage} END"
+
+    def _refuse_short(self, entry: StageEntry, rows: int) -> None:
+        if rows < (size := self.size_of(entry)):
+            stage = f"stage {entry.stage} ({Path(entry.source).name})"
+            raise self._damaged(f"it has {rows:,} of the {size:,} rows of {stage}")
+
+    def _damaged(self, what: str) -> DamagedError:
+        return DamagedError(f"{self.database.path} is damaged: {what}; {_RESTORE}")
+
     def _by_item(self, items: set[str]) -> dict[str, list[Recorded]]:
         """An item is an id, or else a text. Only a path or a text's start takes a full scan."""
-        keys = signed(np.array([key_of(digest(item)) for item in items], np.uint64))
+        keys = [*map(id_key_of, items)]
         named, found = dict(zip(keys, items, strict=True)), defaultdict(list)
         for row in self.among("id_key", keys, "AND id_key != 0"):
             found[named[row.id_key]].append(row)
@@ -283,6 +341,11 @@ class Record:
         return found
 
 
+def has_checksums(database: Database) -> bool:
+    """A record gets them when it is first written to."""
+    return "checksum" in {name for _, name, *_ in database.run("PRAGMA table_info(rows)")}
+
+
 def distinct(rows: Iterable[Recorded], most: int | None) -> list[Recorded]:
     """The first rows that repeat no earlier one's content or text."""
     seen, found = set[object](), list[Recorded]()
@@ -295,17 +358,12 @@ def distinct(rows: Iterable[Recorded], most: int | None) -> list[Recorded]:
     return found
 
 
-def _grouped(rows: Iterable[Recorded], field: str) -> dict[int, list[Recorded]]:
-    groups: dict[int, list[Recorded]] = {}
-    for row in sorted(rows):
-        groups.setdefault(getattr(row, field), []).append(row)
-    return groups
-
-
 def _matching(search: str) -> tuple[str, list[str]]:
     """A condition and its values. SQLite ignores the case of ASCII letters only."""
     words = [re.sub(r"[%_\\]", r"\\\g<0>", word) for word in search.split()[:20]]
-    text = "coalesce(id, '') || ' ' || coalesce(iif(kind = 'texts', original, NULL), shown, '')"
+    text = (
+        "coalesce(id, '') || ' ' || coalesce(CASE kind WHEN 'texts' THEN original END, shown, '')"
+    )
     condition = " AND ".join([f"{text} LIKE ? ESCAPE '\\'"] * len(words))
     return condition or "1", [f"%{word[:200]}%" for word in words]
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from neotaxa.encoders.contents import digest
 from neotaxa.storage.encoder_version import Kind
 
 Keys = NDArray[Any]
@@ -18,25 +19,28 @@ BY_A_PERSON = ("label", "correction")
 TABLES = """
 CREATE TABLE changes (
     change INTEGER PRIMARY KEY, header TEXT NOT NULL, is_lost INTEGER NOT NULL,
-    earlier_verdict INTEGER NOT NULL, first_day TEXT, last_day TEXT
+    earlier_verdict INTEGER NOT NULL, first_day TEXT, last_day TEXT, checksum INTEGER
 );
 CREATE TABLE rows (
     row INTEGER PRIMARY KEY, change INTEGER NOT NULL, stage INTEGER NOT NULL,
     place INTEGER NOT NULL, content INTEGER NOT NULL, id_key INTEGER NOT NULL,
     is_filled INTEGER NOT NULL, id TEXT, shown TEXT, day TEXT NOT NULL, kind TEXT,
-    columns TEXT NOT NULL, original, thumbnail BLOB
+    columns TEXT NOT NULL, original, thumbnail BLOB, checksum INTEGER
 );
 CREATE UNIQUE INDEX rows_by_place ON rows (change, place);
 CREATE INDEX rows_by_content ON rows (content);
 CREATE INDEX rows_by_id ON rows (id_key, content, change) WHERE id_key != 0;
 CREATE INDEX unfilled_rows ON rows (change, content) WHERE NOT is_filled;
 CREATE TABLE spaces (space INTEGER PRIMARY KEY);
-CREATE TABLE vectors (row INTEGER NOT NULL, space INTEGER NOT NULL, vector BLOB NOT NULL);
+CREATE TABLE vectors (
+    row INTEGER NOT NULL, space INTEGER NOT NULL, vector BLOB NOT NULL, checksum INTEGER
+);
 CREATE UNIQUE INDEX vectors_by_row ON vectors (row, space);
 CREATE TABLE verdicts (
     verdict INTEGER PRIMARY KEY, change INTEGER NOT NULL, row INTEGER NOT NULL,
     day TEXT NOT NULL, was INTEGER, class_id INTEGER NOT NULL, confidence REAL NOT NULL,
-    runner_up INTEGER NOT NULL, fit REAL NOT NULL, weight REAL NOT NULL, decided_by TEXT NOT NULL
+    runner_up INTEGER NOT NULL, fit REAL NOT NULL, weight REAL NOT NULL, decided_by TEXT NOT NULL,
+    checksum INTEGER
 );
 CREATE INDEX verdicts_by_row ON verdicts (row, change);
 CREATE INDEX typical ON verdicts (class_id, fit);
@@ -45,21 +49,41 @@ CREATE INDEX newest ON verdicts (class_id, day);
 CREATE INDEX labelled ON verdicts (row) WHERE decided_by IN ('label', 'correction');
 CREATE TABLE volumes (
     change INTEGER NOT NULL, class_id INTEGER NOT NULL, stage INTEGER NOT NULL,
-    day TEXT NOT NULL, rows INTEGER NOT NULL
+    day TEXT NOT NULL, rows INTEGER NOT NULL, checksum INTEGER
 );
 CREATE INDEX volumes_by_class ON volumes (class_id);
 CREATE INDEX volumes_by_change ON volumes (change);
-CREATE TABLE forgetting (row INTEGER NOT NULL, change INTEGER NOT NULL, PRIMARY KEY (row, change))
+CREATE TABLE forgetting (
+    row INTEGER NOT NULL, change INTEGER NOT NULL, is_exposed INTEGER, PRIMARY KEY (row, change)
+)
 """
 """A row that is not filled lacks its embedding, and perhaps its text."""
+ERASED = "(content = 0 OR columns = '')"
+"""Of a forgotten row, the place, the day, the id's hash and the content's `trace` stay."""
 
-SNAPSHOT = """
-CREATE TEMP TABLE counted (change INTEGER PRIMARY KEY);
+SUMMED = {
+    "changes": ("change is_lost earlier_verdict", "", "header"),
+    "rows": (
+        "row change stage place content id_key is_filled",
+        "",
+        "id shown day kind columns original thumbnail",
+    ),
+    "vectors": ("row space", "", "vector"),
+    "verdicts": (
+        "verdict change row was class_id runner_up",
+        "confidence fit weight",
+        "day decided_by",
+    ),
+    "volumes": ("change class_id stage rows", "", "day"),
+}
+"""By table, the whole numbers, the fractions and the texts or bytes that its checksum covers."""
+
+TODAY = """
 CREATE TEMP VIEW today AS
     SELECT
         r.row, r.change, stage, place, content, id_key, id, shown, v.day, kind, columns,
         original, class_id, confidence, runner_up, fit, weight, decided_by, verdict,
-        v.row AS judged
+        v.row AS judged, v.change AS judged_in, {is_whole} AS is_whole
     FROM verdicts v JOIN rows r ON r.row = v.row
     WHERE +v.change IN counted
     AND NOT EXISTS (
@@ -99,6 +123,17 @@ class Entry(NamedTuple):
     thumbnail: bytes | None = None
 
 
+class Key(NamedTuple):
+    """What tells a row from others."""
+
+    row: int
+    change: int
+    place: int
+    content: int
+    id_key: int
+    day: str
+
+
 class Recorded(NamedTuple):
     """A row with its latest verdict."""
 
@@ -134,6 +169,20 @@ class Recorded(NamedTuple):
         return Verdict(*self[-len(Verdict._fields) :])  # type: ignore[arg-type]
 
 
+def checksum(table: str, alias: str = "") -> str:
+    """In SQL. Fractions count in billionths, since SQLite's releases print them differently."""
+    whole, fractions, texts = ([alias + e for e in each.split()] for each in SUMMED[table])
+    numbers = [*whole, *(f"{each} * 1e9" for each in fractions)]
+    parts = [f"printf('{'%d ' * len(numbers)}', {', '.join(numbers)})"]
+    parts += [f"coalesce({each}, '?')" for each in texts]
+    return f"crc32(CAST({' || '.join(parts)} AS BLOB))"
+
+
+def trace(contents: Keys) -> Keys:
+    """48 bits made from each content's hash, which tell if a forgotten row comes again."""
+    return (contents * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(16)) | np.uint64(1)
+
+
 def signed(keys: Keys) -> list[int]:
     """Hashes as SQLite holds them."""
     listed: list[int] = keys.astype("<u8").view("<i8").tolist()
@@ -142,6 +191,11 @@ def signed(keys: Keys) -> list[int]:
 
 def key_of(digest: bytes) -> int:
     return int.from_bytes(digest[:8], "little") or 1
+
+
+def id_key_of(text: str) -> int:
+    """As SQLite holds it."""
+    return int.from_bytes(digest(text)[:8], "little", signed=True) if text else 0
 
 
 def digest_start(content: int) -> bytes:

@@ -1,7 +1,7 @@
 """The report of a live model."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from neotaxa.live.catalogue import ClassEntry
 from neotaxa.live.journal import Details, StageEntry
+from neotaxa.live.pictures import thumbnail_among
 from neotaxa.live.record.queries import Record, distinct
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.snapshot import Emerging, Snapshot
@@ -42,7 +43,8 @@ def _page(saved: Snapshot, record: Record) -> Page:
         "Rows": f"{description.rows_seen:,}",
         "Waiting": f"{len(description.waiting_items):,}",
     }
-    parts = [sections.discovered([_class_card(saved, record, each) for each in found])]
+    folders = dict.fromkeys(filter(None, (each.image_folder for each in details.values())))
+    parts = [sections.discovered([_class_card(saved, record, each, folders) for each in found])]
     emerging = saved.emerging()
     headline["Emerging"] = f"{len(emerging):,}"
     parts.append(_emerging(saved, record, emerging))
@@ -76,15 +78,16 @@ def _details(folder: Path, entry: StageEntry) -> Details:
         return Details(image_folder=None, shift={})
 
 
-def _class_card(saved: Snapshot, record: Record, own: ClassEntry) -> Card:
+def _class_card(saved: Snapshot, record: Record, own: ClassEntry, folders: Collection[str]) -> Card:
+    """folders: those that images came from, for rows that have no thumbnails."""
     facts = f"id {own.id}, born in stage {own.born}, {own.count:,} rows"
     facts += "".join(f", with id {merged}" for merged in own.merged)
     rows = record.listed(saved.catalogue.parts(own.id), "typical", _TYPICAL)
     if rows and record.whole(rows) == rows:
         return _card(record, own.name, facts, rows)
-    born = (entry for entry in saved.journal.stages if entry.stage == own.born)
-    folder = next((_details(saved.folder, entry).image_folder for entry in born), None)
-    return Card(own.name, facts, own.typical, folder)
+    rows = record.of_classes(saved.catalogue.parts(own.id)) if folders else []
+    paths = ([Path(each, str(item).replace("\\", "/")) for each in folders] for item in own.typical)
+    return Card(own.name, facts, own.typical, thumbnails=[thumbnail_among(e, rows) for e in paths])
 
 
 def _card(record: Record, name: str, facts: str, rows: Sequence[Recorded]) -> Card:

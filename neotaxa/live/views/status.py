@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+from neotaxa.live.record.writes import unerased
 from neotaxa.live.snapshot import Snapshot
 
 
@@ -28,6 +29,7 @@ def status(saved: Snapshot) -> dict[str, Any]:
         "tuned_blocks": 0 if trains or not description.encoder else description.encoder.blocks,
         "kind": journal.setup.kind,
         "tree": saved.tree,
+        "unerased": sum(unerased(saved.folder).values()),
         "discarded": [
             c.model_dump(exclude={"kind", "name"}) for c in journal.changes if c.kind == "discard"
         ],
