@@ -46,8 +46,8 @@ class Server:
         address, port = self._socket.getsockname()[:2]
         bound = ip_address(address)
         self.link = f"http://{'localhost' if bound.is_unspecified else shown}:{port}/?token={token}"
-        own = [host, *names, *([] if bound.is_loopback else [socket.gethostname()])]
-        access = Access(token, f"neotaxa-{port}", {*map(str.lower, own)}, bound.is_loopback)
+        own = [shown, *([] if bound.is_loopback else [socket.gethostname()])]
+        access = Access(token, own, [*names], bound.is_loopback)
         # The access log would show the token.
         config = uvicorn.Config(application(work, access), log_level="warning", access_log=False)
         self._server = uvicorn.Server(config)

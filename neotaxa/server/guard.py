@@ -1,15 +1,21 @@
-"""What every request must pass: its host, its origin, its token and its size."""
+"""What every request must pass: its host, its origin, its token and its size.
 
+There is no cookie, since a browser would send it to every port of the host. The link gives the
+browser a key, which `entry.js` keeps for this origin alone and the scripts send as a header.
+What a browser fetches without a script, such as a thumbnail, has a `signed` address.
+"""
+
+import hmac
 import secrets
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from ipaddress import ip_address
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MOST_BODY, MOST_UPLOAD = 10_000_000, 500_000_000
@@ -21,28 +27,42 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
+# It ends with the process, so the next program on this port finds nothing of use in the browser.
+_KEY = secrets.token_urlsafe(24)
+_SCRIPT = "/static/entry.js"
+_ENTRY = (
+    '<!doctype html><meta charset="utf-8"><script src="{script}" data-key="{key}"></script>'
+    "<noscript>This page needs JavaScript, and the link that `neotaxa serve` printed.</noscript>"
+)
+
+
+def signed(path: str) -> str:
+    """An address that lets its holder read this path and no other."""
+    return f"{path}?signature={_signature(path)}"
 
 
 @dataclass(frozen=True)
 class Access:
     token: str
-    cookie: str
-    """Its name. Browsers share cookies between ports, so each server has its own."""
-    names: Collection[str]
+    own: Collection[str]
+    """The machine's names."""
+    allowed: Collection[str]
+    """Those of `--allow-host`."""
     is_local: bool
 
     def knows(self, host: str) -> bool:
         """Another site can point its name at this machine, but an address is never another's."""
+        if (name := _name(host)) in map(_name, ("localhost", *self.own, *self.allowed)):
+            return True
         try:
-            name = urlsplit(f"//{host}").hostname or ""
-            if name in ("localhost", *self.names):
-                return True
             return ip_address(name).is_loopback or not self.is_local
         except ValueError:
             return False
 
-    def is_token(self, given: str | None) -> bool:
-        return secrets.compare_digest((given or "").encode(errors="replace"), self.token.encode())
+    def is_ours(self, origin: str, host: str) -> bool:
+        """A proxy may pass on another host than the browser named, or drop its port."""
+        is_same = origin in (f"http://{host}", f"https://{host}")
+        return is_same or _name(origin) in map(_name, self.allowed)
 
 
 class Guard:
@@ -81,22 +101,22 @@ class Guard:
         access, headers = self._access, request.headers
         host, origin = headers.get("host", ""), headers.get("origin")
         if not access.knows(host):
-            raise HTTPException(403, "this server does not go by that name; see --allow-host")
-        if origin not in (None, f"http://{host}", f"https://{host}"):
-            raise HTTPException(403, "requests from other sites are refused")
-        is_reading, query = request.method in ("GET", "HEAD"), request.query_params
-        if is_reading and access.is_token(query.get("token")):
-            rest = urlencode([pair for pair in query.multi_items() if pair[0] != "token"])
-            path = "/" + request.scope["path"].lstrip(
-                "/\\\t\r\n "
-            )  # Two slashes would name a host.
-            answer = RedirectResponse(f"{path}?{rest}" if rest else path, 303)
-            answer.set_cookie(access.cookie, access.token, httponly=True, samesite="lax")
-            return answer
+            raise HTTPException(403, f"this server does not go by {host}; see --allow-host")
+        if origin is not None and not access.is_ours(origin, host):
+            raise HTTPException(403, f"requests from {origin} are refused; see --allow-host")
+        path, query = request.scope["path"], request.query_params
+        is_reading = request.method in ("GET", "HEAD")
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        # A browser sends the cookie for any page, so a change must say that it comes from ours.
-        has_cookie = access.is_token(request.cookies.get(access.cookie)) and (is_reading or origin)
-        if not (has_cookie or (scheme.lower() == "bearer" and access.is_token(bearer.strip()))):
+        if is_reading and _is_same(query.get("token"), access.token) and not is_api(request):
+            return HTMLResponse(_ENTRY.format(script=_SCRIPT, key=_KEY))
+        if not (
+            (scheme.lower() == "bearer" and _is_same(bearer.strip(), access.token))
+            or _is_same(headers.get("neotaxa-key"), _KEY)
+            or (is_reading and _is_same(query.get("signature"), _signature(path)))
+            or (is_reading and path == _SCRIPT)
+        ):
+            if is_reading and "neotaxa-key" not in headers and not is_api(request):
+                return HTMLResponse(_ENTRY.format(script=_SCRIPT, key=""), 401, _CHALLENGE)
             advice = "open the link that `neotaxa serve` printed, or send Authorization: Bearer"
             raise HTTPException(401, f"the token is missing or wrong; {advice}", _CHALLENGE)
         if int(headers.get("content-length", 0)) > most:
@@ -105,6 +125,26 @@ class Guard:
 
 
 _CHALLENGE = {"www-authenticate": "Bearer"}
+
+
+def is_api(request: Request) -> bool:
+    return bool(request.scope["path"].startswith("/api"))
+
+
+def _signature(path: str) -> str:
+    return hmac.digest(_KEY.encode(), path.encode(errors="replace"), "sha256")[:16].hex()
+
+
+def _is_same(given: str | None, secret: str) -> bool:
+    return secrets.compare_digest((given or "").encode(errors="replace"), secret.encode())
+
+
+def _name(address: str) -> str:
+    """Without scheme and port, in lower case."""
+    try:
+        return urlsplit(address if "//" in address else f"//{address}").hostname or address
+    except ValueError:
+        return address
 
 
 def _too_large(most: int) -> HTTPException:

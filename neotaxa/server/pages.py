@@ -10,7 +10,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.live.record.queries import Order
 from neotaxa.server.api import Offset
 from neotaxa.server.bodies import Json, rows_of
-from neotaxa.server.guard import MOST_UPLOAD
+from neotaxa.server.guard import MOST_UPLOAD, is_api, signed
 from neotaxa.server.workplace import Work, Workplace
 
 _PAGE = 50
@@ -22,7 +22,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
-_TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format}
+_TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format, "signed": signed}
 _SORTS = {
     "newest": lambda each: -each["id"],
     "largest": lambda each: -each["count"],
@@ -115,7 +115,7 @@ def look() -> Response:
 
 def failure(request: Request, status: int, message: str) -> Response:
     """As JSON under /api, and as a page elsewhere."""
-    if request.scope["path"].startswith("/api"):
+    if is_api(request):
         return Json({"detail": message}, status)
     return HTMLResponse(_rendered("failure", code=status, message=message), status)
 

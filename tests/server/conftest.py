@@ -19,8 +19,8 @@ def serve():
     with ExitStack() as ending:
         ending.enter_context(warnings.catch_warnings())
 
-        def start(folder):
-            server = Server(Workplace(folder, device="cpu"), "127.0.0.1", 0, "secret")
+        def start(folder, *names):
+            server = Server(Workplace(folder, device="cpu"), "127.0.0.1", 0, "secret", names)
             (thread := threading.Thread(target=server.run)).start()
             ending.callback(thread.join)
             ending.callback(server.stop)

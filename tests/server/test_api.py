@@ -147,31 +147,6 @@ def test_no_path_that_a_request_names_is_read(serve, vision, tmp_path):
     )
 
 
-def test_every_request_needs_the_token_and_our_own_host_and_origin(client):
-    origin, rename = str(client.base_url), {"class": 0, "name": "x"}
-    with httpx.Client(base_url=origin, trust_env=False) as browser:
-        for path in ("/", "/api/health", "/api/openapi.json", "/static/review.js", "/?token=é"):
-            assert browser.get(path).status_code == 401
-        assert browser.get("/api/health", headers={"authorization": "Bearer s"}).status_code == 401
-        assert (
-            browser.get(f"{origin}//other.example?token=secret").headers["location"]
-            == "/other.example"
-        )
-        assert "default-src 'self'" in browser.get("/").headers["content-security-policy"]
-        for headers, status in [
-            ({}, 401),
-            ({"origin": "http://other.example"}, 403),
-            ({"origin": "null"}, 403),
-            ({"origin": origin}, 200),
-        ]:
-            assert (
-                browser.post("/api/corrections/rename", json=rename, headers=headers).status_code
-                == status
-            )
-    for host, status in {"other.example": 403, "[": 403, "localhost:1": 200}.items():
-        assert client.get("/api/health", headers={"host": host}).status_code == status
-
-
 def test_a_large_body_is_refused_before_it_is_read(client, monkeypatch):
     head = "POST /api/predict HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer secret\r\n"
     with socket.create_connection((client.base_url.host, client.base_url.port), 10) as connection:

@@ -1,6 +1,8 @@
 """A week's review in a browser."""
 
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
@@ -139,3 +141,42 @@ def test_every_page_of_an_empty_model_says_what_to_do_next(page, serve, tmp_path
     page.goto(f"{client.base_url}/classes/7")
     expect(page.get_by_text("No class has the id 7")).to_be_visible()
     visit(page, "Go to the front page")
+
+
+def test_reloads_new_tabs_and_the_back_button_keep_the_page_open(page, client):
+    heading = page.get_by_role("heading", level=1)
+    page.goto(f"{client.base_url}/rows")
+    expect(page.get_by_text("open the link")).to_be_visible()
+    page.goto(client.link)
+    assert page.url == f"{client.base_url}/"
+    page.goto(f"{client.base_url}/rows?token=wrong")
+    page.evaluate("scrollTo(0, 900)")
+    page.reload()
+    page.wait_for_function("() => scrollY === 900")
+    with page.context.expect_page() as tab:
+        page.get_by_role("link", name="History").click(button="middle")
+    expect(tab.value.get_by_role("heading", level=1)).to_have_text("History")
+    visit(page, "Label")
+    expect(page.locator(".questions li").first).to_be_focused()
+    page.go_back()
+    expect(heading).to_have_text("Rows")
+    page.go_back()
+    expect(heading).to_have_text("What needs attention")
+
+
+def test_another_port_receives_nothing_of_the_page(page, client):
+    received = []
+
+    class Other(BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append((self.path, self.headers["cookie"], self.headers["referer"]))
+            self.send_error(404)
+
+    page.goto(client.link)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Other) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        with page.expect_navigation():
+            page.evaluate(f"location.port = {other.server_port}")
+        other.shutdown()
+    assert received[0] == ("/", None, None)
+    assert page.evaluate("localStorage.length") == 0

@@ -25,10 +25,11 @@ function goOn(text, path) {
   else location.reload();
 }
 
-async function call(path, options) {
+async function call(path, options = {}) {
+  const headers = { ...options.headers, "neotaxa-key": localStorage.getItem("key") };
   let response;
   try {
-    response = await fetch(path, options);
+    response = await fetch(path, { ...options, headers });
   } catch {
     throw new Error("the server does not answer; start `neotaxa serve` again, and open its link");
   }
