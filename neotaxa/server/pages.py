@@ -1,9 +1,10 @@
 """The review page's routes. They only read; its script sends every change to the API."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import jinja2
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from neotaxa.base.errors import InputError
@@ -23,6 +24,9 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
 )
 _TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format, "signed": signed}
+_STATIC = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
+# Not from `mimetypes`, which on Windows believes the registry.
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _SORTS = {
     "newest": lambda each: -each["id"],
     "largest": lambda each: -each["count"],
@@ -111,6 +115,13 @@ def history(work: Work) -> Response:
 @router.get("/look.css")
 def look() -> Response:
     return Response(_TEMPLATES.get_template("look.css").render(), media_type="text/css")
+
+
+@router.get("/static/{name}")
+def static(name: str) -> Response:
+    if (file := _STATIC.get(name)) is None:
+        raise HTTPException(404)
+    return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
 
 
 def failure(request: Request, status: int, message: str) -> Response:

@@ -1,5 +1,6 @@
 import base64
 import io
+import mimetypes
 import os
 import signal
 import socket
@@ -215,3 +216,13 @@ def test_a_forgotten_row_is_not_suggested_after_a_rollback(client, model):
     model.forget([gone])
     assert model.rollback() == snapshot
     assert gone not in suggested()
+
+
+def test_the_script_is_served_as_one_whatever_the_system_calls_it(serve, model, monkeypatch):
+    mimetypes.init()
+    for suffix in (".js", ".css", ".svg"):
+        monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    client = serve(model.folder)
+    for name, kind in {"review.js": "javascript", "review.css": "css", "icon.svg": "svg"}.items():
+        assert kind in client.get(f"/static/{name}").headers["content-type"]
+    assert client.get("/static/..%2Fguard.py").status_code == 404
