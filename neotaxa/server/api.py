@@ -133,11 +133,14 @@ def suggestions(work: Work, rows: Annotated[int, Query(ge=0, le=1000)] = 30) -> 
 
 
 @router.get("/export", response_class=FileResponse)
-def export(work: Work) -> FileResponse:
+def export(
+    work: Work,
+    labelled: Annotated[bool, Query(description="Add the rows that came with a label.")] = False,
+) -> FileResponse:
     """Every ingested row with its class, as CSV."""
     with ExitStack() as files:
         table = Path(files.enter_context(TemporaryDirectory()), "export.csv")
-        work.model.export_to(table)
+        work.model.export_to(table, labelled=labelled)
         cleaning = BackgroundTask(files.pop_all().close)
     return FileResponse(table, media_type="text/csv", filename=table.name, background=cleaning)
 

@@ -1,7 +1,9 @@
 import base64
+import html
 import io
 import mimetypes
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -226,3 +228,17 @@ def test_the_script_is_served_as_one_whatever_the_system_calls_it(serve, model, 
     for name, kind in {"review.js": "javascript", "review.css": "css", "icon.svg": "svg"}.items():
         assert kind in client.get(f"/static/{name}").headers["content-type"]
     assert client.get("/static/..%2Fguard.py").status_code == 404
+
+
+def test_the_pages_download_has_all_rows_that_it_lists(client, model):
+    def downloaded(address):
+        return pd.read_csv(io.BytesIO(client.get(address).content), index_col="row_id")
+
+    moved = model.rows().row_id.iloc[[0, -1]]
+    rows = [{"row_id": each, "class_name": "moved"} for each in moved]
+    assert client.post("/api/corrections/label", json={"rows": rows}).is_success
+    (link,) = re.findall('href="([^"]+)" download', client.get("/data").text)
+    table, listed = downloaded(html.unescape(link)), client.get("/api/rows?limit=1000").json()
+    assert sorted(table.index) == sorted(row["row_id"] for row in listed["rows"])
+    assert {*table.class_name[moved]} == {"moved"}
+    assert [*downloaded("/api/export").index] == [*model.export().row_id]

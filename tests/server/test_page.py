@@ -97,7 +97,7 @@ def test_a_weeks_review_of_texts(page, client, model, tmp_path):
     expect(page.locator("#answer")).to_contain_text("topic 2")
     with page.expect_download() as started:
         page.get_by_role("link", name="Download all rows").click()
-    assert len(pd.read_csv(started.value.path())) == 75 + 240
+    assert len(pd.read_csv(started.value.path())) == len(model.rows()) == 75 + 75 + 240
 
 
 def test_a_weeks_review_of_images(page, serve, vision, tmp_path):
