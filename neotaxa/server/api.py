@@ -2,8 +2,6 @@
 
 import asyncio
 from contextlib import ExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response, Security
@@ -16,7 +14,7 @@ from neotaxa.data.dates import Period
 from neotaxa.live.model import Model
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record.queries import Order
-from neotaxa.server import bodies, uploads
+from neotaxa.server import bodies, scratch, uploads
 from neotaxa.server.bodies import Json, rows_of
 from neotaxa.server.warnings import hearing
 from neotaxa.server.workplace import Work
@@ -71,9 +69,7 @@ async def upload(
 ) -> Json:
     """Ingest or learn a table, an image or a zip of images. `GET /api/upload` tells the end."""
     with ExitStack() as files:
-        file = await uploads.received(
-            request, Path(files.enter_context(TemporaryDirectory())), name
-        )
+        file = await uploads.received(request, files.enter_context(scratch.folder()), name)
 
         def act(model: Model, tell: Watcher) -> Outcome:
             rows, columns = uploads.unpacked(file), {"text_column": text_column or None}
@@ -139,7 +135,7 @@ def export(
 ) -> FileResponse:
     """Every ingested row with its class, as CSV."""
     with ExitStack() as files:
-        table = Path(files.enter_context(TemporaryDirectory()), "export.csv")
+        table = files.enter_context(scratch.folder()) / "export.csv"
         work.model.export_to(table, labelled=labelled)
         cleaning = BackgroundTask(files.pop_all().close)
     return FileResponse(table, media_type="text/csv", filename=table.name, background=cleaning)

@@ -1,10 +1,14 @@
 """The application, and the socket that it listens on."""
 
 import re
+import signal
 import socket
+import sys
+import threading
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from ipaddress import ip_address
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -14,12 +18,14 @@ from starlette.exceptions import HTTPException
 import neotaxa
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.live.model import StaleError
-from neotaxa.server import api, pages
+from neotaxa.server import api, pages, scratch
 from neotaxa.server.bodies import Json
 from neotaxa.server.guard import Access, Guard
 from neotaxa.server.warnings import listening
 from neotaxa.server.workplace import BusyError, Workplace
 
+GRACE = 5
+"""The seconds that work under way gets after a signal."""
 _STATUSES = {StaleError: 409, BusyError: 409, InputError: 400, StrategyError: 422, OSError: 503}
 
 
@@ -48,14 +54,37 @@ class Server:
         access = Access(token, own, [*names], bound.is_loopback)
         # The access log would show the token.
         config = uvicorn.Config(application(work, access), log_level="warning", access_log=False)
-        self._server = uvicorn.Server(config)
+        self._server = _Uvicorn(config)
 
     def run(self) -> None:
+        scratch.sweep()
         with self._socket:
             self._server.run([self._socket])
+        self._server.deadline.cancel()
 
     def stop(self) -> None:
         self._server.should_exit = True
+
+
+class _Uvicorn(uvicorn.Server):
+    """Threads cannot be cancelled, but a model survives a kill: so a signal sets a deadline."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.deadline = threading.Timer(GRACE, _cut_off)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if not self.should_exit:
+            self.should_exit = True
+            self.deadline.start()
+        elif sig == signal.SIGINT:
+            _cut_off()
+
+
+def _cut_off() -> None:
+    with suppress(OSError):  # Ctrl-C may have ended the reader of a pipe.
+        print("stopped in mid-work; an unfinished change is not kept", file=sys.stderr, flush=True)
+    scratch.exit_and_sweep()
 
 
 def application(work: Workplace, access: Access) -> FastAPI:
