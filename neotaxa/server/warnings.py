@@ -1,5 +1,6 @@
 """Warnings, each for the request whose thread raised it."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,18 +12,30 @@ _heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 
 @contextmanager
 def listening() -> Iterator[None]:
-    """For the life of the server, since `catch_warnings` holds for all threads."""
+    """For the life of the server.
+
+    The filters hold for all threads, and libraries swap them while they load. So the package's own
+    warnings go to their request without passing them. Others must, as their authors rely on them.
+    """
+    usual_warn, usual_show = warnings.warn, warnings.showwarning
+
+    def warn(
+        message: Any, category: Any = None, stacklevel: int = 1, *more: Any, **keys: Any
+    ) -> None:
+        is_own = sys._getframe(1).f_globals.get("__name__", "").startswith("neotaxa.")
+        if not (is_own and _told(message, category or UserWarning)):
+            usual_warn(message, category, max(stacklevel, 1) + 1, *more, **keys)
+
+    def show(message: Warning | str, category: type[Warning], *more: Any, **keys: Any) -> None:
+        if not _told(message, category):
+            usual_show(message, category, *more, **keys)
+
     with warnings.catch_warnings(action="always", category=UserWarning):
-        usual = warnings.showwarning
-
-        def show(message: Warning | str, category: type[Warning], *more: Any, **keys: Any) -> None:
-            if category is UserWarning and (heard := _heard.get()) is not None:
-                heard.append(str(message))
-            else:
-                usual(message, category, *more, **keys)
-
-        warnings.showwarning = show
-        yield
+        warnings.warn, warnings.showwarning = warn, show
+        try:
+            yield
+        finally:
+            warnings.warn = usual_warn
 
 
 @contextmanager
@@ -33,3 +46,10 @@ def hearing() -> Iterator[list[str]]:
         yield heard
     finally:
         _heard.reset(token)
+
+
+def _told(message: Warning | str, category: type[Warning]) -> bool:
+    if category is not UserWarning or (heard := _heard.get()) is None:
+        return False
+    heard.append(str(message))
+    return True

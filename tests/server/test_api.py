@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import schemathesis
+import torch
 from hypothesis import HealthCheck, given, settings
 
 from neotaxa import Model
@@ -242,3 +244,22 @@ def test_the_pages_download_has_all_rows_that_it_lists(client, model):
     assert sorted(table.index) == sorted(row["row_id"] for row in listed["rows"])
     assert {*table.class_name[moved]} == {"moved"}
     assert [*downloaded("/api/export").index] == [*model.export().row_id]
+
+
+@pytest.mark.parametrize("action", ["ignore", "error"])
+def test_a_warning_reaches_its_request_while_an_encoder_loads(serve, model, monkeypatch, action):
+    loading, released = threading.Event(), threading.Event()
+
+    def held(self, to=torch.nn.Module.float):
+        if not loading.is_set():
+            with warnings.catch_warnings(action=action, category=UserWarning):  # As libraries do.
+                loading.set()
+                released.wait(30)
+        return to(self)
+
+    monkeypatch.setattr(torch.nn.Module, "float", held)
+    client = serve(model.folder)
+    assert loading.wait(30)
+    answer = client.post("/api/ingest", json={"texts": [*tickets(range(3), 2).text, " "], "new": 0})
+    released.set()
+    assert any("blank" in each for each in answer.json()["warnings"])
