@@ -2,7 +2,6 @@
 
 import logging
 import os
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 
 from neotaxa.base.errors import InputError, need
 from neotaxa.base.progress import report
+from neotaxa.base.warnings import ignoring
 from neotaxa.encoders import contents
 from neotaxa.encoders.losses import Losses, Tokenized
 from neotaxa.ops.device import without_tf32
@@ -79,7 +79,7 @@ class Encoder(ABC):
             _refusing(f"load {self.name} as {self.role}", advice),
             torch.random.fork_rng([]),  # Layers start at random, which must not move the caller's.
             torch.inference_mode(False),
-            warnings.catch_warnings(action="ignore"),
+            ignoring(),
         ):
             return self._load().float().requires_grad_(False).eval().to(self.device)
 

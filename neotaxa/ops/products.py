@@ -1,6 +1,5 @@
 """Dot products between rows, and reductions of them, by the quickest kernel for each."""
 
-import warnings
 from functools import cache
 
 import numpy as np
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, linear, pad
 
+from neotaxa.base.warnings import ignoring
 from neotaxa.ops.device import without_autocast
 from neotaxa.ops.groups import group_sizes
 
@@ -101,5 +101,5 @@ def _has_avx512() -> bool:
 @cache
 def _accept_sparse_tensors() -> None:
     """Torch warns once that they are in beta."""
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring():
         torch.zeros(1, 1, device="cpu").to_sparse_csr()

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from neotaxa.base.warnings import ignoring
 from neotaxa.storage.summary import Bin
 
 # Okabe and Ito's palette. Each colour also has a marker, so that none has to be told by hue.
@@ -166,7 +167,7 @@ def by_seed(panels: Mapping[str, Mapping[str, Series]]) -> str:
 
 def _mean_and_spread(seeds: Sequence[Series]) -> tuple[Any, Any]:
     values = np.array(seeds, float)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A gap in all seeds.
+    with ignoring(RuntimeWarning):  # A gap in all seeds.
         return np.nanmean(values, 0), np.nanstd(values, 0, ddof=1)
 
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 import traceback
-import warnings
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from neotaxa.base import limits
 from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import unknown
+from neotaxa.base.warnings import ignoring
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.encoders.text_encoder import TextSource
@@ -103,7 +103,7 @@ def _check(
     bench = bench_for(role, make, resolve_device(device), text_encoder, width)
     for check in (check for check in CHECKS[role] if check.__name__ not in skip):
         try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
+            with ignoring(UserWarning):
                 check(bench)
         except Exception as error:
             if not failures:
