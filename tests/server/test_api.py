@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import schemathesis
-import torch
 from hypothesis import HealthCheck, given, settings
 
 from neotaxa import Model
@@ -250,14 +249,12 @@ def test_the_pages_download_has_all_rows_that_it_lists(client, model):
 def test_a_warning_reaches_its_request_while_an_encoder_loads(serve, model, monkeypatch, action):
     loading, released = threading.Event(), threading.Event()
 
-    def held(self, to=torch.nn.Module.float):
-        if not loading.is_set():
-            with warnings.catch_warnings(action=action, category=UserWarning):  # As libraries do.
-                loading.set()
-                released.wait(30)
-        return to(self)
+    def warm_up(*arguments):
+        with warnings.catch_warnings(action=action, category=UserWarning):  # As libraries do.
+            loading.set()
+            released.wait(30)
 
-    monkeypatch.setattr(torch.nn.Module, "float", held)
+    monkeypatch.setattr(Model, "predict", warm_up)
     client = serve(model.folder)
     assert loading.wait(30)
     answer = client.post("/api/ingest", json={"texts": [*tickets(range(3), 2).text, " "], "new": 0})
