@@ -1,5 +1,7 @@
 """The application, and the socket that it listens on."""
 
+import atexit
+import os
 import re
 import signal
 import socket
@@ -57,10 +59,15 @@ class Server:
         self._server = _Uvicorn(config)
 
     def run(self) -> None:
+        """Returns after `stop`. A signal ends the process."""
         scratch.sweep()
         with self._socket:
             self._server.run([self._socket])
-        self._server.deadline.cancel()
+        if self._server.deadline.is_alive():
+            # Unloading torch and the encoders' libraries takes seconds, and has no deadline.
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            os._exit(0)
 
     def stop(self) -> None:
         self._server.should_exit = True

@@ -19,7 +19,6 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs PO
 
 HELD_IN_MID_WRITE = """
 import time
-from neotaxa.cli import main
 from neotaxa.live.commands import ingest
 
 def held(*arguments, record=ingest.record_stage):
@@ -101,3 +100,10 @@ def test_a_start_removes_the_upload_of_a_killed_server_only(start, serve, model,
         server.wait()
     assert serve(model.folder).get("/api/health").is_success
     assert temporary() == []
+
+
+def test_an_idle_server_stops_at_once_and_runs_its_exit_handlers(start):
+    server, link = start("import atexit; atexit.register(print, 'tidied')")
+    assert httpx.get(link, trust_env=False, timeout=60).is_success
+    server.terminate()
+    assert (server.wait(4), server.stdout.read()) == (0, "tidied\n")
