@@ -1,27 +1,33 @@
 """The application, and the socket that it listens on."""
 
+import atexit
+import os
 import re
+import signal
 import socket
+import sys
+import threading
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from ipaddress import ip_address
-from pathlib import Path
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 import neotaxa
 from neotaxa.base.errors import InputError, StrategyError
 from neotaxa.live.model import StaleError
-from neotaxa.server import api, pages
+from neotaxa.server import api, pages, scratch
 from neotaxa.server.bodies import Json
 from neotaxa.server.guard import Access, Guard
 from neotaxa.server.warnings import listening
 from neotaxa.server.workplace import BusyError, Workplace
 
+GRACE = 5
+"""The seconds that work under way gets after a signal."""
 _STATUSES = {StaleError: 409, BusyError: 409, InputError: 400, StrategyError: 422, OSError: 503}
 
 
@@ -46,18 +52,46 @@ class Server:
         address, port = self._socket.getsockname()[:2]
         bound = ip_address(address)
         self.link = f"http://{'localhost' if bound.is_unspecified else shown}:{port}/?token={token}"
-        own = [host, *names, *([] if bound.is_loopback else [socket.gethostname()])]
-        access = Access(token, f"neotaxa-{port}", {*map(str.lower, own)}, bound.is_loopback)
+        own = [shown, *([] if bound.is_loopback else [socket.gethostname()])]
+        access = Access(token, own, [*names], bound.is_loopback)
         # The access log would show the token.
         config = uvicorn.Config(application(work, access), log_level="warning", access_log=False)
-        self._server = uvicorn.Server(config)
+        self._server = _Uvicorn(config)
 
     def run(self) -> None:
+        """Returns after `stop`. A signal ends the process."""
+        scratch.sweep()
         with self._socket:
             self._server.run([self._socket])
+        if self._server.deadline.is_alive():
+            # Unloading torch and the encoders' libraries takes seconds, and has no deadline.
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            os._exit(0)
 
     def stop(self) -> None:
         self._server.should_exit = True
+
+
+class _Uvicorn(uvicorn.Server):
+    """Threads cannot be cancelled, but a model survives a kill: so a signal sets a deadline."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.deadline = threading.Timer(GRACE, _cut_off)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if not self.should_exit:
+            self.should_exit = True
+            self.deadline.start()
+        elif sig == signal.SIGINT:
+            _cut_off()
+
+
+def _cut_off() -> None:
+    with suppress(OSError):  # Ctrl-C may have ended the reader of a pipe.
+        print("stopped in mid-work; an unfinished change is not kept", file=sys.stderr, flush=True)
+    scratch.exit_and_sweep()
 
 
 def application(work: Workplace, access: Access) -> FastAPI:
@@ -78,7 +112,6 @@ def application(work: Workplace, access: Access) -> FastAPI:
     app.state.work = work
     app.include_router(api.router)
     app.include_router(pages.router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     for kind in (*_STATUSES, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _failure)
     app.add_middleware(Guard, access=access, refusal=pages.failure)

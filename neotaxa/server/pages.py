@@ -1,16 +1,17 @@
 """The review page's routes. They only read; its script sends every change to the API."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import jinja2
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from neotaxa.base.errors import InputError
 from neotaxa.live.record.queries import Order
 from neotaxa.server.api import Offset
 from neotaxa.server.bodies import Json, rows_of
-from neotaxa.server.guard import MOST_UPLOAD
+from neotaxa.server.guard import MOST_UPLOAD, is_api, signed
 from neotaxa.server.workplace import Work, Workplace
 
 _PAGE = 50
@@ -22,7 +23,10 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
-_TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format}
+_TEMPLATES.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format, "signed": signed}
+_STATIC = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
+# Not from `mimetypes`, which on Windows believes the registry.
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _SORTS = {
     "newest": lambda each: -each["id"],
     "largest": lambda each: -each["count"],
@@ -113,9 +117,16 @@ def look() -> Response:
     return Response(_TEMPLATES.get_template("look.css").render(), media_type="text/css")
 
 
+@router.get("/static/{name}")
+def static(name: str) -> Response:
+    if (file := _STATIC.get(name)) is None:
+        raise HTTPException(404)
+    return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
+
+
 def failure(request: Request, status: int, message: str) -> Response:
     """As JSON under /api, and as a page elsewhere."""
-    if request.scope["path"].startswith("/api"):
+    if is_api(request):
         return Json({"detail": message}, status)
     return HTMLResponse(_rendered("failure", code=status, message=message), status)
 

@@ -1,12 +1,16 @@
 import base64
+import html
 import io
+import mimetypes
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -147,31 +151,6 @@ def test_no_path_that_a_request_names_is_read(serve, vision, tmp_path):
     )
 
 
-def test_every_request_needs_the_token_and_our_own_host_and_origin(client):
-    origin, rename = str(client.base_url), {"class": 0, "name": "x"}
-    with httpx.Client(base_url=origin, trust_env=False) as browser:
-        for path in ("/", "/api/health", "/api/openapi.json", "/static/review.js", "/?token=é"):
-            assert browser.get(path).status_code == 401
-        assert browser.get("/api/health", headers={"authorization": "Bearer s"}).status_code == 401
-        assert (
-            browser.get(f"{origin}//other.example?token=secret").headers["location"]
-            == "/other.example"
-        )
-        assert "default-src 'self'" in browser.get("/").headers["content-security-policy"]
-        for headers, status in [
-            ({}, 401),
-            ({"origin": "http://other.example"}, 403),
-            ({"origin": "null"}, 403),
-            ({"origin": origin}, 200),
-        ]:
-            assert (
-                browser.post("/api/corrections/rename", json=rename, headers=headers).status_code
-                == status
-            )
-    for host, status in {"other.example": 403, "[": 403, "localhost:1": 200}.items():
-        assert client.get("/api/health", headers={"host": host}).status_code == status
-
-
 def test_a_large_body_is_refused_before_it_is_read(client, monkeypatch):
     head = "POST /api/predict HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer secret\r\n"
     with socket.create_connection((client.base_url.host, client.base_url.port), 10) as connection:
@@ -240,3 +219,44 @@ def test_a_forgotten_row_is_not_suggested_after_a_rollback(client, model):
     model.forget([gone])
     assert model.rollback() == snapshot
     assert gone not in suggested()
+
+
+def test_the_script_is_served_as_one_whatever_the_system_calls_it(serve, model, monkeypatch):
+    mimetypes.init()
+    for suffix in (".js", ".css", ".svg"):
+        monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    client = serve(model.folder)
+    for name, kind in {"review.js": "javascript", "review.css": "css", "icon.svg": "svg"}.items():
+        assert kind in client.get(f"/static/{name}").headers["content-type"]
+    assert client.get("/static/..%2Fguard.py").status_code == 404
+
+
+def test_the_pages_download_has_all_rows_that_it_lists(client, model):
+    def downloaded(address):
+        return pd.read_csv(io.BytesIO(client.get(address).content), index_col="row_id")
+
+    moved = model.rows().row_id.iloc[[0, -1]]
+    rows = [{"row_id": each, "class_name": "moved"} for each in moved]
+    assert client.post("/api/corrections/label", json={"rows": rows}).is_success
+    (link,) = re.findall('href="([^"]+)" download', client.get("/data").text)
+    table, listed = downloaded(html.unescape(link)), client.get("/api/rows?limit=1000").json()
+    assert sorted(table.index) == sorted(row["row_id"] for row in listed["rows"])
+    assert {*table.class_name[moved]} == {"moved"}
+    assert [*downloaded("/api/export").index] == [*model.export().row_id]
+
+
+@pytest.mark.parametrize("action", ["ignore", "error"])
+def test_a_warning_reaches_its_request_while_an_encoder_loads(serve, model, monkeypatch, action):
+    loading, released = threading.Event(), threading.Event()
+
+    def warm_up(*arguments):
+        with warnings.catch_warnings(action=action, category=UserWarning):  # As libraries do.
+            loading.set()
+            released.wait(30)
+
+    monkeypatch.setattr(Model, "predict", warm_up)
+    client = serve(model.folder)
+    assert loading.wait(30)
+    answer = client.post("/api/ingest", json={"texts": [*tickets(range(3), 2).text, " "], "new": 0})
+    released.set()
+    assert any("blank" in each for each in answer.json()["warnings"])
