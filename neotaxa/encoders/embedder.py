@@ -21,7 +21,7 @@ from neotaxa.base.progress import displayed, tracked
 from neotaxa.encoders import contents
 from neotaxa.encoders.blocks.activations import Activations
 from neotaxa.encoders.blocks.layers import Blocks
-from neotaxa.encoders.cache import Cache, Vector, cache_keys, open_cache
+from neotaxa.encoders.cache import Cache, Entries, Vector, cache_keys, confirm, open_cache
 from neotaxa.encoders.encoder import Encoder, TextTower
 from neotaxa.encoders.lookup import DEFAULTS, Loaded, encoder_for, full_name
 from neotaxa.encoders.losses import Losses, loss_of
@@ -33,7 +33,6 @@ _BATCH_SIZES = {"images": 32, "texts": 1024}
 _BATCHES_IN_A_SHARD = 8
 _SILENT_ROWS = 32
 """So few are embedded without a progress bar."""
-_LOSS = b"loss"
 _VERSION = b"version"
 
 Weights = Mapping[str, Tensor]
@@ -109,10 +108,11 @@ class Embedder:
     def embed(self, every: Sequence[Any], losses: Losses, is_cached: bool = True) -> Embedded:
         """By the encoder as it came. losses: hears what that does not read of the contents."""
         with self._cache(is_cached) as cache, _shown(every):
+            through = self._pass(cache, self.options.views, losses)
             if self.options.ray:
-                self._fill_on_ray(cache, every)
+                through.ready = self._from_ray(cache, every)
             listed = tracked(every, "Embedding") if len(every) > _SILENT_ROWS else every
-            return self._pass(cache, self.options.views, losses).run(listed, len(every))
+            return through.run(listed, len(every))
 
     def rows(self, every: Sequence[Any], weights: Weights, keep: bool) -> Tensor:
         """(N, d) through its blocks, if it has any. A content that cannot be read is refused.
@@ -147,9 +147,9 @@ class Embedder:
     def cached_version(self) -> Version:
         """The encoder's version in full. Its model is loaded only if the cache has not met it."""
         with self._cache() as cache:
-            if (saved := cache.get_bytes(_VERSION)) is None:
+            if (saved := cache.get([_VERSION]).notes.get(_VERSION)) is None:
                 saved = self.encoder.verify().model_dump_json().encode()
-                cache.put_bytes({_VERSION: saved})
+                cache.put({_VERSION: np.empty(0)}, {_VERSION: saved})
         return Version.model_validate_json(saved)
 
     @property
@@ -163,99 +163,142 @@ class Embedder:
     def _pass(self, cache: Cache, n_views: int, losses: Losses) -> "_Pass":
         return _Pass(self.encoder, cache, self._batch_size, n_views, losses)
 
-    def _fill_on_ray(self, cache: Cache, every: Sequence[Any]) -> None:
+    def _from_ray(self, cache: Cache, every: Sequence[Any]) -> Entries:
         """Workers get the contents and return vectors, so they need no shared disk."""
-        options, encoder = self.options, self.encoder
+        options, encoder, ready = self.options, self.encoder, Entries({}, {})
         assert options.ray
-        missing = _missing(cache, every, options.views)
+        missing = _missing(cache, every, options.views, self._batch_size)
         shards = peekable(chunked(missing, _BATCHES_IN_A_SHARD * self._batch_size))
         if not shards:
-            return
+            return ready
         settled = replace(options, encoder=encoder.name, batch_size=self._batch_size)
         recipe = settled, self.kind, encoder.revision, encoder.identity
         threads = torch.get_num_threads()
         with on_ray(options.ray, options.device, options.gpus_per_task, threads) as executor:
-            for _, vectors in executor.map(_on_a_worker, recipe, shards):
-                if isinstance(vectors, Exception):
-                    raise vectors
-                cache.put_bytes(vectors)
+            for _, entries in executor.map(_on_a_worker, recipe, shards):
+                if isinstance(entries, Exception):
+                    raise entries
+                cache.put(*entries)
+                ready.add(entries)
+        return ready
+
+
+class _Due(NamedTuple):
+    """A vector that has to be computed."""
+
+    row: int
+    view: int
+    key: bytes
+    input: Any
 
 
 @dataclass
 class _Pass:
-    """Contents through an encoder and its cache. Only what is said of them outlasts a batch."""
+    """Contents through an encoder and its cache. Equal ones are encoded once, with or without it.
+
+    ready: entries that were computed elsewhere.
+    """
 
     encoder: Encoder
     cache: Cache
     batch_size: int
     n_views: int
     losses: Losses
+    ready: Entries = field(default_factory=lambda: Entries({}, {}))
     failed: dict[int, str] = field(default_factory=dict)
+    digests: list[bytes] = field(default_factory=list)
+    """Of each readable content so far."""
+    first: dict[bytes, int] = field(default_factory=dict)
+    """The first row of each of those."""
+    lost: dict[bytes, bytes] = field(default_factory=dict)
+    """What the tokenizer loses of some of them."""
 
     def run(self, every: Iterable[Any], n: int) -> Embedded:
-        features = views = np.empty((0, 0), np.float32)
-        for row, vectors in enumerate(self._vectors(every)):
-            if not row:
-                features = np.empty((n, len(vectors[0])), np.float32)
-                views = np.empty((n, self.n_views, len(vectors[0])), np.float32)
-            features[row] = vectors[0]
-            for view, vector in enumerate(vectors[1:]):
-                views[row, view] = vector
-        kept = n - len(self.failed)
-        return Embedded(features[:kept], views[:kept] if self.n_views else None, self.failed)
+        features, views = np.empty((0, 0), np.float32), np.empty((0, self.n_views, 0), np.float32)
+        for row, view, vector in self._vectors(every):
+            if not len(features):
+                features = np.empty((n, len(vector)), np.float32)
+                views = np.empty((n, self.n_views, len(vector)), np.float32)
+            (views[:, view - 1] if view else features)[row] = vector
+        for row, digest in enumerate(self.digests):
+            if (first := self.first[digest]) != row:
+                features[row], views[row] = features[first], views[first]
+            loss = self.lost.get(digest)
+            self.losses.add(digest, np.frombuffer(loss, "<f4") if loss else None)
+        kept = len(self.digests)
+        failed = dict(sorted(self.failed.items()))
+        return Embedded(features[:kept], views[:kept] if self.n_views else None, failed)
 
-    def _vectors(self, every: Iterable[Any]) -> Iterator[list[Vector]]:
-        """For each readable content in order: its vector, then those of its views."""
-        rows: list[list[bytes]] = []
-        known: dict[bytes, Vector] = {}
-        due: dict[bytes, Any] = {}
-        for position, content in enumerate(every):
-            try:
-                rows.append(self._look_up(content, known, due))
-            except contents.UnreadableError as error:
-                self.failed[position] = str(error)
-                continue
-            if len(due) >= self.batch_size or len(rows) >= 32 * self.batch_size:
-                yield from self._finish(rows, known, due)
-                rows, known, due = [], {}, {}
-        yield from self._finish(rows, known, due)
+    def _vectors(self, every: Iterable[Any]) -> Iterator[tuple[int, int, Vector]]:
+        """The row, view and vector of each distinct content, in any order."""
+        due: list[_Due] = []
+        for part in chunked(enumerate(every), self.batch_size):
+            digested = _digested(part, self.n_views, self.failed)
+            new = (key for *_, keys in digested if keys[0] not in self.first for key in keys)
+            known = self._known(new)
+            for position, content, keys in digested:
+                digest, row = keys[0], len(self.digests)
+                if digest not in self.first:
+                    try:
+                        due += self._due(content, row, keys, known)
+                    except contents.UnreadableError as error:
+                        self.failed[position] = str(error)
+                        continue
+                    self.first[digest] = row
+                    yield from ((row, n, known[key]) for n, key in enumerate(keys) if key in known)
+                self.digests.append(digest)
+                if len(due) >= self.batch_size:
+                    yield from self._encoded(due)
+                    due = []
+        if due:
+            yield from self._encoded(due)
 
-    def _look_up(
-        self, content: Any, known: dict[bytes, Vector], due: dict[bytes, Any]
-    ) -> list[bytes]:
-        """The keys of a content's vectors. Each goes to `known`, or with its input to `due`."""
-        digest, opened = contents.digest(content), None
-        keys = cache_keys(digest, self.n_views)
-        for view, key in enumerate(keys):
-            if (vector := self.cache.get(key)) is not None:
-                known[key] = vector
-            elif key not in due:
-                opened = self.encoder.opened(content, self.losses) if opened is None else opened
-                due[key] = self.encoder.prepare(contents.view_of(opened, digest, view))
-        return keys
+    def _known(self, keys: Iterable[bytes]) -> dict[bytes, Vector]:
+        wanted, (values, notes) = {*keys}, self.ready
+        found = self.cache.get([key for key in wanted if key not in values])
+        for key in filter(values.__contains__, wanted):
+            found.values[key], found.notes[key] = values.pop(key), notes.pop(key, b"")
+        self.lost |= {key: note for key, note in found.notes.items() if note}
+        return found.values
 
-    def _text_losses(self, texts: dict[bytes, str]) -> dict[bytes, Vector]:
-        """They are cached beside the vectors, so that a rerun warns too and loads no model."""
+    def _due(
+        self, content: Any, row: int, keys: list[bytes], known: Mapping[bytes, Vector]
+    ) -> list[_Due]:
+        if not (views := [view for view, key in enumerate(keys) if key not in known]):
+            return []
+        opened, prepare = self.encoder.opened(content, self.losses), self.encoder.prepare
+        confirm(content, keys[0])
+        return [_Due(row, n, keys[n], prepare(contents.view_of(opened, keys[0], n))) for n in views]
+
+    def _encoded(self, due: list[_Due]) -> Iterator[tuple[int, int, Vector]]:
+        vectors = self.encoder.encode([each.input for each in due]).cpu().numpy()
+        texts = {e.key: e.input for e in due if not e.view and isinstance(e.input, str)}
+        self.lost |= (lost := self._text_losses(texts))
+        self.cache.put({each.key: vectors[n] for n, each in enumerate(due)}, lost)
+        return ((each.row, each.view, vectors[n]) for n, each in enumerate(due))
+
+    def _text_losses(self, texts: dict[bytes, str]) -> dict[bytes, bytes]:
+        """They are cached with the vectors, so that a rerun warns too and loads no model."""
         tower = self.encoder
         found = texts and isinstance(tower, TextTower) and tower.tokenized([*texts.values()])
         if not found:
             return {}
         pairs = zip(texts.items(), found.ids, strict=True)
-        losses = {key + _LOSS: loss_of(text, ids, found) for (key, text), ids in pairs}
-        return {key: loss for key, loss in losses.items() if loss is not None}
+        losses = {key: loss_of(text, ids, found) for (key, text), ids in pairs}
+        return {key: e.astype("<f4").tobytes() for key, e in losses.items() if e is not None}
 
-    def _finish(
-        self, rows: list[list[bytes]], known: dict[bytes, Vector], due: dict[bytes, Any]
-    ) -> Iterator[list[Vector]]:
-        if due:
-            vectors = self.encoder.encode(list(due.values())).cpu().numpy()
-            fresh = dict(zip(due, vectors, strict=True))
-            texts = {keys[0]: due[keys[0]] for keys in rows if isinstance(due.get(keys[0]), str)}
-            self.cache.put(fresh | self._text_losses(texts))
-            known |= fresh
-        for digest, *_ in rows:
-            self.losses.add(digest, self.cache.get(digest + _LOSS))
-        return ([known[key] for key in keys] for keys in rows)
+
+def _digested(
+    part: Iterable[tuple[int, Any]], n_views: int, failed: dict[int, str]
+) -> list[tuple[int, Any, list[bytes]]]:
+    """Each position and content with its keys. Those that have none go to `failed`."""
+    found = []
+    for position, content in part:
+        try:
+            found.append((position, content, cache_keys(contents.digest(content), n_views)))
+        except contents.UnreadableError as error:
+            failed[position] = str(error)
+    return found
 
 
 def unreadable(every: Sequence[Any]) -> dict[int, str]:
@@ -273,30 +316,45 @@ def _shown(every: Sequence[Any]) -> AbstractContextManager[None]:
     return displayed() if len(every) > _SILENT_ROWS else nullcontext()
 
 
-def _missing(cache: Cache, every: Sequence[Any], n_views: int) -> Iterator[Any]:
+def _missing(cache: Cache, every: Sequence[Any], n_views: int, batch_size: int) -> Iterator[Any]:
     """The contents that the cache lacks, with a file as its bytes."""
-    for content in tracked(every, "Embedding"):
-        with suppress(contents.UnreadableError):
-            if any(cache.get(key) is None for key in cache_keys(contents.digest(content), n_views)):
-                yield content.read_bytes() if isinstance(content, Path) else content
+    for part in chunked(enumerate(tracked(every, "Embedding")), batch_size):
+        digested = _digested(part, n_views, {})
+        known = cache.get(key for *_, keys in digested for key in keys).values
+        for _, content, keys in digested:
+            if any(key not in known for key in keys):
+                with suppress(OSError):
+                    yield content.read_bytes() if isinstance(content, Path) else content
+
+
+class _Outbox(Cache):
+    """Collects what a worker computes."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.entries = Entries({}, {})
+
+    def put(
+        self, values: Mapping[bytes, NDArray[Any]], notes: Mapping[bytes, bytes] | None = None
+    ) -> None:
+        self.entries.add(Entries(dict(values), dict(notes or {})))
 
 
 _kept_on_a_worker = lru_cache(maxsize=1)(encoder_for)
 
 
-def _on_a_worker(
-    recipe: tuple[EncoderOptions, Kind, str | None, str], shard: list[Any]
-) -> dict[bytes, bytes]:
+def _on_a_worker(recipe: tuple[EncoderOptions, Kind, str | None, str], shard: list[Any]) -> Entries:
     options, kind, revision, identity = recipe
     device, version = resolve_device(options.device), Version(revision=revision)
     encoder = _kept_on_a_worker(kind, options.encoder, device, options.size, version)
     if encoder.identity != identity:
         raise InputError(f"a Ray worker has another version of {options.encoder}")
-    with TemporaryDirectory() as scratch, open_cache(None) as cache:
+    cache = _Outbox()
+    with TemporaryDirectory() as scratch:
         for position, content in enumerate(shard):
             if isinstance(content, bytes):
                 shard[position] = Path(scratch, str(position))
                 shard[position].write_bytes(content)
         assert options.batch_size
         _Pass(encoder, cache, options.batch_size, options.views, Losses()).run(shard, len(shard))
-        return cache.everything()
+    return cache.entries

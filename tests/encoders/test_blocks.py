@@ -1,5 +1,7 @@
 """The last blocks, and the cache of their input."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -108,17 +110,33 @@ def test_the_frozen_blocks_run_once_for_each_view(texts_encoder, monkeypatch):
     assert not torch.equal(Activations(texts_encoder, 2).of(TEXTS, 0)[[0, 1]], plain)
 
 
-@pytest.mark.parametrize("damage", ["cut off", "deleted", "shortened"])
-def test_a_damaged_file_changes_no_activation(texts_encoder, damage):
+def test_activations_past_the_limit_are_computed_once_and_the_cache_stays_within_it(
+    texts_encoder, monkeypatch
+):
+    monkeypatch.setenv("NEOTAXA_CACHE_GB", "0.00005")
     activations = Activations(texts_encoder, 1)
-    expected = activations.fresh(TEXTS, 0)
-    activations.of(TEXTS[:2], 0)
-    (file,) = cache_folder().glob("*.activations")
-    content = file.read_bytes()
-    file.unlink()
-    if damage != "deleted":
-        file.write_bytes(content + b"odd" if damage == "cut off" else content[:100])
-    assert torch.allclose(activations.of(TEXTS, 0)[np.arange(5)], expected, atol=5e-3)
+    texts = [f"my card is lost {n}" for n in range(400)]
+    expected, seen = activations.fresh(texts, 0), counted(activations, monkeypatch)
+    for _ in range(2):
+        assert torch.allclose(activations.of(texts, 0)[np.arange(400)], expected, atol=5e-3)
+    assert len(seen) == 400
+    assert 0 < sum(path.stat().st_size for path in cache_folder().iterdir()) <= 50_000
+
+    seen = counted(later := Activations(texts_encoder, 1), monkeypatch)
+    later.of(texts, 0)
+    assert len(seen) < 400
+
+
+@pytest.mark.parametrize("free", [0, 1000])
+def test_activations_that_the_disk_has_no_room_for_are_computed_when_needed(
+    texts_encoder, free, monkeypatch
+):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=free))
+    activations = Activations(texts_encoder, 1)
+    mapped = activations.of(TEXTS, 0)
+    assert torch.allclose(mapped[np.arange(5)], activations.fresh(TEXTS, 0), atol=5e-3)
+    assert len(mapped[[]]) == 0
+    assert not [*cache_folder().iterdir()]
 
 
 def test_without_the_cache_nothing_is_left_there(texts_encoder):

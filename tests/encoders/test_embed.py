@@ -1,6 +1,8 @@
 import json
 import logging
+import os
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -163,12 +165,27 @@ def test_changed_content_or_weights_are_embedded_anew(folder, tmp_path, vision, 
     assert encoded == [5, 1, 5]
 
 
-def test_a_damaged_cache_is_named(folder, vision, tmp_path, monkeypatch):
-    monkeypatch.setenv("NEOTAXA_CACHE", str(tmp_path))
-    embed(folder, vision)
-    next(tmp_path.glob("*.sqlite")).write_text("damaged" * 100)
-    with pytest.raises(InputError, match=r"cannot use the cache .*--no-cache"):
+def test_an_image_is_cached_by_its_bytes_whatever_its_path_size_and_time(tmp_path, vision):
+    path, found = tmp_path / "a.bmp", []
+    for seed in (0, 1):
+        picture(seed).resize((32, 32)).save(path)
+        os.utime(path, (0, 0))
+        found.append(embed([path], vision).features)
+    assert not np.allclose(*found)
+    np.testing.assert_allclose(found[1], embed([path], vision, cache=False).features, atol=1e-5)
+
+
+def test_an_image_that_changes_while_it_is_read_is_not_cached_as_the_old_one(
+    folder, vision, monkeypatch
+):
+    expected, opened = embed(folder, vision, cache=False).features, contents.opened
+    path, own = folder / "cat/1.png", (folder / "cat/1.png").read_bytes()
+    with monkeypatch.context() as patch, warnings.catch_warnings(record=True, action="always") as w:
+        patch.setattr(contents, "opened", lambda *given: picture(99).save(path) or opened(*given))
         embed(folder, vision)
+    path.write_bytes(own)
+    np.testing.assert_allclose(embed(folder, vision).features, expected, atol=1e-5)
+    assert "cat/1.png: it changed while it was read" in str(w[0].message)
 
 
 @pytest.mark.parametrize(
