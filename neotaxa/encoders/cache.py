@@ -190,6 +190,8 @@ def _rewritten(path: Path, starts: Collection[bytes]) -> bool:
 
     try:
         with _opened(path) as database:
+            if database.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+                return False  # Damage can hide a row from DELETE, and VACUUM still copy it.
             database.create_function("stays", 4, stays)
             database.execute("PRAGMA synchronous = FULL")
             database.execute("DELETE FROM entries WHERE NOT stays(key, checksum, note, data)")
@@ -261,11 +263,12 @@ def _evict(paths: Iterable[Path], excess: float) -> None:
     sql = """SELECT ifnull(time + 0, 0), id, ifnull(length(data), 0)
         FROM uses LEFT JOIN entries USING (id) ORDER BY time LIMIT ?"""
     with ExitStack() as stack:
-        databases, oldest = {path: stack.enter_context(_opened(path)) for path in paths}, []
+        databases = {path: stack.enter_context(_opened(path)) for path in paths}
+        oldest: list[tuple[float, int | None, float, Path]] = []
         for path, database in databases.items():
             database.execute("BEGIN IMMEDIATE")
             found = database.execute(sql, [_AT_A_TIME]).fetchall() or [(0, None, 0)]
-            oldest += [(*each, path) for each in found]
+            oldest += [(used, number, size, path) for used, number, size in found]
         for _, number, size, path in sorted(oldest, key=itemgetter(0))[:_AT_A_TIME]:
             if not databases[path].execute("DELETE FROM entries WHERE id = ?", [number]).rowcount:
                 break
