@@ -7,26 +7,34 @@ import math
 import re
 import sys
 from collections.abc import Callable
+from functools import cache, reduce
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import need
 
-Scale = Callable[[NDArray[Any], Any], NDArray[np.uint8]]
-"""From the pixels of an image of over 8 bits, and that image, to 8 bits."""
+Scale = Callable[[NDArray[Any], Any], NDArray[np.uint8] | None]
+"""From the pixels of an image of over 8 bits, and that image, to 8 bits. None keeps the image."""
 
 AUGMENTATION = 1
 """Part of a view's key in the cache: raise it when a view would come out differently."""
 _DROPPED_WORDS = 0.15
 _LEAST_AREA = 0.3
 _COLOUR = 0.4
-_WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
-_DARK = 64
+WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
+DARK = 64
 """Under a quarter of the 8-bit scale."""
 _OVERSHOOT = 1.5
+_SPECK = 3
+"""The widest that a hot pixel gets, once a camera has spread it to its neighbours."""
+_MOST_SPECKS = 0.01
+"""As a share of the pixels."""
+_NEAR = 1.25
+"""A speck within this factor of the rest is a highlight."""
 _OTHER_ORDER = {"L": "B", "B": "L", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -68,6 +76,20 @@ def opened(content: Any, scale: Scale | None = None) -> Any:
         raise UnreadableError(str(error)) from None
 
 
+def image_file(file: Path | IO[bytes]) -> Any:
+    """As `PIL.Image.open`, for every format that is read."""
+    if isinstance(file, Path) and file.suffix.lower() in (".heic", ".heif", ".hif"):
+        need("pillow_heif", "images")
+    return _pillow().open(file)
+
+
+@cache
+def _pillow() -> Any:
+    if find_spec("pillow_heif"):  # A report shows thumbnails without any extra.
+        need("pillow_heif", "images").register_heif_opener()
+    return need("PIL.Image", "images")
+
+
 def plain(content: Any) -> Any:
     """For JSON: a text as it is, a file by its path, and any other image as PNG."""
     if isinstance(content, str):
@@ -83,7 +105,7 @@ def from_plain(value: Any) -> Any:
         return value
     if "path" in value:
         return Path(value["path"])
-    return need("PIL.Image", "images").open(io.BytesIO(base64.b64decode(value["png"])))
+    return image_file(io.BytesIO(base64.b64decode(value["png"])))
 
 
 def view_of(content: Any, key: bytes, view: int) -> Any:
@@ -120,7 +142,7 @@ def _rgb(content: Any, scale: Scale | None = None) -> Any:
     pillow, operations = need("PIL.Image", "images"), need("PIL.ImageOps", "images")
     deep = None
     if isinstance(content, Path):
-        with pillow.open(content) as file:
+        with image_file(content) as file:
             image = operations.exif_transpose(file)
         deep = _deep_colour(content, image)
     else:
@@ -128,8 +150,8 @@ def _rgb(content: Any, scale: Scale | None = None) -> Any:
         image = pillow.fromarray(content) if is_array else operations.exif_transpose(content)
     if image.mode[0] in "IF":
         deep = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
-    if deep is not None:
-        pixels = scale(deep, image) if scale else eight_bits(deep)
+    pixels = None if deep is None else scale(deep, image) if scale else eight_bits(deep)
+    if pixels is not None:
         if image.mode == "RGBA":
             pixels = np.dstack([pixels, image.getchannel("A")])
         image = pillow.fromarray(pixels)
@@ -147,32 +169,42 @@ def fixed_image() -> Any:
 
 
 def eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    """A file does not say how many of its bits are in use, so its brightest pixel must."""
-    low, peak = float(pixels.min()), float(pixels.max())
-    if -low > max(peak, 0) / 20:  # Signed data, as opposed to noise around black.
-        pixels, peak = pixels - np.float64(low), peak - low
-    whites: tuple[float, ...] = _WHITES
-    if pixels.dtype.kind == "f":  # Floats just past a scale have overshot it, and are not dark.
-        overshoots = 1 < peak < _DARK or any(1 < peak / top < _OVERSHOOT for top in whites)
-        whites = () if overshoots else whites
-    return scaled(pixels, whites)
+    """A file does not say how many of its bits are in use, so its brightest part must."""
+    level = _level(pixels)
+    # Signed data, as opposed to noise around black or a dead pixel.
+    if pixels.min() < 0 and (depth := _level(-pixels.astype(float))) > max(level, 0) / 20:
+        low = pixels[pixels >= level - (level + depth) * _NEAR].min().item()
+        pixels, level = pixels - np.float64(low), level - low
+    if level <= 0:  # The specks are all that there is to see.
+        level = float(pixels.max())
+    white: float | None = next((top for top in WHITES if level <= top), None)
+    if white is None or (pixels.dtype.kind == "f" and overshoots(level)):
+        white = float(pixels[pixels <= level * _NEAR].max())
+    return np.asarray(np.round(pixels.clip(0, np.float64(white)) * (255 / white)), np.uint8)
 
 
-def scaled(pixels: NDArray[Any], whites: tuple[float, ...]) -> NDArray[np.uint8]:
-    """With white at the first of `whites` that no pixel passes, or else at the brightest."""
-    pixels = pixels.clip(min=0)
-    peak = float(pixels.max())
-    white = next((top for top in whites if peak <= top), peak)
-    return np.asarray(np.round(pixels * (255 / white)), np.uint8)
+def overshoots(peak: float) -> bool:
+    """Floats just past a scale have overshot it, and are not dark on the next."""
+    return 1 < peak < DARK or any(1 < peak / top < _OVERSHOOT for top in WHITES)
+
+
+def _level(pixels: NDArray[Any]) -> float:
+    """The brightest value, but for specks: one that a whole patch reaches, or many pixels do."""
+    patches = pixels
+    for _ in range(2):  # The darkest of each patch, along one axis and then the other.
+        side = min(_SPECK + 1, len(patches))
+        shifted = (patches[n : len(patches) - side + 1 + n] for n in range(side))
+        patches = reduce(np.minimum, shifted).swapaxes(0, 1)
+    return float(max(patches.max(), np.quantile(pixels, 1 - _MOST_SPECKS, method="lower")))
 
 
 def _deep_colour(path: Path, high: Any) -> NDArray[Any] | None:
     """All 16 bits of a colour image, if the `high` bytes that Pillow keeps of them are dark."""
-    if high.mode not in ("RGB", "RGBA") or max(top for _, top in high.getextrema()[:3]) >= _DARK:
+    if high.mode not in ("RGB", "RGBA"):
         return None
-    with need("PIL.Image", "images").open(path) as file:
+    with image_file(path) as file:
         swapped = [tile._replace(args=_byte_swapped(tile.args)) for tile in file.tile]
-        if swapped == file.tile:
+        if swapped == file.tile or _level(np.asarray(high)[..., :3]) >= DARK:
             return None
         file.tile = swapped
         low = need("PIL.ImageOps", "images").exif_transpose(file)
@@ -181,7 +213,10 @@ def _deep_colour(path: Path, high: Any) -> NDArray[Any] | None:
 
 
 def _byte_swapped(arguments: Any) -> Any:
-    """A decoder's arguments, with a raw mode such as `RGB;16B` turned to the other byte."""
+    """A decoder's arguments, with a raw mode such as `RGB;16B` turned to the other byte.
+
+    Pillow has no such mode for grey with alpha.
+    """
     if isinstance(arguments, str):
-        return re.sub(r"(?<=;16)[LBN]$", lambda order: _OTHER_ORDER[order[0]], arguments)
+        return re.sub(r"(?<=;16)(?<!LA;16)[LBN]$", lambda order: _OTHER_ORDER[order[0]], arguments)
     return (_byte_swapped(arguments[0]), *arguments[1:]) if type(arguments) is tuple else arguments

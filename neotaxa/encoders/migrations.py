@@ -1,4 +1,4 @@
-"""The first way of embedding, which a model that began with it keeps, so that its classes fit."""
+"""Earlier ways of embedding. A model keeps the one that it began with, so that its classes fit."""
 
 import warnings
 from abc import abstractmethod
@@ -14,14 +14,48 @@ from neotaxa.encoders.image import Vision
 from neotaxa.encoders.losses import Losses
 from neotaxa.storage.encoder_version import Version
 
-_WHITES = (1, 255, 4095, 65_535)
+_FIRST_WHITES = (1, 255, 4095, 65_535)
 _TOO_DARK = (
     "images of over 8 bits were read too dark, as they were when the model was built, so that its "
     "classes still fit; a new model reads them right"
 )
 
 
-class _First(Encoder):
+class _Earlier(Encoder):
+    """It scales an image of over 8 bits by its brightest pixel, even a hot one."""
+
+    def opened(self, content: Any, losses: Losses | None = None) -> Any:
+        def scale(deep: NDArray[Any], image: Any) -> NDArray[np.uint8] | None:
+            is_kept = deep.ndim == 3 and deep.max() >= contents.DARK * 256
+            pixels = np.asarray(image)[..., :3] if is_kept else self._eight_bits(deep, image)
+            if losses and abs(pixels.mean() - contents.eight_bits(deep).mean()) > 1:
+                losses.others[_TOO_DARK] += 1
+            return None if is_kept else pixels
+
+        return contents.opened(content, scale)
+
+    @abstractmethod
+    def _eight_bits(self, deep: NDArray[Any], image: Any) -> NDArray[np.uint8]: ...
+
+
+class _Second(_Earlier):
+    def _eight_bits(self, deep: NDArray[Any], image: Any) -> NDArray[np.uint8]:
+        low, peak = float(deep.min()), float(deep.max())
+        if -low > max(peak, 0) / 20:
+            deep, peak = deep - np.float64(low), peak - low
+        by_peak = deep.dtype.kind == "f" and contents.overshoots(peak)
+        return _scaled(deep, () if by_peak else contents.WHITES)
+
+
+class _SecondClip(_Second, Clip):
+    pass
+
+
+class _SecondVision(_Second, Vision):
+    pass
+
+
+class _First(_Earlier):
     def verify(self) -> Version:
         was_verified, version = self.is_verified, super().verify()
         if version.is_corrected and not was_verified:
@@ -32,16 +66,8 @@ class _First(Encoder):
             )
         return version
 
-    def opened(self, content: Any, losses: Losses | None = None) -> Any:
-        def scale(deep: NDArray[Any], image: Any) -> NDArray[np.uint8]:
-            pixels = (
-                np.asarray(image)[..., :3] if deep.ndim == 3 else contents.scaled(deep, _WHITES)
-            )
-            if losses and not np.array_equal(pixels, contents.eight_bits(deep)):
-                losses.others[_TOO_DARK] += 1
-            return pixels
-
-        return contents.opened(content, scale)
+    def _eight_bits(self, deep: NDArray[Any], image: Any) -> NDArray[np.uint8]:
+        return np.asarray(image)[..., :3] if deep.ndim == 3 else _scaled(deep, _FIRST_WHITES)
 
     @abstractmethod
     def _fault(self) -> str: ...
@@ -65,5 +91,18 @@ class _FirstVision(_First, Vision):
 
 def as_of(version: Version | None, family: type[Encoder]) -> type[Encoder]:
     """The class that embeds as `version` did."""
-    first: dict[type[Encoder], type[Encoder]] = {Clip: _FirstClip, Vision: _FirstVision}
-    return first.get(family, family) if version and version.extraction == 1 else family
+    earlier: dict[tuple[int, type[Encoder]], type[Encoder]] = {
+        (1, Clip): _FirstClip,
+        (1, Vision): _FirstVision,
+        (2, Clip): _SecondClip,
+        (2, Vision): _SecondVision,
+    }
+    return earlier.get((version.extraction, family), family) if version else family
+
+
+def _scaled(pixels: NDArray[Any], whites: tuple[float, ...]) -> NDArray[np.uint8]:
+    """With white at the first of `whites` that no pixel passes, or else at the brightest."""
+    pixels = pixels.clip(min=0)
+    peak = float(pixels.max())
+    white = next((top for top in whites if peak <= top), peak)
+    return np.asarray(np.round(pixels * (255 / white)), np.uint8)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 Kind = Literal["images", "texts"]
 
-EXTRACTION = 2
+EXTRACTION = 3
 """Raise it when a model or an image would be read differently, and keep the older way in
 `encoders.migrations`."""
 _LEAST_COSINE = 0.999
@@ -35,7 +35,8 @@ class Version(BaseModel, frozen=True):
 
     def contradicts(self, other: "Version") -> bool:
         """Whether they are known to give different rows, at one size."""
-        if self.extraction != other.extraction and (self.is_corrected or other.is_corrected):
+        is_one_first = (self.extraction == 1) != (other.extraction == 1)
+        if is_one_first and (self.is_corrected or other.is_corrected):
             return True
         if not (self.fingerprint and other.fingerprint) or self.size != other.size:
             return False

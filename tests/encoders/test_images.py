@@ -4,13 +4,16 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import Image
 
 from neotaxa.encoders.contents import opened
+from neotaxa.encoders.embedder import Embedder
 from neotaxa.encoders.lookup import encoder_for
 from neotaxa.encoders.losses import Losses
+from neotaxa.encoders.options import EncoderOptions
 from neotaxa.report.cards import Card
 from neotaxa.storage.encoder_version import Version
 
@@ -87,9 +90,66 @@ def test_so_does_a_deep_colour_image(tmp_path, bits, save):
     assert_looks_like(opened(tmp_path / "a"), COLOUR)
 
 
+@pytest.mark.parametrize("side", [1, 3])
+@pytest.mark.parametrize(
+    ("pixels", "hot"),
+    [
+        ((GREY / 255 * 1023).astype(np.uint16), 65_535),
+        ((GREY / 255 * 1023).astype(np.uint16), 1100),
+        ((GREY / 255).astype(np.float32), 1e30),
+        ((GREY / 255).astype(np.float32), -9999),
+        ((GREY / 255 * 9).astype(np.float32), 500),
+        ((GREY / 255 * 4095 - 1024).astype(np.int32), -(2**31)),
+    ],
+)
+def test_a_hot_pixel_leaves_the_rest_of_a_deep_image_as_it_is(pixels, hot, side):
+    spoilt, expected = pixels.copy(), GREY.copy()
+    spoilt[40 : 40 + side, :side], expected[40 : 40 + side, :side] = hot, 255 * (hot > 0)
+    assert_looks_like(opened(Image.fromarray(spoilt)), expected)
+
+
+def test_and_of_a_deep_colour_image(tmp_path):
+    pixels, expected = (COLOUR / 255 * 4095).round(), COLOUR.copy()
+    pixels[5, 5], expected[5, 5] = 65_535, 255
+    (tmp_path / "a").write_bytes(colour_png(pixels))
+    assert_looks_like(opened(tmp_path / "a"), expected)
+
+
+def test_a_small_bright_object_is_no_hot_pixel():
+    pixels = np.full((96, 96), 2570, np.uint16)
+    pixels[:5, :5] = 51_400
+    assert_looks_like(opened(Image.fromarray(pixels)), pixels / 257)
+
+
+def test_a_heic_photo_is_upright_and_has_a_thumbnail(tmp_path):
+    (exif := Image.Exif())[0x0112] = 6
+    photo = Image.fromarray(GREY[:, :64].astype(np.uint8)).convert("RGB")
+    pillow_heif.from_pillow(photo).save(tmp_path / "a.HEIC", exif=exif.tobytes(), quality=95)
+    upright = np.asarray(opened(tmp_path / "a.HEIC").convert("L"))
+    assert np.abs(upright - np.rot90(GREY[:, :64], -1)).mean() < 3
+    assert Card("a", "", ["a.HEIC"], str(tmp_path)).examples()[0][1]
+
+
 def test_a_dark_8_bit_image_stays_dark(tmp_path):
     Image.fromarray((COLOUR // 8).astype(np.uint8)).save(tmp_path / "a.tif")
     assert_looks_like(opened(tmp_path / "a.tif"), COLOUR // 8)
+
+
+def test_a_model_from_before_keeps_its_reading_of_a_hot_pixel_and_its_own_cache(vision, tmp_path):
+    pixels = (GREY / 255 * 1023).astype(np.uint16)
+    pixels[0, 0] = 65_535
+    Image.fromarray(pixels).save(hot := tmp_path / "hot.png")
+    Image.fromarray((pixels / 257).round().astype(np.uint8)).save(dark := tmp_path / "dark.png")
+
+    def rows(version):
+        embedder = Embedder(EncoderOptions(encoder=vision), "images", version=version)
+        return embedder.embed([hot, dark], losses := Losses()).features, [*losses.others.values()]
+
+    (before, warned), (now, unwarned) = rows(Version(extraction=2)), rows(Version())
+    np.testing.assert_allclose(before[0], before[1], atol=1e-6)
+    assert not np.allclose(now[0], now[1], atol=1e-2)
+    assert (warned, unwarned) == ([1], [])
+    assert not Version(extraction=2, is_corrected=True).contradicts(Version(is_corrected=True))
 
 
 def test_the_first_extraction_reads_as_it_did_and_warns_where_that_differs():
