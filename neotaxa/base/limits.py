@@ -19,5 +19,7 @@ WIDTH = Limit(16_384, "dimensions")
 """The pooled scatter is d x d: a gigabyte at this width."""
 CLASSES = Limit(25_000, "classes")
 TEXT = Limit(1_000_000, "characters in a text")
-FILE = Limit(2_000_000_000, "bytes in a text file or a workbook, once unpacked")
-"""A text file is decoded whole."""
+LINE = Limit(100_000_000, "characters in a line")
+"""A text file is read a line at a time, so it may have any size."""
+UNPACKED = Limit(2_000_000_000, "bytes in a compressed file, once unpacked")
+"""A small workbook, zip or gzip file can unpack to any size."""

@@ -12,7 +12,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.data.csv import split_line
 from neotaxa.data.headers import refuse_twin_columns
 from neotaxa.data.labels import kept_apart
-from neotaxa.data.tables import records, refuse_frame
+from neotaxa.data.tables import PADDING, records, refuse_frame
 from neotaxa.data.text_files import text_file
 from neotaxa.encoders.templates import words_of
 
@@ -48,7 +48,7 @@ def read_vocabulary(given: str | PathLike[str] | Iterable[str]) -> tuple[str, ..
     origin = "the vocabulary"
     if isinstance(given, str | PathLike):
         with text_file(Path(given)) as file:
-            origin, given = str(given), [line.strip().strip('"') for line in file]
+            origin, given = str(given), [_unpadded(line).strip().strip('"') for line in file]
     refuse_frame(given, "a vocabulary")
     names: dict[str, str] = {}
     for row, name in enumerate(given):
@@ -80,15 +80,25 @@ def read_class_names(
         with suppress(_NoHeaderError):
             return _table(given, encoding)
     with text_file(given, encoding) as file:
-        text = file.read()
+        text = _unpadded(file.read())
     if given.suffix.lower() == ".json":
         names, pairs = _json(text, given)
     else:
         names, codes = _names_or_codes(text, given) if labels is None else ([], labels)
         pairs = _coded_lines(text, {*codes})
     if labels is not None:
+        if labels and not any(name for _, name in pairs):
+            code = next(iter(labels))
+            raise InputError(
+                f"--class-names lists no label of the input: {given} has no code with a name "
+                f"beside it, as in '{code},its name'"
+            )
         return _by_code(pairs, labels)
     return kept_apart(words) if (words := _by_code(pairs, None)) else _distinct(names, given)
+
+
+def _unpadded(text: str) -> str:
+    return text.replace(PADDING, "")
 
 
 def _by_code(pairs: Iterable[tuple[str, str]], labels: Collection[str] | None) -> dict[str, str]:
@@ -138,6 +148,7 @@ def _table(path: Path, encoding: str | None) -> dict[str, str]:
         warnings.warn(message, stacklevel=4)
     code = next((key for key in _CODE_COLUMNS if key in header and key != name), None)
     refuse_twin_columns([name, code or name], header, path)
+    rows = [(where, {k: _unpadded(cell) for k, cell in cells.items()}) for where, cells in rows]
     if code is None:
         return _distinct([cells[name] for _, cells in rows], path)
     pairs = []

@@ -13,7 +13,7 @@ from neotaxa.data.text_files import text_file
 
 _SEPARATORS = ",;\t"
 _NO_SEPARATOR = "\x1f"
-_FENCE = "```"
+FENCE = "```"
 """Around a table that was copied from Markdown."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"\s*')
 _MOST_CELL = 10_000_000
@@ -44,7 +44,7 @@ def read(
             for number, line in enumerate(file, 1):
                 yield f"{path}, line {number}", {wanted[0]: line.strip()}
         elif header:
-            is_fenced = any(line.startswith(_FENCE) for line in top[: header.above])
+            is_fenced = any(line.startswith(FENCE) for line in top[: header.above])
             yield from _rows(path, file, header, is_fenced)
         elif first := next(filter(None, map(str.strip, file)), None):
             raise missing(repr(first[:200]))
@@ -87,7 +87,7 @@ def _rows(path: Path, file: TextIO, header: _Header, is_fenced: bool) -> Iterato
                     f"a text that holds {separator!r}"
                 )
             padded = [cell.strip() for cell in cells] + [""] * len(keys)
-            if not (is_fenced and cells == [_FENCE]):
+            if not (is_fenced and cells == [FENCE]):
                 yield where, dict(zip(keys, padded, strict=False))
             where = f"{path}, line {above + 2 + reader.line_num}"
     except csv.Error as error:

@@ -15,7 +15,7 @@ from neotaxa.base.errors import InputError, unknown
 from neotaxa.data.arrays import ArrayFile, HeldArrays, no_position
 from neotaxa.data.embed import embed_source
 from neotaxa.data.embeddings import Embeddings
-from neotaxa.data.labels import encode_labels, kept_apart, one_per_row, spellings
+from neotaxa.data.labels import composed, encode_labels, kept_apart, one_per_row, spellings
 from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import read_source
@@ -105,7 +105,7 @@ class Dataset:
     def respelled(self, join: bool) -> Self:
         """With classes whose names differ only in case or outer spaces joined, or warned of."""
         spelled = spellings(np.array(self.names, dtype=object)[self.classes].tolist(), join)
-        position = {name: class_ for class_, name in enumerate(self.names)}
+        position = {composed(name): class_ for class_, name in enumerate(self.names)}
         into = np.array([position[spelled[name]] for name in self.names])
         if len(kept := np.unique(into)) == len(into):
             return self

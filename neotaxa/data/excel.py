@@ -3,6 +3,7 @@
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice, zip_longest
@@ -14,13 +15,23 @@ from neotaxa.base.errors import InputError, need
 from neotaxa.data.headers import MOST_TITLE_ROWS, Record, column_keys, follows_data, has_wanted
 
 SUFFIXES = (".xlsx", ".xlsm")
+ERROR = re.compile(
+    r"#(N/A|NAME\?|GETTING_DATA|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY"
+    r"|UNKNOWN|PYTHON|EXTERNAL)!)"
+)
+"""A formula that failed, as Excel saves it in a text file."""
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref\s*=\s*["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+_BLOCK, _LONGEST_TAG = 2**20, 200
+
+_Rows = Iterator[tuple[int, list[Any]]]
+"""With their numbers."""
 
 
 class _Sheet(NamedTuple):
     name: str
     keys: list[str]
-    rows: Iterator[tuple[int, list[Any]]]
-    """Those under the header, with their numbers."""
+    rows: _Rows
+    """Those under the header."""
 
 
 def read(
@@ -30,7 +41,7 @@ def read(
     library = need("openpyxl", "excel")
     try:
         with zipfile.ZipFile(path) as archive:
-            limits.FILE.check(sum(member.file_size for member in archive.infolist()), path)
+            limits.UNPACKED.check(sum(member.file_size for member in archive.infolist()), path)
         # It warns of styles and the like, which are not read.
         with warnings.catch_warnings(action="ignore"):
             book = library.load_workbook(path, read_only=True, data_only=True)
@@ -66,16 +77,46 @@ def _with_header(sheet: Any, wanted: Sequence[str]) -> _Sheet | None:
     rows, previous = enumerate(_rows(sheet), 1), list[str]()
     for _, cells in islice(rows, MOST_TITLE_ROWS):
         if has_wanted(names := _names(cells), wanted):
-            is_header = not follows_data(names, previous)
-            return _Sheet(sheet.title, column_keys(names), rows) if is_header else None
+            if follows_data(names, previous):
+                return None
+            keys = column_keys(names)
+            return _Sheet(sheet.title, keys, _unmerged(sheet, rows, keys, wanted))
         previous = names
     return None
 
 
 def _rows(sheet: Any) -> Iterator[list[Any]]:
     sheet.reset_dimensions()  # Some programs state a wrong size, which would cut the rows short.
-    for cells in sheet.iter_rows(values_only=True):
-        yield [_unescaped(cell).strip() if isinstance(cell, str) else cell for cell in cells]
+    for cells in sheet.iter_rows():
+        values = (None if cell.data_type == "e" else cell.value for cell in cells)
+        yield [_unescaped(each).strip() if isinstance(each, str) else each for each in values]
+
+
+def _unmerged(sheet: Any, rows: _Rows, keys: list[str], wanted: Sequence[str]) -> _Rows:
+    """With a merged cell's value in all of its range, if that starts in one of `rows`."""
+    starting, content = defaultdict(list), next(key for key in wanted if key in keys)
+    for left, top, right, bottom in _merged_ranges(sheet):
+        spanned = [*filter(None, keys[left - 1 : right])]
+        if spanned and not (content in spanned and spanned[1:]):  # That is a caption.
+            starting[top].append((range(left - 1, min(right, len(keys))), bottom))
+    held: dict[int, tuple[int, Any]] = {}
+    for number, cells in rows:
+        cells += [None] * (len(keys) - len(cells))
+        for columns, bottom in starting.pop(number, ()):
+            held |= dict.fromkeys(columns, (bottom, cells[columns[0]]))
+        for column, (bottom, value) in held.items():
+            if number <= bottom:
+                cells[column] = value
+        yield number, cells
+
+
+def _merged_ranges(sheet: Any) -> set[tuple[int, int, int, int]]:
+    """They follow the last row, so the library tells them only of a sheet that it loads whole."""
+    found, block = set[bytes](), b""
+    with sheet._get_source() as xml:
+        while more := xml.read(_BLOCK):
+            found.update(_MERGED.findall(block := block[-_LONGEST_TAG:] + more))
+    return {*map(need("openpyxl.utils", "excel").range_boundaries, map(bytes.decode, found))}
 
 
 def _unescaped(text: str) -> str:

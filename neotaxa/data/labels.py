@@ -1,5 +1,6 @@
 """Class labels as callers pass them: whole numbers or strings."""
 
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -63,21 +64,32 @@ def spellings(
     """What each label goes by, where some differ only in letter case or outer spaces.
 
     With `join`, that is the `known` spelling, or else the commonest. Without, each stays as it
-    is, since `a` and `A` can be two classes, and a warning names the pairs.
+    is, since `a` and `A` can be two classes, and a warning names the pairs. Those that are
+    the same once `composed` are always one.
     """
-    counts, first = Counter(labels), dict[str, str]()
+    written = Counter(labels)
+    familiar = {composed(label): label for label in known}
+    same, counts, first = dict[str, str](), Counter[str](), dict[str, str]()
+    for label, count in written.items():
+        same[label] = label if label in known else familiar.get(usual := composed(label), usual)
+        counts[same[label]] += count
     for label in (*known, *(label for label, _ in counts.most_common())):
         first.setdefault(label.strip().casefold(), label)
     joined = {each: each if each in known else first[each.strip().casefold()] for each in counts}
     if join:
-        return joined
+        return {label: joined[usual] for label, usual in same.items()}
     if pairs := [f"{usual!r} and {label!r}" for label, usual in joined.items() if label != usual]:
         warnings.warn(
             "these labels differ only in letter case or outer spaces, and are separate classes: "
             f"{some_of(pairs, _MOST_PAIRS_NAMED)}; {advice}",
             stacklevel=3,
         )
-    return {label: label for label in counts}
+    return same
+
+
+def composed(label: str) -> str:
+    """macOS writes the `é` of a folder's name as an `e` and an accent."""
+    return unicodedata.normalize("NFC", label)
 
 
 def kept_apart(names: Mapping[Any, str]) -> dict[str, str]:

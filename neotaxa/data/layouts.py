@@ -100,7 +100,8 @@ def _imagenet(root: Path) -> Source:
         )
         for row in source.rows
     ]
-    return replace(source, rows=rows, words=_first_synonyms(home / _SYNSETS))
+    left = [file for file in source.left_out if file.name not in (_SOLUTION, _SYNSETS)]
+    return replace(source, rows=rows, words=_first_synonyms(home / _SYNSETS), left_out=left)
 
 
 def _first_synonyms(path: Path) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, filterfalse
 from os import PathLike
 from pathlib import Path
 from types import MappingProxyType
@@ -17,7 +17,9 @@ from neotaxa.data.folders import (
     entries,
     files_under,
     has_domains,
+    holds_images,
     is_image,
+    name_left_out,
     read_domain_folders,
     read_image_folder,
 )
@@ -38,6 +40,9 @@ from neotaxa.data.tables import (
 from neotaxa.data.text_files import PACKED
 from neotaxa.encoders.contents import storable
 from neotaxa.storage.encoder_version import Kind
+
+_NO_CLASS = {"images", "imgs", "img", "photos", "pictures"}
+"""A lone folder of such a name only holds the images of the class above it."""
 
 
 class Rows(NamedTuple):
@@ -163,7 +168,12 @@ def _from_path(path: Path, options: EmbedOptions, columns: Columns) -> Source:
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     if path.is_dir():
-        return _from_folder(path, options, columns)
+        source = _from_folder(path, options, columns)
+        left = [file.relative_to(path) for file in source.left_out]
+        name_left_out(path, filter(is_image, left), "outside its split")
+        why = "of another format" if source.kind == "images" else "beside its tables"
+        name_left_out(path, filterfalse(is_image, left), why)
+        return source
     if is_image(path):
         return Source("images", [Row(path.name, path)])
     raise InputError(f"{path} is neither a folder nor a table ({', '.join(SUFFIXES)})")
@@ -178,18 +188,31 @@ def _from_folder(root: Path, options: EmbedOptions, columns: Columns) -> Source:
     by_domain = has_domains(root) if options.domain_folders is None else options.domain_folders
     if by_domain and len(folders) > 1:
         return read_domain_folders(root)
-    # An archive often unpacks into one folder that holds the classes.
-    if len(folders) == 1 and not any(map(is_image, files + entries(folders[0])[1])):
-        inner = _from_folder(folders[0], options, columns)
-        if inner.kind == "texts":
-            return inner
-        if len(inner.labels) > 1:
-            rows = [
-                row._replace(item=row.item and f"{folders[0].name}/{row.item}")
-                for row in inner.rows
-            ]
-            return replace(inner, rows=rows)
-    return read_image_folder(root)
+    return _unwrapped(folders, files, options, columns) or read_image_folder(root)
+
+
+def _unwrapped(
+    folders: list[Path], files: list[Path], options: EmbedOptions, columns: Columns
+) -> Source | None:
+    """The content of a lone folder that only wraps it, as an archive's top folder does.
+
+    A lone folder is a class if its images, or most of them, lie in no class of their own.
+    """
+    loose = [Row(file.name, file) for file in files if is_image(file)]
+    lone = [*filter(holds_images, folders)] or ([] if loose else folders)
+    if len(lone) != 1:
+        return None
+    within, own_files = entries(wrapper := lone[0])
+    if (n_own := sum(map(is_image, own_files))) and not within:
+        return None
+    inner = _from_folder(wrapper, options, columns)
+    if inner.kind == "images":
+        if sum(row.label.lower() not in {"", *_NO_CLASS} for row in inner.rows) <= n_own:
+            return None
+        rows = [row._replace(item=row.item and f"{wrapper.name}/{row.item}") for row in inner.rows]
+        inner, files = replace(inner, rows=loose + rows), [*filterfalse(is_image, files)]
+    others = (file for folder in folders if folder != wrapper for file in files_under(folder))
+    return replace(inner, left_out=[*files, *others, *inner.left_out])
 
 
 def _split_tables(folders: list[Path], files: list[Path]) -> list[Path]:
@@ -215,7 +238,9 @@ def _from_tables(root: Path, tables: list[Path], columns: Columns, encoding: str
     sources = [Table(table, columns, encoding, _part_of(table) or "") for table in tables]
     if len({source.kind for source in sources}) > 1:
         raise InputError(f"some tables in {root} hold texts and others images")
-    return Source(sources[0].kind, [row for source in sources for row in source])
+    rows = [row for source in sources for row in source]
+    read = {*tables, *(row.content for row in rows if isinstance(row.content, Path))}
+    return Source(sources[0].kind, rows, left_out=[f for f in files_under(root) if f not in read])
 
 
 def _filled(series: Any) -> list[Any]:

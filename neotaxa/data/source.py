@@ -51,6 +51,8 @@ class Source:
     rows: Sequence[Row]
     words: Mapping[str, str] = field(default_factory=dict)
     """Class names for labels that are codes."""
+    left_out: Sequence[Path] = ()
+    """The files of its folder that gave no row."""
 
     @property
     def labels(self) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -28,6 +29,8 @@ _IMAGE_COLUMNS = ("image", "image_path", "path", "file", "filename", "file_name"
 _LABEL_COLUMNS = ("label", "category")
 _MOST_TEXT_IN_AN_ITEM = 500
 """An array of strings gives each the room of the longest."""
+PADDING = "\0"
+"""Fixed-width exports fill a cell with it."""
 JSON_LINES = (".jsonl", ".ndjson")
 PLAIN = (".csv", ".tsv", *JSON_LINES, ".parquet")
 SUFFIXES = (*PLAIN, *excel.SUFFIXES, ".txt")
@@ -79,6 +82,7 @@ class Table:
     def __init__(self, table: Any, columns: Columns, encoding: str | None, part: str = "") -> None:
         self._table, self._columns, self._encoding, self._part = table, columns, encoding, part
         self._path = path = Path("the DataFrame") if is_frame(table) else table
+        self._is_csv = format_of(path) in (".csv", ".tsv", ".txt")
         # The lines of a JSONL file may differ in their keys, so all of them tell its columns.
         telling = islice(self._records(), None if format_of(path) in JSON_LINES else 1)
         present = {key: None for _, cells in telling for key in cells}
@@ -129,6 +133,8 @@ class Table:
             value, split = texts.pop("content"), texts.pop("split", None)
             if split is not None and not self._part and split.lower() not in PARTS:
                 raise InputError(f"{where}: split must say train, test or val, not {split!r}")
+            if self._is_csv and excel.ERROR.fullmatch(texts.get("label", "")):
+                texts["label"] = ""
             row = text_row(value, where)
             if self.kind == "images" and is_picture(picture):
                 row = Row(where, picture, where=where)
@@ -180,7 +186,7 @@ def cell_text(cell: Any, column: str, where: str) -> str:
         raise InputError(f"{where}: {column!r} must hold text, not a {type(cell).__name__}")
     # One missing value makes pandas write a column of whole numbers as 1.0, 2.0.
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-    return text.replace("\N{NO-BREAK SPACE}", " ").strip()
+    return text.replace("\N{NO-BREAK SPACE}", " ").rstrip(PADDING).strip()
 
 
 def format_of(path: Path) -> str | None:
@@ -244,28 +250,48 @@ def _frame(frame: Any) -> Iterator[Record]:
 def _json_lines(path: Path, encoding: str | None) -> Iterator[Record]:
     with text_file(path, encoding) as file:
         for number, line in enumerate(file, 1):
-            if not line.strip():
+            if not line.strip() or line.startswith(csv.FENCE):
                 continue
             where = f"{path}, line {number}"
             try:
-                cells = json.loads(line)
+                cells, cause = json.loads(line), ""
+            except json.JSONDecodeError as error:
+                cells, cause = None, f" ({error.msg.removesuffix(' at')} at column {error.colno})"
             except (ValueError, RecursionError):
-                cells = None
+                cells, cause = None, " (it is nested too deeply, or a number is too long)"
             if not isinstance(cells, dict):
-                raise InputError(f'{where} is not one JSON object, such as {{"text": "..."}}')
+                cause = ", but a list" if line.lstrip().startswith("[") else cause
+                raise InputError(
+                    f'{where} is not one JSON object{cause}; each line must be as {{"text": "..."}}'
+                )
             yield where, {column_key(key): cell for key, cell in cells.items()}
 
 
 def _parquet(path: Path) -> Iterator[Record]:
     parquet, arrow = need("pyarrow.parquet", "parquet"), need("pyarrow", "parquet")
     try:
-        with parquet.ParquetFile(path) as file:
+        # In nanoseconds, Spark's timestamps would wrap around after the year 2262.
+        with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
             keys = column_keys(file.schema_arrow.names)
-            blocks = (
-                [each.to_pylist() for each in batch.columns] for batch in file.iter_batches(4096)
-            )
+            blocks = (map(_parquet_cells, batch.columns) for batch in file.iter_batches(4096))
             rows = (row for columns in blocks for row in zip(*columns, strict=True))
             for number, cells in enumerate(rows, 1):
                 yield f"{path}, row {number}", dict(zip(keys, cells, strict=True))
     except (OSError, arrow.ArrowException) as error:
         raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
+
+
+def _parquet_cells(column: Any) -> list[Any]:
+    """A value that Python cannot hold, such as a day past 9999, comes as Arrow prints it.
+
+    What is no text even so comes as bytes, which only a column in use is refused for.
+    """
+    with suppress(Exception):  # Each type's conversion fails in its own way.
+        return [*column.to_pylist()]
+    if len(column) > 1:
+        return [cell for n in range(len(column)) for cell in _parquet_cells(column.slice(n, 1))]
+    with suppress(Exception):
+        column.validate(full=True)
+        printed = column.to_string(window=2**30, container_window=2**30, skip_new_lines=True)
+        return [" ".join((printed[1:-1] if printed.startswith("[") else printed).split())]
+    return [b""]

@@ -3,15 +3,18 @@
 import re
 import zipfile
 import zlib
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import filterfalse
+from pathlib import Path, PurePosixPath
 
 from starlette.requests import ClientDisconnect, Request
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError
-from neotaxa.data.folders import IMAGE_FILE
+from neotaxa.data.folders import is_hidden, is_image, name_left_out
 
 _LONGEST_NAME = 60
+_DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, UnicodeError)
 
 
 async def received(request: Request, folder: Path, name: str) -> Path:
@@ -32,13 +35,38 @@ def unpacked(path: Path) -> Path:
         return path
     packed = path.rename(path.with_name(f"{path.name}.packed"))
     try:
-        with zipfile.ZipFile(packed) as archive:
-            images = [each for each in archive.infolist() if IMAGE_FILE.search(each.filename)]
-            limits.FILE.check(sum(each.file_size for each in images), path)
+        with _archive(packed) as archive:
+            files = [*_files(archive)]
+            images = [each for each in files if is_image(PurePosixPath(each.filename))]
+            limits.UNPACKED.check(sum(each.file_size for each in images), path)
             limits.STAGE_ROWS.check(len(images), path)
             if not images:
                 raise InputError(f"{path} has no images; a table is sent as it is, and not zipped")
-            archive.extractall(path, images)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, NotImplementedError, EOFError) as error:
+            for number, image in enumerate(images, 1):
+                # Two may share a name, or have names that this disk does not tell apart.
+                while (path / (name := PurePosixPath(image.filename))).exists():
+                    image.filename = str(name.with_stem(f"{name.stem} ({number})"))
+                archive.extract(image, path)
+    except _DAMAGE as error:
         raise InputError(f"cannot unpack {path}: {error}") from None
+    names = (PurePosixPath(each.filename) for each in files)
+    name_left_out(path, filterfalse(is_image, names), "of another format")
     return path
+
+
+def _archive(path: Path) -> zipfile.ZipFile:
+    """`zip` and macOS write names in UTF-8, and do not say so."""
+    try:
+        return zipfile.ZipFile(path, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        return zipfile.ZipFile(path)
+
+
+def _files(archive: zipfile.ZipFile) -> Iterator[zipfile.ZipInfo]:
+    """Those that are not hidden, each named by a plain path within the archive."""
+    for member in archive.infolist():
+        *folders, name = re.split(r"[/\\]", member.filename)  # PowerShell writes backslashes.
+        parts = [*(each for each in folders if each not in ("", ".", "..")), name]
+        if name and not any(map(is_hidden, parts)):
+            member.filename = "/".join(parts)
+            yield member

@@ -15,7 +15,7 @@ def listed(root, files, at=""):
 
 
 def test_subfolders_are_classes_and_hidden_or_system_files_are_not_images(tmp_path):
-    junk = [".git/a.png", "cat/._1.png", "cat/Thumbs.db", "__MACOSX/cat/1.png", "notes.txt"]
+    junk = [".git/a.png", "cat/._1.png", "cat/Thumbs.db", "__MACOSX/cat/1.png", "desktop.ini"]
     files = ["cat/10.PNG", "cat/2.JPeG", "train/more/1.webp", *junk]
     assert listed(tmp_path, files) == [
         ("cat/2.JPeG", "cat", ""),
@@ -41,13 +41,45 @@ def test_a_flat_folder_has_no_labels_and_a_link_in_a_circle_is_read_once(tmp_pat
     assert listed(tmp_path, ["1.png"]) == [("1.png", "", "")]
 
 
-def test_images_that_are_left_out_are_counted(tmp_path):
+@pytest.mark.parametrize(
+    ("read", "left"),
+    [
+        (["train/a/1.png", "test/a/1.HEIC"], ["cover.png", "test/a/2.jxl"]),
+        (["all/a/1.png", "all/b/1.png"], ["README", "docs/a.pdf", "all/a/1.mov"]),
+        ([f"{d}/{c}/1.png" for d in "xy" for c in "ab"], ["cover.png", "x/a/1.cr3"]),
+        (["a/1.png"], [*(f"a/{n}.xmp" for n in range(30)), "a/z.dng"]),
+    ],
+)
+def test_files_that_are_left_out_are_named(tmp_path, read, left):
     with pytest.warns(UserWarning, match="left out") as caught:
-        listed(tmp_path, ["train/a/1.png", "test/a/1.png", "test/a/2.HEIC", "cover.png"])
-    assert [str(each.message).partition("left out ")[2][:14] for each in caught] == [
-        "1 images outsi",
-        "1 .heic files,",
-    ]
+        assert {row[0] for row in listed(tmp_path, read + left)} == {*read}
+    said = " ".join(str(each.message) for each in caught)
+    assert all(said.count(f" {name}") == 1 for name in left[:3] + left[-1:])
+
+
+def test_so_are_those_beside_the_tables_of_a_split(tmp_path):
+    with pytest.warns(UserWarning, match=r"left out 1 file beside its tables: more\.csv"):
+        listed(tmp_path, dict.fromkeys(["train.csv", "more.csv"], "text\na\n"))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"dolphin/1.png": "dolphin"},
+        {"photos/dolphin/1.png": "dolphin"},
+        {"a/b/dolphin/1.png": "dolphin"},
+        {"photos/train/dolphin/1.png": "dolphin"},
+        {"dolphin/train/1.png": "dolphin"},
+        {"dolphin/images/1.png": "dolphin"},
+        {"dolphin/1.png": "dolphin", "dolphin/more/1.png": "dolphin"},
+        {"cover.png": "", "photos/cat/1.png": "cat", "photos/dog/1.png": "dog"},
+        {"photos/cover.png": "", "photos/cat/1.png": "cat", "photos/dog/1.png": "dog"},
+    ],
+    ids=" ".join,
+)
+def test_a_lone_folder_is_a_class_only_if_it_wraps_none(tmp_path, labels):
+    (tmp_path / "empty").mkdir()
+    assert {item: label for item, label, _ in listed(tmp_path, [*labels])} == labels
 
 
 def test_a_folder_without_images_is_refused(tmp_path):

@@ -68,6 +68,27 @@ def test_an_encoding_is_never_guessed(read, saved, named):
         read("t.csv", ("text\n" + "где моя карта\n" * 50).encode(saved), encoding=named)
 
 
+@pytest.mark.parametrize("saved", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("lines", [["my card", "a fee"], ["где карта", "да"], ["t12"]])
+def test_wide_text_without_a_mark_is_read_only_if_it_is_named(read, saved, lines):
+    lines = ["a", *lines] if lines[1:] else lines
+    content = "\n".join(lines).encode(saved)
+    assert read("t.txt", content, encoding=saved) == [(line, "") for line in lines]
+    with pytest.raises(InputError, match="pass --encoding, such as utf-16"):
+        read("t.txt")
+
+
+@pytest.mark.parametrize("named", ["utf-16", "utf-16-be", "utf-32-le", "iso2022_jp", "cp037"])
+@pytest.mark.parametrize("text", ["C++ ~{a}", "cafés!!", "padded\0\0"])
+def test_no_named_encoding_changes_a_utf8_file(read, named, text):
+    assert read("t.csv", f"text,label\n{text},abc", encoding=named) == [(text.strip("\0"), "abc")]
+
+
+def test_a_file_in_a_third_encoding_does_not_pass_for_utf16(read):
+    with pytest.raises(InputError, match="is not utf-16-le text"):
+        read("t.txt", "café\nfee\n\n".encode("cp1252"), encoding="utf-16-le")
+
+
 def test_a_byte_order_mark_is_not_overruled(read):
     with pytest.raises(InputError, match="is not utf-8 text; save it again"):
         read("t.csv", "text\ncafé\né".encode("utf-8-sig")[:-1], encoding="cp1252")
@@ -87,16 +108,19 @@ def test_text_files_may_be_gzipped(read, tmp_path):
 
 
 def test_the_cap_on_bytes_holds_for_what_a_file_unpacks_to(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "FILE", limits.FILE._replace(most=9000))
+    monkeypatch.setattr(limits, "UNPACKED", limits.UNPACKED._replace(most=9000))
     content = b"text\n" + b"a\n" * 5000
     workbook(tmp_path / "t.xlsx", one=[["text"], *[["a"]] * 500])
-    for name, saved in {
-        "t.csv": content,
-        "t.csv.gz": gzip.compress(content),
-        "t.xlsx": None,
-    }.items():
+    for name, saved in {"t.csv.gz": gzip.compress(content), "t.xlsx": None}.items():
         with pytest.raises(InputError, match="limit of 9,000 bytes"):
             read(name, saved)
+    assert len(read("t.csv", content)) == 5000
+
+
+def test_a_line_without_end_is_refused(read, monkeypatch):
+    monkeypatch.setattr(limits, "LINE", limits.LINE._replace(most=2_000_000))
+    with pytest.raises(InputError, match="characters in a line"):
+        read("t.jsonl", b"a" * 3_000_000)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +152,8 @@ def test_a_txt_file_that_is_a_table_is_read_as_one(read):
 def test_lists_beside_images_do_not_hide_them(read, tmp_path):
     write_pictures(tmp_path / "photos", ["cat/1.png", "dog/1.png"])
     (tmp_path / "photos/train.txt").write_text("cat/1.png 0\n")
-    assert [label for _, label in read("photos")] == ["cat", "dog"]
+    with pytest.warns(UserWarning, match="left out 1 file of another format: train.txt"):
+        assert [label for _, label in read("photos")] == ["cat", "dog"]
 
 
 def test_a_repeated_header_matters_only_if_it_is_used(read):

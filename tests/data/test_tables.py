@@ -70,6 +70,7 @@ def test_train_and_test_files_or_a_column_give_the_split(tmp_path):
         "train",
         "test",
     ]
+    (tmp_path / "t.csv").unlink()
     for name in ("Test.csv", "train.tsv", "dev.csv"):
         (tmp_path / name).write_text(f"text,label\n{name},x\n")
     with pytest.warns(UserWarning, match="left out 1 val rows"):
@@ -95,6 +96,9 @@ def test_train_and_test_files_or_a_column_give_the_split(tmp_path):
         ("t.csv", "text\ncafé\n".encode("cp1252"), {}, "not UTF-8 text; pass --encoding"),
         ("t.csv", CLEAN, {"encoding": "runes"}, "unknown --encoding"),
         ("t.jsonl", '{"text": "a"}\n[1]\n', {}, "line 2 is not one JSON object"),
+        ("t.jsonl", '[{"text": "a"}]', {}, "line 1 is not one JSON object, but a list"),
+        ("t.jsonl", '```json\n{"text": "a"} x\n```', {}, "line 2 .*Extra data at column 15"),
+        ("t.csv", CLEAN, {"encoding": "utf-7"}, "cannot be told from ASCII"),
         ("t.jsonl", '{"text": "a", "label": ["x"]}\n', {}, "'label' must hold text"),
         ("t.jsonl", '{"body": "a"}\n', {}, "no column 'text', but 'body'"),
         ("t.parquet", "not one", {}, "cannot read"),
@@ -134,6 +138,16 @@ def test_class_names_that_do_not_fit_the_labels_are_reported():
         read_class_names({"a": "ant"}, ["a", "b"], None)
     with pytest.raises(InputError, match="lists no label"):
         read_class_names({"c": "cat"}, ["a", "b"], None)
+
+
+def test_class_names_lose_their_padding_and_a_file_without_any_is_named(tmp_path):
+    (path := tmp_path / "n.csv").write_text("code,name\nn01,fee\0\0\n")
+    assert [read_class_names(path, codes, None) for codes in (None, ["n01"])] == [
+        {"n01": "fee"}
+    ] * 2
+    path.write_text("code,name\nn01,\n")
+    with pytest.raises(InputError, match=r"n\.csv has no code with a name"):
+        read_class_names(path, ["n01"], None)
 
 
 def test_a_row_that_holds_the_word_text_is_no_header(tmp_path):
