@@ -11,7 +11,7 @@ from pathlib import Path
 from neotaxa.base.errors import InputError
 from neotaxa.data.csv import split_line
 from neotaxa.data.headers import refuse_twin_columns
-from neotaxa.data.labels import kept_apart
+from neotaxa.data.labels import composed, kept_apart
 from neotaxa.data.tables import PADDING, records, refuse_frame
 from neotaxa.data.text_files import text_file
 from neotaxa.encoders.templates import words_of
@@ -63,7 +63,7 @@ def read_vocabulary(given: str | PathLike[str] | Iterable[str]) -> tuple[str, ..
 
 def name_key(name: str) -> str:
     """The same for `Card_arrival` and `card arrival`."""
-    return words_of(name).casefold()
+    return words_of(composed(name)).casefold()
 
 
 def read_class_names(

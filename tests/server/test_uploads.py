@@ -44,7 +44,7 @@ def labelled(client, *names):
 
 
 def new_classes(model):
-    rows = Model(model.folder).rows()
+    rows = Model.open(model.folder).rows()
     return sorted(name for name in rows.class_name if name not in ("a", "b"))
 
 
@@ -54,7 +54,7 @@ def test_heic_photos_are_read_and_each_file_that_is_not_is_named(client, model):
     assert new_classes(model) == ["cat", "cat"]
     (said,) = (each for each in result["warnings"] if "left out" in each)
     assert said == "a.zip: left out 2 files of another format: cat/2.MOV; cat/3.jxl"
-    for row_id in Model(model.folder).rows().row_id:
+    for row_id in Model.open(model.folder).rows().row_id:
         assert client.get(f"/api/rows/{row_id}/thumbnail").content[8:12] == b"WEBP"
 
 
