@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+"""One that has apostrophes of its own gets another, so that `from_text` takes none of them."""
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _LEAST_P_VALUE = 1e-4
 

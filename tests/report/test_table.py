@@ -1,5 +1,5 @@
 from neotaxa import Engine, run
-from neotaxa.report.cells import Number, OutOf, PValue
+from neotaxa.report.cells import Number, OutOf, PValue, as_text, from_text
 from neotaxa.report.page import table_html
 from neotaxa.report.table import Table
 
@@ -55,3 +55,8 @@ def test_results_convert_to_pandas_and_display_as_text():
     outcome = run(small_scenario(), "frozen")
     assert outcome.to_pandas()["all"].tolist() == [stage.all for stage in outcome.summary.stages]
     assert "<table" in outcome._repr_html_()
+
+
+def test_a_text_s_own_apostrophe_comes_back():
+    for text in ("=1", "'=1", "''@a", "'-5", "-5", "'tis"):
+        assert from_text(as_text(text)) == text
