@@ -29,7 +29,7 @@ def tickets(topics, week, rows=25):
 
 
 def read_table(name):
-    with Path(name).open(encoding="utf-8", newline="") as file:
+    with Path(name).open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 

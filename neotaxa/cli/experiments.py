@@ -17,7 +17,7 @@ from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.events import Event
 from neotaxa.base.progress import displayed
 from neotaxa.base.settings import as_json, descriptions, parse_pairs, read_yaml
-from neotaxa.cli.options import Flags, Pairs, Parts, Values
+from neotaxa.cli.options import Flags, Force, Pairs, Parts, Values
 from neotaxa.cli.terminal import say, say_aside
 from neotaxa.data.options import EmbedOptions
 from neotaxa.experiment.options import RunOptions
@@ -187,10 +187,10 @@ def compare_command(
 def report_command(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run, a sweep or a live model.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: DIR.")] = None,
+    force: Force = False,
 ) -> None:
     """Write report.html, with its figures as SVG and its tables as CSV, Markdown and LaTeX."""
     with displayed():
-        from neotaxa.live.journal import inputs_of
         from neotaxa.live.views.report import model_page
         from neotaxa.report.run_page import run_page
         from neotaxa.report.sweep_page import sweep_page
@@ -199,20 +199,20 @@ def report_command(
 
         if out and out.is_file():
             raise InputError(f"{out} is a file; --out names a folder")
-        inputs: list[Path] = []
         if (folder / SWEEP).is_file():
             page = sweep_page(folder, out or folder)
         elif (folder / CONFIG).is_file():
             page = run_page(SavedRun(folder))
         elif has_snapshot(folder):
-            page, inputs = model_page(folder), inputs_of(folder)
+            page = model_page(folder)
         else:
             raise InputError(f"{folder} is not the folder of a run, a sweep or a model")
-        written = page.write(out or folder, inputs)
+        written = page.write_whole(out or folder, force)
     say(f"Saved {written}")
 
 
 def embed_command(
+    *,
     source: Annotated[
         Path,
         Argument(
@@ -223,19 +223,18 @@ def embed_command(
         ),
     ],
     out: Annotated[Path, Option(metavar="FILE.npz", help="The dataset file to write.")],
+    force: Force = False,
     embedding: Embedding,
 ) -> None:
     """Turn images or texts into a dataset file of embeddings."""
 
     from neotaxa.data.embed import embed
-    from neotaxa.data.embeddings import check_output, is_embedded
-    from neotaxa.storage.outputs import refuse_overwriting
+    from neotaxa.data.embeddings import dataset_output
 
-    refuse_overwriting(out, [source, embedding.get("class_names")], is_embedded)
-    check_output(out)
+    dataset_output(out, force, [*filter(None, [source, embedding.get("class_names")])])
     with displayed():
         found = embed(source, **embedding)
-    found.save(out)
+    found.save(out, force=force)
     rows, width = found.features.shape
     facts = [f"{rows} rows of width {width} by {found.encoder}"]
     facts += [] if found.views is None else [f"{found.views.shape[1]} views each"]

@@ -1,6 +1,6 @@
 """What `embed` returns: the content of a dataset file."""
 
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
-from neotaxa.data.arrays import ArrayFile
 from neotaxa.data.source import Contents
-from neotaxa.storage.atomic import replacing
+from neotaxa.storage.outputs import Output
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -47,14 +46,17 @@ class Embeddings:
         rows, width = self.features.shape
         return f"<Embeddings by {self.encoder}: {rows} x {width}, {len(self.skipped)} skipped>"
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a dataset file, replacing `path` atomically."""
-        check_output(path := Path(path))
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """Write a dataset file, atomically.
+
+        force: whether it may replace a file that neotaxa did not write, or that has changed.
+        """
+        output = dataset_output(Path(path), force)
         try:
-            with replacing(path) as file:
+            with output.replacing() as file:
                 np.savez(file, **self._arrays())
         except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
+            raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
     def _arrays(self) -> dict[str, Any]:
         """What its file holds."""
@@ -66,18 +68,8 @@ class Embeddings:
         return {key: value for key, value in values.items() if value is not None}
 
 
-def is_embedded(path: Path) -> bool:
-    """Whether `embed` wrote this file."""
-    with suppress(InputError):
-        return "encoder" in (file := ArrayFile(path)) and "items" in file
-    return False
-
-
-def check_output(path: Path) -> None:
-    """Refuse a path that cannot take a dataset file, before any time is spent on it."""
+def dataset_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> Output:
+    """Refuses a path that cannot take a dataset file, and changes nothing."""
     if path.suffix.lower() != ".npz" or path.is_dir():
         raise InputError(f"the output must be an .npz file, not {path}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {path.parent}: {error.strerror}") from None
+    return Output(path, force, inputs)

@@ -23,7 +23,7 @@ from neotaxa.scenarios.scenario import Plan
 from neotaxa.storage.atomic import PARTIAL, named_in_errors, write_atomically
 from neotaxa.storage.outputs import refuse_reserved
 from neotaxa.storage.pointer import FORMAT, DamagedError
-from neotaxa.storage.runs import CHECKPOINT, CONFIG, EVENTS, SUMMARY, read_config, stage_file
+from neotaxa.storage.runs import CHECKPOINT, CONFIG, EVENTS, SUMMARY, SWEEP, read_config, stage_file
 from neotaxa.storage.summary import Cost, Summary
 
 _EVENT_LINE = re.compile(rb'^\{"event": "\w+", "stage": (\d+).*\n', re.MULTILINE)
@@ -117,7 +117,7 @@ def refuse_used(path: Path) -> None:
     refuse_reserved(path)
     if path.is_file():
         raise InputError(f"{path} is a file; --out names a folder")
-    if any(not found.name.endswith(PARTIAL) for found in path.glob("[!.]*")):
+    if {found.name for found in path.glob("[!.]*")} - {CONFIG + PARTIAL, SWEEP + PARTIAL}:
         raise InputError(f"{path} holds other files; choose an empty or new --out")
 
 

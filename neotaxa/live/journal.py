@@ -141,8 +141,6 @@ class Journal(BaseModel):
     recent: list[dict[int, int]] = []
     """Rows by class id, for the last few ingested stages."""
     probe: Probe | None = None
-    other_inputs: list[str] = []
-    """The files that were read and became no stage, such as the probe."""
     record: list[int] = []
     """The changes of the record that count in this snapshot."""
     space: int = 0
@@ -174,12 +172,3 @@ def kept_journals(folder: Path) -> dict[int, Journal | None]:
             files = snapshots.read_files(folder, number, with_tensors=False)
             found[number] = Journal.read(files)
     return found
-
-
-def inputs_of(folder: Path) -> list[Path]:
-    """The files and folders that a model has read, those of undone commands included."""
-    snapshots.refuse_unsaved(folder)
-    found = set[str]()
-    for journal in filter(None, kept_journals(folder).values()):
-        found |= {*journal.other_inputs, *(entry.source for entry in journal.stages)}
-    return [*map(Path, sorted(found))]

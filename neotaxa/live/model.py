@@ -409,4 +409,4 @@ class Model:
 
     def _table(self, out: Location, force: bool, given: Input | None = None) -> outputs.TableFile:
         source = given.path if given and given.is_file else None
-        return outputs.TableFile(Path(out).expanduser(), self.folder, source, force)
+        return outputs.TableFile(Path(out).expanduser(), source, force)

@@ -1,35 +1,41 @@
-"""Tables of rows and their classes, as a CSV file or a DataFrame."""
+"""Tables of rows and their classes, as a file or a DataFrame."""
 
-import csv
-import io
 import json
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from neotaxa.base.errors import InputError
 from neotaxa.data.headers import as_written, column_key
+from neotaxa.data.source import PARTS
 from neotaxa.live.catalogue import Catalogue
-from neotaxa.live.journal import inputs_of
 from neotaxa.live.record.schema import Recorded, Verdict
 from neotaxa.live.snapshot import Snapshot
-from neotaxa.report.cells import as_text
-from neotaxa.storage.atomic import replacing
-from neotaxa.storage.outputs import refuse_overwriting
+from neotaxa.report.formats import Column, format_for
+from neotaxa.storage.outputs import Output
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Line = list[Any]
 
-_FIRST_COLUMNS = ("item", "class_id", "class_name", "confidence", "is_new")
-PREDICTED = (*_FIRST_COLUMNS, "runner_up_id", "runner_up_name")
+PREDICTED = (
+    *("item", "class_id", "class_name", "confidence", "is_new"),
+    *("runner_up_id", "runner_up_name"),
+)
 RECORDED = (*PREDICTED, "row_id", "stage", "decided_by")
 SHOWN = (*RECORDED, "excerpt", "day", "is_image")
 _READ_BACK = (*RECORDED, "confirmed")
+_NOT_TEXT: dict[str, type] = {
+    **dict.fromkeys(("class_id", "runner_up_id", "stage"), int),
+    **dict.fromkeys(("is_new", "is_image"), bool),
+    "confidence": float,
+}
+_NO_CLASS = -1, "", False
+_decode = json.JSONDecoder().raw_decode
+"""Twice as fast as `json.loads` on a short text."""
 
 
 class Layout:
@@ -47,6 +53,13 @@ class Layout:
             while key in reserved and column_key(name) in {*reserved, *distinct}:
                 name = f"input_{name}"
             self.header.append(name)
+        self.columns = [Column(name, _NOT_TEXT.get(name, str)) for name in fixed]
+        self.columns += map(Column, self.header[len(fixed) :])
+        self._described = {
+            part: (class_id, each.name, each.discovered)
+            for class_id, each in catalogue.classes.items()
+            for part in catalogue.parts(class_id)
+        }
 
     def predicted(self, item: str, verdict: Verdict, cells: Mapping[str, Any]) -> Line:
         return [item, *self._classes(verdict), *self._cells(cells)]
@@ -58,7 +71,7 @@ class Layout:
         if row is None:
             return [item, *self._classes(Verdict()), "", None, "", *self._cells(cells or {})]
         decider = "discard" if row.class_id in self._catalogue.discarded else row.decided_by
-        own = self._cells(json.loads(row.columns) if cells is None else cells)
+        own = self._cells(_decode(row.columns)[0] if cells is None else cells)
         return [item or row.item, *self._classes(row), row.row_id, row.stage, decider, *own]
 
     def shown(self, row: Recorded, *more: Any) -> Line:
@@ -73,12 +86,12 @@ class Layout:
         return pd.DataFrame([*lines], columns=self.header)
 
     def _classes(self, verdict: Verdict | Recorded) -> Line:
-        catalogue = self._catalogue
-        best, second = catalogue.today(verdict.class_id), catalogue.today(verdict.runner_up)
-        second = -1 if second == best else second  # They have been merged since.
-        is_new = best >= 0 and catalogue.classes[best].discovered
+        best, name, is_new = self._described.get(verdict.class_id, _NO_CLASS)
+        second, second_name, _ = self._described.get(verdict.runner_up, _NO_CLASS)
+        if second == best:  # They have been merged since.
+            second, second_name, _ = _NO_CLASS
         confidence = round(verdict.confidence * (best >= 0), 4)
-        return [best, catalogue.name(best), confidence, is_new, second, catalogue.name(second)]
+        return [best, name, confidence, is_new, second, second_name]
 
     def _cells(self, cells: Mapping[str, Any]) -> Line:
         line: Line = [None] * self._own
@@ -95,23 +108,32 @@ Write = Callable[[Layout, Iterable[Line]], int]
 class TableFile:
     """Where a model's table is to go. A place where it would destroy something is refused."""
 
-    def __init__(self, path: Path, folder: Path, source: Path | None, force: bool) -> None:
-        if path.is_dir() or path.suffix.lower() != ".csv":
-            raise InputError(f"--out must be a .csv file, not {path}")
-        inputs = [source, *(inputs_of(folder) if path.exists() else ())]
-        if not force:
-            refuse_overwriting(path, inputs, is_output)
-        self.path = path
+    def __init__(self, path: Path, source: Path | None, force: bool) -> None:
+        self.path, self._format = path, format_for(path)
+        self._output = Output(path, force, _files_read(source) if source else ())
 
     @contextmanager
     def replacing(self) -> Iterator[Write]:
         """The table takes the file's place when the block ends."""
-        with _replacing_table(self.path) as file:
-            yield partial(_write, file)
+        with self._output.replacing() as file:
+            yield partial(self._write, file)
 
     def write(self, layout: Layout, lines: Iterable[Line]) -> int:
         with self.replacing() as write:
             return write(layout, lines)
+
+    def _write(self, file: BinaryIO, layout: Layout, lines: Iterable[Line]) -> int:
+        written = self._format(file, layout.columns, lines)
+        file.flush()
+        os.fsync(file.fileno())
+        return written
+
+
+def _files_read(source: Path) -> Iterator[Path]:
+    """Of a folder, the tables such as `train.csv`, which may lie a level down."""
+    yield source
+    for pattern in ("*.*", "*/*.*"):
+        yield from (each for each in source.glob(pattern) if each.stem.lower() in PARTS)
 
 
 def export(saved: Snapshot, out: TableFile, labelled: bool) -> int:
@@ -148,40 +170,3 @@ def _ingested(
         )
         layout = Layout(saved.catalogue, RECORDED, record.header(stages))
         yield layout, (layout.recorded(r) for e in stages for r in record.of_stage(e)), is_whole
-
-
-def is_output(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(header := ",".join(_FIRST_COLUMNS).encode())) == header
-
-
-@contextmanager
-def _replacing_table(out: Path) -> Iterator[TextIO]:
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {out.parent}: {error.strerror}") from None
-    with replacing(out) as file:
-        text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
-        try:
-            yield text
-        finally:
-            text.detach()
-
-
-def _write(file: TextIO, layout: Layout, lines: Iterable[Line]) -> int:
-    table, written = csv.writer(file), 0
-    table.writerow(map(as_text, layout.header))
-    for line in lines:
-        line[3] = None if line[3] is None else f"{line[3]:.4f}"
-        table.writerow(map(_csv_cell, line))
-        written += 1
-    file.flush()
-    os.fsync(file.fileno())
-    return written
-
-
-def _csv_cell(cell: Any) -> Any:
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    return as_text(cell) if isinstance(cell, str) else cell

@@ -13,17 +13,26 @@ _PAUSES = (0.01, 0.05, 0.2, 1.0)
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is wholly on disk."""
+    """A file that takes the place of `path` once it is wholly on disk.
+
+    For a folder of neotaxa's own, with one writer. Among a user's files, `outputs.Output` writes.
+    """
     partial = path.with_name(path.name + PARTIAL)
     try:
-        with named_in_errors(path), partial.open("wb") as file:
+        with synced(partial, path) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _put_in_place(partial, path)
-        sync_folder(path.parent)
+        put_in_place(partial, path, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def synced(path: Path, called: Path) -> Iterator[BinaryIO]:
+    """A file that is wholly on disk when the block ends. `called` is its name in an error."""
+    with named_in_errors(called), path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -37,18 +46,18 @@ def named_in_errors(path: Path) -> Iterator[None]:
         raise
 
 
-def _put_in_place(partial: Path, path: Path) -> None:
+def put_in_place(partial: Path, path: Path, called: Path) -> None:
     """Windows replaces no file that is open, and a reader may have it for a moment."""
-    for pause in _PAUSES:
-        with suppress(PermissionError):
+    for pause in (*_PAUSES, None):
+        try:
             partial.replace(path)
-            return
-        time.sleep(pause)
-    try:
-        partial.replace(path)
-    except PermissionError as error:
-        advice = f"{error.strerror}; close the file if another program has it open"
-        raise PermissionError(error.errno, advice, str(path)) from None
+            break
+        except PermissionError as error:
+            if pause is None:
+                advice = f"{error.strerror}; close the file if another program has it open"
+                raise PermissionError(error.errno, advice, str(called)) from None
+            time.sleep(pause)
+    sync_folder(path.parent)
 
 
 def sync_folder(folder: Path) -> None:

@@ -68,7 +68,7 @@ def test_old_rows_go_and_their_volume_stays(support, desk):
     assert "report.html" in found(text.encode())
     assert "Forgot 175 rows" in desk("forget m --before 2024-01-15")
     assert found(text.encode()) == []
-    assert [*Path("m").glob("figures/*"), *Path("m").glob("tables/trends.*")] == []
+    assert [*Path("m").glob("figures/*.svg"), *Path("m").glob("tables/trends.*")] == []
     assert set(support.export().stage) == {2}
     assert support.volume().equals(volume)
     desk("report m")

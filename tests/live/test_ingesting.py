@@ -206,7 +206,7 @@ def test_a_strategy_from_a_file_is_named_each_time(desk):
         ("ingest m texts.csv", "name no encoder"),
         ("ingest m week.npz --id-column ticket", "--id-column"),
         ("ingest m week.npz --stage-rows 2000001", "limit of 2,000,000 rows"),
-        ("ingest m week.npz --out week.npz", "must be a .csv file"),
+        ("ingest m week.npz --out week.npz", "must be a .csv, .xlsx or .parquet"),
         ("ingest m week.npz --out texts.csv/out.csv", "cannot make the folder"),
         ("predict m texts.csv --out texts.csv", "would replace the input"),
         ("status labelled.npz", "holds no saved engine or model"),

@@ -82,8 +82,6 @@ def create(
     with creating(folder, _refuse_used) as writer, edit.opened(writer):
         journal = edit.journal
         journal.probe = Probe(blob=edit.store(held)) if held else None
-        lists = [Input(e) for e in (vocabulary, reading.class_names) if isinstance(e, str | Path)]
-        journal.other_inputs = [e.source for e in (labelled, held_out, *lists) if e and e.is_file]
         if record:
             record()
         source = names_source if names else labelled

@@ -23,7 +23,6 @@ from neotaxa.data.tables import cell_text, format_of, is_frame, records
 from neotaxa.data.text_files import text_file
 from neotaxa.encoders.cache import purge
 from neotaxa.encoders.contents import UnreadableError, digest, storable
-from neotaxa.live import outputs
 from neotaxa.live.journal import Journal, kept_journals
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record import writes
@@ -33,8 +32,8 @@ from neotaxa.live.record.writes import MARKED, made_file
 from neotaxa.live.snapshot import Snapshot
 from neotaxa.report.cells import from_text
 from neotaxa.storage import snapshots
-from neotaxa.storage.atomic import write_atomically
 from neotaxa.storage.database import Database
+from neotaxa.storage.outputs import written_in
 from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.writer import Writer
 
@@ -224,7 +223,7 @@ def _warn_of_copies(record: Record, change: int) -> None:
         warnings.warn(
             f"{twins:,} rows with other ids have the same content, and stay", stacklevel=2
         )
-    if tables := [str(each) for each in record.folder.glob("*.csv") if outputs.is_output(each)]:
+    if tables := [str(each) for each in written_in(record.folder) if each.suffix != ".html"]:
         warnings.warn(f"these outputs may still have the rows: {some_of(tables)}", stacklevel=2)
 
 
@@ -270,7 +269,7 @@ def _reworded(text: str, renamed: Mapping[str, str]) -> str:
 
 
 def _erase(writer: Writer, marked: _Marked, journals: Mapping[int, Journal | None]) -> None:
-    from neotaxa.report.page import PAGE
+    from neotaxa.report.page import erase_words
 
     folder, database, change = writer.folder, marked.database, marked.change
     for number, journal in journals.items():
@@ -289,11 +288,8 @@ def _erase(writer: Writer, marked: _Marked, journals: Mapping[int, Journal | Non
             action = _reworded(Pointer.read(folder).kept[number].action, renamed)
             writer.rewrite(number, files, journal.blobs(), action)
     writer.sweep(must_succeed=True)
-    if (folder / PAGE).exists():  # By the page, the next report knows the other files for its own.
-        write_atomically(folder / PAGE, b"Rows were forgotten since; run neotaxa report again.\n")
-        for with_words in ("tables/emerging.*", "tables/trends.*", "figures/*.svg"):
-            for path in folder.glob(with_words):
-                path.unlink()
+    if left := [*map(str, erase_words(folder))]:
+        warnings.warn(f"these files may still have the rows: {some_of(left)}", stacklevel=2)
     purge(marked.digests)
 
     writes.erase(database, change)
