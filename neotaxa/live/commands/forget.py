@@ -21,7 +21,7 @@ from neotaxa.data.dates import earliest_days, read_days
 from neotaxa.data.headers import column_key
 from neotaxa.encoders.claims import purge_unless
 from neotaxa.encoders.contents import UnreadableError, digest
-from neotaxa.live import migrations, outputs
+from neotaxa.live import migrations
 from neotaxa.live.commands.id_list import Name, read_names
 from neotaxa.live.journal import Journal, kept_journals
 from neotaxa.live.outcome import Outcome
@@ -41,8 +41,8 @@ from neotaxa.live.record.schema import (
 from neotaxa.live.record.writes import MARKED
 from neotaxa.live.snapshot import Snapshot
 from neotaxa.storage import snapshots
-from neotaxa.storage.atomic import write_atomically
 from neotaxa.storage.database import Database
+from neotaxa.storage.outputs import written_in
 from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.writer import Writer
 
@@ -269,7 +269,7 @@ def _warn_of_remains(saved: Snapshot, record: Record, change: int) -> None:
         sql = f"SELECT count(*) FROM today WHERE {column} != 0 AND {same}"
         if twins := record.database.column(sql, change)[0]:
             warnings.warn(f"{twins:,} rows with {what}, and stay", stacklevel=2)
-    if tables := [str(each) for each in record.folder.glob("*.csv") if outputs.is_output(each)]:
+    if tables := [str(each) for each in written_in(folder) if each.suffix != ".html"]:
         warnings.warn(f"these outputs may still have the rows: {some_of(tables)}", stacklevel=2)
     if has_trained_weights(saved.current.files):
         has_blocks = (encoder := saved.description.encoder) and encoder.blocks
@@ -346,7 +346,7 @@ def _reworded(text: str, renamed: Mapping[str, str]) -> str:
 
 
 def _erase(writer: Writer, marked: _Marked) -> None:
-    from neotaxa.report.page import PAGE
+    from neotaxa.report.page import erase_words
 
     folder, record, change = writer.folder, marked.record, marked.change
     for number, journal in kept_journals(folder).items():
@@ -365,11 +365,8 @@ def _erase(writer: Writer, marked: _Marked) -> None:
             action = _reworded(Pointer.read(folder).kept[number].action, renamed)
             writer.rewrite(number, files, journal.blobs(), action)
     writer.sweep(must_succeed=True)
-    if (folder / PAGE).exists():  # By the page, the next report knows the other files for its own.
-        write_atomically(folder / PAGE, b"Rows were forgotten since; run neotaxa report again.\n")
-        for with_words in ("tables/emerging.*", "tables/trends.*", "figures/*.svg"):
-            for path in folder.glob(with_words):
-                path.unlink()
+    if left := [*map(str, erase_words(folder))]:
+        warnings.warn(f"these files may still have the rows: {some_of(left)}", stacklevel=2)
     _purge(record, marked.digests)
     ids = record.cells("id", record.database.column(MARKED, change))
     writes.erase(record.database, change, {row: id_key_of(text) for row, text in ids.items()})
