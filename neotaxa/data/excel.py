@@ -1,7 +1,6 @@
 """The rows of an Excel workbook."""
 
 import re
-import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError, need
+from neotaxa.base.warnings import ignoring
 from neotaxa.data.headers import MOST_TITLE_ROWS, Record, column_keys, follows_data, has_wanted
 
 SUFFIXES = (".xlsx", ".xlsm")
@@ -43,7 +43,7 @@ def read(
         with zipfile.ZipFile(path) as archive:
             limits.UNPACKED.check(sum(member.file_size for member in archive.infolist()), path)
         # It warns of styles and the like, which are not read.
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring():
             book = library.load_workbook(path, read_only=True, data_only=True)
         with closing(book):
             sheet = _chosen(path, book, wanted, missing)
@@ -121,7 +121,7 @@ def _merged_ranges(sheet: Any) -> set[tuple[int, int, int, int]]:
 
 def _unescaped(text: str) -> str:
     """The library leaves control characters, such as a cell's line breaks, as Excel wrote them."""
-    return re.sub(r"_x(00[01][0-9A-F])_", lambda found: chr(int(found[1], 16)), text)
+    return re.sub(r"_x(00[01][0-9A-F]|005F)_", lambda found: chr(int(found[1], 16)), text)
 
 
 def _names(cells: list[Any]) -> list[str]:

@@ -172,7 +172,8 @@ class Embedder:
         if not shards:
             return ready
         settled = replace(options, encoder=encoder.name, batch_size=self._batch_size)
-        recipe = settled, self.kind, encoder.revision, encoder.identity
+        version = Version(extraction=encoder.version.extraction, revision=encoder.revision)
+        recipe = settled, self.kind, version, encoder.identity
         threads = torch.get_num_threads()
         with on_ray(options.ray, options.device, options.gpus_per_task, threads) as executor:
             for _, entries in executor.map(_on_a_worker, recipe, shards):
@@ -343,9 +344,9 @@ class _Outbox(Cache):
 _kept_on_a_worker = lru_cache(maxsize=1)(encoder_for)
 
 
-def _on_a_worker(recipe: tuple[EncoderOptions, Kind, str | None, str], shard: list[Any]) -> Entries:
-    options, kind, revision, identity = recipe
-    device, version = resolve_device(options.device), Version(revision=revision)
+def _on_a_worker(recipe: tuple[EncoderOptions, Kind, Version, str], shard: list[Any]) -> Entries:
+    options, kind, version, identity = recipe
+    device = resolve_device(options.device)
     encoder = _kept_on_a_worker(kind, options.encoder, device, options.size, version)
     if encoder.identity != identity:
         raise InputError(f"a Ray worker has another version of {options.encoder}")

@@ -51,7 +51,7 @@ class Encoder(ABC):
             return None
         return self.version.revision or ((file := hub_file(*source)) and file.parent.name) or None
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """All that decides a content's vector. A folder counts as changed when its files do."""
         folder = Path(self.name)

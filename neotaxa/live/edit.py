@@ -269,8 +269,11 @@ class Edit:
     def verdicts(self, features: Any, views: Any, owners: Ids | None = None) -> list[Verdict]:
         """Each row's class, as in `owners` or else the likeliest, its probability and runner-up."""
         state, found = self.engine.state, list[Verdict]()
-        if not len(classes := np.unique(state.ids[state.ids >= 0])):
-            return [Verdict()] * len(features)
+        classes = np.unique(state.ids[state.ids >= 0])
+        if not state.memory.support.any():  # It has no classes, or their few rows were forgotten.
+            return (
+                [Verdict()] * len(features) if owners is None else [*map(Verdict, owners.tolist())]
+            )
         step = max(_SCORES_AT_A_TIME // len(classes), 1)
         for part in (slice(start, start + step) for start in range(0, len(features), step)):
             odds = self.engine.probabilities(features[part], None if views is None else views[part])

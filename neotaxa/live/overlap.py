@@ -8,7 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from more_itertools import chunked, map_reduce
@@ -28,6 +28,13 @@ _LEAST_RUN = 10
 
 Mark = tuple[int, str]
 """A row's content, and its day where both inputs have dates."""
+
+
+class _Stage(NamedTuple):
+    number: int
+    size: int
+    rows: list[Key]
+    """Those whose content the input has."""
 
 
 def recognise(record: Record, intake: Intake) -> None:
@@ -123,14 +130,17 @@ class _Repeats:
             cells = self._record.cells("id", [each.row for each in held if not each.id_key])
             held = [e._replace(id_key=e.id_key or id_key_of(cells.get(e.row, ""))) for e in held]
         by_change = map_reduce(held, lambda each: each.change)
-        undecided = []
-        for entry in (each for each in self._record.journal.stages if each.change in by_change):
-            size = self._record.size_of(entry)
-            if rows := self._after_run(self._after_ids(by_change[entry.change]), size):
-                undecided.append((entry.stage, size, rows))
+        stages = [
+            _Stage(entry.stage, self._record.size_of(entry), rows)
+            for entry in self._record.journal.stages
+            if (rows := self._after_ids(by_change.get(entry.change, [])))
+        ]
+        run = self._run(stages)
+        self._take(range(len(run)))
+        left = (each._replace(rows=[row for row in each.rows if row not in run]) for each in stages)
         # The largest first, so that a table's later additions are compared with what is left.
-        for stage, size, rows in sorted(undecided, key=lambda each: -len(each[2])):
-            self._take_if_contained(stage, size, rows)
+        for stage in sorted(left, key=lambda each: -len(each.rows)):
+            self._take_if_contained(*stage)
         return self._fresh
 
     def _after_ids(self, rows: list[Key]) -> list[Key]:
@@ -145,19 +155,28 @@ class _Repeats:
             self._take([n for n in self._places[content] if (self._ids[n], content) in same])
         return [each for each in rows if not each.id_key]
 
-    def _after_run(self, rows: list[Key], size: int) -> list[Key]:
-        """Without a stage's last rows, if the input goes on with those in the same order."""
-        is_dated = self._is_dated and any(each.day for each in rows)
-        last = [each for n, each in enumerate(rows) if each.place == size - len(rows) + n]
-        start = int(self._fresh.argmax())
-        given = [self._mark(n, is_dated) for n in range(len(self._fresh))[start:][: len(last)]]
-        marks = [(each.content, each.day * is_dated) for each in last]
-        least = min(size, _LEAST_RUN) if self._has_repeated else _LEAST_RUN
-        for at in range(len(marks) - least + 1):
-            if marks[at : at + least] == given[:least] and marks[at:] == given[: len(marks) - at]:
-                self._take(range(start, start + len(marks) - at))
-                return rows[: at - len(marks)]
-        return rows
+    def _run(self, stages: Sequence[_Stage]) -> set[Key]:
+        """The last rows of a stage, and whole later ones, with which the input starts."""
+        tails = [
+            [each for n, each in enumerate(rows, size - len(rows)) if each.place == n]
+            for _, size, rows in stages
+        ]
+        for first, tail in enumerate(tails):
+            for at in (at for at in range(len(tail)) if self._goes_on(0, tail, at)):
+                run = tail[at:]
+                for stage, later in zip(stages[first + 1 :], tails[first + 1 :], strict=True):
+                    run += later * (len(later) == stage.size and self._goes_on(len(run), later))
+                if len(run) >= _LEAST_RUN:
+                    return {*run}
+        return set()
+
+    def _goes_on(self, start: int, rows: Sequence[Key], first: int = 0) -> bool:
+        """Whether the input has these rows, from their `first` on, at `start`."""
+        pairs = enumerate(map(rows.__getitem__, range(first, len(rows))), start)
+        return start + len(rows) - first <= len(self._fresh) and all(
+            self._mark(n, bool(row.day)) in ((row.content, row.day), (row.content, ""))
+            for n, row in pairs
+        )
 
     def _take_if_contained(self, stage: int, size: int, rows: Sequence[Key]) -> None:
         """If the input has nearly all of the stage, or of the days of it that it has too."""

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Base64Bytes, BaseModel, Field, FiniteFloat, StrictInt
 from starlette.responses import JSONResponse
 
-from neotaxa.base.errors import InputError, need
+from neotaxa.base.errors import InputError
 from neotaxa.data.dates import Period
+from neotaxa.encoders.contents import image_file
 from neotaxa.live.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Undo(Correction):
 
 def _picture(number: int, content: bytes) -> Any:
     try:
-        return need("PIL.Image", "images").open(io.BytesIO(content))
+        return image_file(io.BytesIO(content))
     except InputError:
         raise
     except Exception:  # Each of Pillow's decoders fails in its own way.

@@ -25,6 +25,8 @@ from neotaxa.stream.components import REGISTRIES
 from neotaxa.stream.state import SAME_ROW
 
 T = TypeVar("T")
+_ROUNDING = 1e-3
+"""Twice the error of a unit row in float16."""
 
 
 class Learned(NamedTuple):
@@ -114,7 +116,11 @@ def _subtract(said: Description, tensors: dict[str, Tensor], exposed: Sequence[L
         row[:] = unit(row.new_tensor(np.frombuffer(each.vector, "<f2"))) if each.vector else row
     after = updates.with_history_of(updates.without_rows(before, rows, positions, weights), before)
     is_touched = torch.isin(torch.arange(len(ids)), positions)
-    found = {"memory": updates.tensors_of(after)}
+    # Where no other row varies, what rounding leaves of the scatter still points along these.
+    variances, axes = eigenpairs(updates.tensors_of(after)["scatter"])
+    scatter = axes * variances.where(variances > _ROUNDING, 0) @ axes.T
+    found = {"memory": {**updates.tensors_of(after), "scatter": scatter}}
+    after = replace(after, _tensors=found["memory"])
     for role in _gaussians(tensors):
         (classifier := Gaussian()).load_state_dict(_group(tensors, role))
         classifier.unlearn(rows, positions, before)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -79,7 +79,7 @@ class Tuning:
         self._state, self._own, self._activations = state, batch.features, embedder.activations
         self._contents = (*batch.contents, *state.labelled_contents)
         self._blocks = embedder.blocks(state.block_weights)
-        self._view = cache(lambda view: self._activations.of(self._contents, view))
+        self._view = cache(partial(self._activations.of, self._contents))
         self._weights = self._current()
         self._move: Move | None = None
 

@@ -10,6 +10,7 @@ from more_itertools import chunked
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.text import some_of
+from neotaxa.data.excel import ERROR
 from neotaxa.data.headers import Record as TableRecord
 from neotaxa.data.headers import in_words, refuse_twin_columns, untidied
 from neotaxa.data.options import EmbedOptions
@@ -140,7 +141,9 @@ def _lines(edit: Edit, given: Input) -> Iterator[_Line]:
     for where, cells in _records(given, edit.options.encoding or edit.journal.setup.encoding):
         refuse_twin_columns(columns, cells, given.path)
         texts = (storable(cell_text(cells.get(key), key, where)) for key in columns)
-        line = _Line(where, *map(from_text, texts))
+        line = _Line(where, *(each if each in names else from_text(each) for each in texts))
+        if ERROR.fullmatch(line.class_name) and line.class_name not in names:
+            line = line._replace(class_name="")
         if (class_id := line.class_id.removesuffix(".0")) not in known:
             raise InputError(
                 f"{where}: the model has no class {class_id}; if it was rolled back, export again"

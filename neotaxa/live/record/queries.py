@@ -20,6 +20,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.progress import report
 from neotaxa.data.headers import column_key
 from neotaxa.data.tables import cell_text
+from neotaxa.encoders.contents import image_file
 from neotaxa.live.journal import Journal, StageEntry
 from neotaxa.live.record.schema import (
     BY_A_PERSON,
@@ -370,7 +371,5 @@ def _matching(search: str) -> tuple[str, list[str]]:
 
 def content_of(original: str | bytes, kind: Kind) -> Any:
     if isinstance(original, bytes):
-        from PIL import Image
-
-        return Image.open(io.BytesIO(original))
+        return image_file(io.BytesIO(original))
     return original if kind == "texts" else Path(original)
