@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--discoverers", default="", metavar="A,B", help="those to run on streams; by default all")
     add("--images", type=Path, help="CIFAR-100 as PNG files, in train/CLASS/ and test/CLASS/")
     add("--weights", type=Path, help="for sieve-unseen: the --out of benchmarks.sieve_fit")
-    add("--before", type=Path, help="for operations: an earlier checkout, to time its Happy")
+    add("--before", type=Path, help="for operations and export: an earlier checkout, as peer")
     add(
         "--encoder",
         action="append",

@@ -1,6 +1,7 @@
 """A live model's costs: over 200 stages, at 1,000,000 rows, for one text, and when served."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -20,7 +21,7 @@ import pandas as pd
 from benchmarks import costs
 from benchmarks.bench import BANKING77_TEXTS, FIXED_DISCOVERER, MINILM, Bench, note
 from benchmarks.costs import check_target, timed
-from benchmarks.tables import Row, Rows, table
+from benchmarks.tables import ROOT, LeftOut, Row, Rows, table
 from neotaxa import Model
 
 WIDTH, CLIENTS = 384, 8
@@ -146,6 +147,49 @@ def _commands(bench: Bench, folder: Path) -> dict[str, costs.Cost]:
         "forget": _median_time(lambda: model.forget(next(edits).head(1)), 1),
     }
     return found | {name: costs.Cost(seconds, 0) for name, seconds in times.items()}
+
+
+@table("export", ["1,000,000 rows with ids, dates and texts", "Seconds", "Ratio"])
+def export(bench: Bench) -> Rows:
+    """`export` as a whole process, beside that of an earlier release, which made the model."""
+    if not bench.before:
+        yield LeftOut("The earlier release", "it needs --before CHECKOUT")
+        return
+    n, random = min(1_000_000, bench.most.rows), np.random.default_rng(0)
+    centres, labels = random.standard_normal((20, 32), np.float32), np.arange(20).repeat(25)
+
+    def rows(truth: np.ndarray) -> np.ndarray:
+        return centres[truth] + 0.5 * random.standard_normal((len(truth), 32), np.float32)
+
+    with _temporary() as folder:
+        old, new = folder / "old", folder / "new"
+        ours, theirs = (
+            partial(costs.python_cost, "-m", "neotaxa", folder=each)
+            for each in (ROOT, bench.before)
+        )
+        np.savez(folder / "first.npz", features=rows(labels), labels=labels, id=-1 - np.arange(500))
+        items = [f"my card {row} has not come, and it is a week since I asked" for row in range(n)]
+        days = np.datetime64("2024-01-01") + np.arange(n) * 365 // n
+        features = rows(random.integers(20, size=n))
+        np.savez(folder / "year.npz", features=features, items=items, id=np.arange(n), date=days)
+        keep = "--keep-columns", "id,date,items"
+        theirs(
+            "init", old, folder / "first.npz", "--strategy", "frozen", "--id-column", "id", *keep
+        )
+        theirs("ingest", old, folder / "year.npz")
+        shutil.copytree(old, new)
+        note(f"its first change, which adds the checksums: {ours('rename', new, 0, 'first')}")
+        times = [
+            [
+                run("export", model, "--out", folder / f"{model.name}-{repeat}.csv").seconds
+                for run, model in ((theirs, old), (ours, new))
+            ]
+            for repeat in range(min(3, bench.most.repeats))
+        ]
+    before, now = np.min(times, 0)
+    check_target("export", now / before, 1.3)
+    yield ["The earlier release", f"{before:.1f}", "1.00"]
+    yield ["This one, which checks each row", f"{now:.1f}", f"{now / before:.2f}"]
 
 
 def _text_model(bench: Bench, folder: Path, texts: pd.DataFrame) -> Model:

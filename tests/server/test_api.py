@@ -233,7 +233,8 @@ def test_the_script_is_served_as_one_whatever_the_system_calls_it(serve, model, 
 
 def test_the_pages_download_has_all_rows_that_it_lists(client, model):
     def downloaded(address):
-        assert (content := client.get(address).content).startswith("\N{BYTE ORDER MARK}".encode())
+        content = client.get(address).content
+        assert content.startswith("\N{BYTE ORDER MARK}".encode())
         return pd.read_csv(io.BytesIO(content), index_col="row_id")
 
     moved = model.rows().row_id.iloc[[0, -1]]
