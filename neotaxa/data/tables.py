@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from neotaxa.base import limits
 from neotaxa.base.errors import InputError, need
+from neotaxa.base.text import from_text
 from neotaxa.data import csv, excel
 from neotaxa.data.headers import (
     Record,
@@ -124,6 +125,8 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         for where, cells in self._records():
+            if self._is_csv and "runner_up_id" in cells:  # A model wrote it, for a spreadsheet.
+                cells = {k: from_text(e) if isinstance(e, str) else e for k, e in cells.items()}
             if isinstance(cells.get(date := self._keys.get("date", "")), list | dict | bytes):
                 cells[date] = str(cells[date])  # Only what uses the dates may refuse them.
             picture = cells.get(self._keys["content"])

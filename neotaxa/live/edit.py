@@ -1,6 +1,7 @@
 """A model with its engine running. No change of its classes counts until it is published."""
 
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
@@ -74,6 +75,8 @@ class Edit:
         self.options, self.loaded = options, loaded
         self.writer: Writer | None = None
         self._changed = set[int]()
+        self._stand_in = list[Record]()
+        """A temporary record is slow to make, so the copies `for_reading` share one."""
         self.use_encoder(engine.n_blocks)
 
     @classmethod
@@ -207,7 +210,10 @@ class Edit:
     def decided(self, intake: Intake, chunk: Chunk) -> dict[int, Verdict]:
         """By place in the chunk, the class that a person has given to the same content."""
         contents = signed(intake.keys["content"][chunk.positions])
-        found = self.record.decided(contents)
+        if not (self.writer or self._stand_in) and self.record.database.is_temporary:
+            self._stand_in.append(vars(self).pop("record"))
+            weakref.finalize(self.engine, self._stand_in[0].close)
+        found = (self._stand_in[0] if self._stand_in else self.record).decided(contents)
         return {n: found[each] for n, each in enumerate(contents) if each in found}
 
     def fill_in(self, intake: Intake, is_labelled: bool = False) -> Mask:

@@ -50,7 +50,9 @@ def open_record(folder: Path, journal: Journal) -> Record:
         began_as_1 = any(change < 0 for change in journal.record)
         first = _first_journals(folder) if began_as_1 else []
         due = [each for each in first if {*each[0].record} - (present or set())]
-        may_have_twins = began_as_1 and (bool(due) or not has_checksums(database))
+        may_have_twins = bool(due) or (
+            began_as_1 and not has_checksums(database) and bool(_labelled_changes(folder))
+        )
         if present is None or may_have_twins:
             with closing(database):
                 database = _stand_in(None if present is None else database, path)
@@ -194,17 +196,22 @@ def _adopt_stage(record: Record, entry: StageEntry, blobs: Json) -> None:
     writes.overrule(record, entry.change, [*last], last.values())
 
 
+def _labelled_changes(folder: Path) -> set[int]:
+    journals = filter(None, kept_journals(folder).values())
+    return {entry.change for each in journals for entry in each.stages if entry.command == "label"}
+
+
 def _join_twins(record: Record) -> None:
     """A labelled row goes if its stage also corrected an earlier copy, which takes its verdicts."""
     database = record.database
     journals = [*filter(None, kept_journals(record.folder).values())]
     lines = {change: {*each.record} for each in journals for change in each.record}
-    labelled = {e.change for each in journals for e in each.stages if e.command == "label"}
     sql = """SELECT twin.row, min(first.row) FROM rows twin
         JOIN rows first ON first.content = twin.content AND first.row < twin.row
         JOIN verdicts v ON v.row = first.row AND +v.change = twin.change
         WHERE twin.change = ? AND twin.content != 0 AND v.was IS NOT NULL
         AND (first.id_key = twin.id_key OR 0 IN (first.id_key, twin.id_key)) GROUP BY 1"""
+    labelled = _labelled_changes(record.folder)
     firsts = dict(pair for change in labelled for pair in database.run(sql, change))
     with database.transaction(), writes.amending(database, {*firsts, *firsts.values()}):
         for twin, first in sorted(firsts.items(), reverse=True):

@@ -17,14 +17,14 @@ from neotaxa.data.arrays import Embedding
 from neotaxa.encoders.contents import storable
 from neotaxa.live.inputs import Intake, Mask
 from neotaxa.live.record.queries import ROW_ID, ROWS_AT_A_TIME, Record
-from neotaxa.live.record.schema import Key, Recorded, id_key_of, signed, trace
-from neotaxa.report.cells import from_text
+from neotaxa.live.record.schema import ERASED, Key, Recorded, id_key_of, signed, trace
 
 _SAME_EMBEDDING = 0.999
 _NEARLY_ALL = 0.9
 """Of a table's rows. The others were edited or deleted."""
 _LEAST_DISTINCT = 3
 _LEAST_RUN = 10
+"""Rows in the same order, from an input's end to the next one's start. Elsewhere, over twice."""
 
 Mark = tuple[int, str]
 """A row's content, and its day where both inputs have dates."""
@@ -70,8 +70,16 @@ def fresh_rows(record: Record, intake: Intake, wanted: Mask) -> Mask:
     return _Repeats(record, intake, fresh).without(held) if held and fresh.any() else fresh
 
 
+def forgotten(record: Record, intake: Intake) -> Mask:
+    """The rows whose id and content are those of a forgotten one."""
+    ids, traces = signed(intake.keys["id"]), signed(trace(intake.keys["content"]))
+    erased = record.keys_among("id_key", ids, f"AND id_key != 0 AND {ERASED}")
+    gone = {(each.id_key, each.content) for each in erased}
+    return np.array([pair in gone for pair in zip(ids, traces, strict=True)])
+
+
 def _by_row_id(record: Record, intake: Intake, held: Sequence[Key]) -> Iterator[int]:
-    """The model's own tables name their rows, and may have cut or escaped their texts."""
+    """The model's own tables name their rows, and may have cut their texts."""
     changes = {entry.stage: entry.change for entry in record.journal.stages}
     contents = {(each.change, each.place): each.content % 2**64 for each in held}
     for n, (cell, row) in enumerate(zip(intake.column("row_id"), intake, strict=False)):
@@ -81,7 +89,7 @@ def _by_row_id(record: Record, intake: Intake, held: Sequence[Key]) -> Iterator[
         if contents.get(place) == int(intake.keys["content"][n]):
             yield n
             continue
-        own, text = record.by_row_id(cell), from_text(storable(row.item))
+        own, text = record.by_row_id(cell), storable(row.item)
         if own and text and (own.shown or "").startswith(text):
             _take_for(intake, n, own)
             yield n
@@ -94,16 +102,25 @@ def _by_id(record: Record, intake: Intake, held: Sequence[Key], wanted: Mask) ->
         message = f"{bare} rows of {intake.path} have no id, so only their content shows an overlap"
         warnings.warn(message, stacklevel=3)
     ids, contents = (signed(intake.keys[key][named]) for key in ("id", "content"))
-    used = record.keys_among("id_key", ids, "AND id_key != 0")
-    seen, taken = {(e.id_key, e.content) for e in (*held, *used)}, {e.id_key for e in used}
+    used, erased = (
+        {each.id_key for each in record.keys_among("id_key", ids, f"AND id_key != 0 {also}")}
+        for also in ("", f"AND {ERASED}")
+    )
+    seen, pairs = {(e.id_key, e.content) for e in held}, [*zip(ids, contents, strict=True)]
+    # A forgotten id stays so, with any content, unless the ids have evidently started anew.
+    is_same = Counter(pair in seen for pair in pairs if pair[0] in used)
+    if is_same[False] > max(is_same[True], _LEAST_DISTINCT - 1):
+        erased = {
+            e.id_key for e in record.keys_among("id_key", erased, "AND id_key != 0 AND content = 0")
+        }
     found, reused = [], 0
-    for n, id_, content in zip(named.tolist(), ids, contents, strict=True):
-        if (id_, content) in seen or (id_, 0) in seen:
+    for n, (id_, content) in zip(named.tolist(), pairs, strict=True):
+        if (id_, content) in seen or id_ in erased:
             found.append(n)
         else:
-            reused += id_ in taken
+            reused += id_ in used
             seen.add((id_, content))
-            taken.add(id_)
+            used.add(id_)
     if reused:
         message = f"{reused} rows have an id that came with other content before, and are added"
         warnings.warn(message, stacklevel=3)
@@ -141,6 +158,7 @@ class _Repeats:
         # The largest first, so that a table's later additions are compared with what is left.
         for stage in sorted(left, key=lambda each: -len(each.rows)):
             self._take_if_contained(*stage)
+            self._take_if_aligned(stage)
         return self._fresh
 
     def _after_ids(self, rows: list[Key]) -> list[Key]:
@@ -196,6 +214,16 @@ class _Repeats:
         is_contained = 2 * in_whole_days >= by_day.total() and 2 * as_often >= len(shared)
         if is_contained and (is_telling or self._has_repeated):
             self._take([n for places in shared.values() for n in places])
+
+    def _take_if_aligned(self, stage: _Stage) -> None:
+        """If half of the stage or of the input is rows that both have in the same order."""
+        places = ((row, self._places[row.content]) for row in stage.rows)
+        offsets = Counter(each[0] - row.place for row, each in places if len(each) == 1)
+        for offset, _ in offsets.most_common(1):
+            pairs = ((row.place + offset, row) for row in stage.rows if row.place + offset >= 0)
+            run = [n for n, row in pairs if self._goes_on(n, [row])]
+            if len(run) > 2 * _LEAST_RUN and 2 * len(run) >= min(stage.size, len(self._fresh)):
+                self._take(run)
 
     def _mark(self, position: int, is_dated: bool) -> Mark:
         return self._contents[position], self._days[position] * is_dated

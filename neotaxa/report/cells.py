@@ -1,11 +1,7 @@
 """Values as the cells of a table. `str(cell)` is what a reader sees."""
 
-import re
 from dataclasses import dataclass
 
-_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
-"""One that has apostrophes of its own gets another, so that `from_text` takes none of them."""
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _LEAST_P_VALUE = 1e-4
 
 
@@ -41,16 +37,6 @@ class PValue:
 
 Cell = str | int | Number | OutOf | PValue
 """A `str` is text, and may be a user's."""
-
-
-def as_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-
-
-def from_text(cell: str) -> str:
-    """As before `as_text`."""
-    return cell[1:] if as_text(cell[1:]) == cell else cell
 
 
 def number(value: float | None, decimals: int = 1, missing: str = "") -> str:

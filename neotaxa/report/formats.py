@@ -15,7 +15,7 @@ from more_itertools import chunked
 
 from neotaxa.base.errors import InputError, need
 from neotaxa.base.limits import Limit
-from neotaxa.report.cells import as_text
+from neotaxa.base.text import as_text
 
 _BATCH_ROWS = 2_000
 _ROW_GROUP_BYTES = 2**25

@@ -82,6 +82,11 @@ class Database:
             self.run("SELECT count(*) FROM sqlite_master")
             yield
 
+    def check(self) -> None:
+        """Go through all its tables and indexes."""
+        if (found := self.column("PRAGMA integrity_check(1)")) != ["ok"]:
+            raise DamagedError(f"{self.path} is damaged: {found[0].splitlines()[-1]}")
+
     def copy_to(self, other: "Database") -> None:
         """Replace all that `other` holds, in one transaction."""
         with self._named():

@@ -52,12 +52,27 @@ def test_one_changed_byte_of_a_text_is_refused_until_its_row_is_forgotten(suppor
         ("DELETE FROM verdicts WHERE row > 260", "export m --out all.csv"),
         ("UPDATE vectors SET vector = zeroblob(48) WHERE row = 200", "suggest m"),
         ("DELETE FROM vectors WHERE row = 200", "backup m copy"),
+        ("UPDATE verdicts SET class_id = class_id + 1 WHERE row = 2", "ingest m again.npz"),
         ("UPDATE volumes SET rows = rows + 1", "show m c0"),
     ],
 )
 def test_a_changed_or_short_record_is_refused(opened, desk, sql, line):
+    np.savez("again.npz", features=np.load("labelled.npz")["features"][:5])
     in_the_record(sql)
     assert "record.sqlite is damaged" in desk.refused(line)
+
+
+def test_a_broken_index_fails_a_backup_and_a_forget(support, desk):
+    with closing(sqlite3.connect("m/record.sqlite")) as record:
+        sql = "SELECT rootpage - 1 FROM sqlite_master WHERE name = 'doubtful'"
+        (page,), (size,) = (record.execute(each).fetchone() for each in (sql, "PRAGMA page_size"))
+    with Path("m/record.sqlite").open("r+b") as file:
+        file.seek(page * size)
+        file.write(b"\xff")
+    assert "is damaged" in desk.refused("backup m copy")
+    for _ in range(2):
+        with pytest.raises(OSError, match="1 hidden row cannot be erased"):
+            support.forget(["w1-0"])
 
 
 def test_a_record_of_format_2_gets_its_checksums_at_the_first_change(desk, tmp_path):

@@ -110,3 +110,11 @@ def test_the_parts_of_a_split_are_the_class_s_rows_and_the_largest_keeps_the_nam
     model.split("c0")
     assert model.export().class_id[before < 0].eq(-1).all()
     assert model.classes()["count"][[0, 3]].sum() == 55 + (before == 0).sum()
+
+
+def test_a_split_does_not_bring_back_a_label_that_was_corrected(desk):
+    model, (x, axes) = started(), blobs(range(3))
+    again = model.ingest(x[axes == 0][:2]).rows()
+    model.label(again, as_class="c1")
+    model.split("c0")
+    assert model.predict(x[axes == 0][:2]).class_name.tolist() == ["c1", "c1"]

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from neotaxa.base import limits
-from neotaxa.report.cells import as_text
+from neotaxa.base.text import as_text
 
 from desks import read_table
 from models import picture, write_pictures

@@ -144,3 +144,28 @@ def test_a_label_for_a_row_that_format_1_did_not_keep_whole_adds_no_twin(desk, t
     model.ingest("week.npz")
     assert len(model.rows()) == 180
     assert model.export().class_name[:5].tolist() == ["c3"] * 5
+
+
+def test_windows_with_the_newest_rows_first_give_each_row_once(plain):
+    texts = tickets(range(4), 1).text.tolist()
+    plain.ingest(texts[30:])
+    assert added(plain, texts[:70]) == 30
+    assert added(plain, [*texts[40:80], "red"]) == 1
+
+
+def test_a_forgotten_id_stays_so_unless_the_ids_start_anew(support):
+    week = tickets(range(4), 1)
+    support.forget(["w1-3", "w0-3"])
+    week.loc[3, "text"] += " edited"
+    assert added(support, week) == 0
+    assert support.label(tickets(range(3), 0), label_column="topic").snapshot is None
+    assert added(support, tickets(range(4), 2).assign(Ticket=week.Ticket)) == 100
+
+
+def test_a_text_that_an_output_has_escaped_is_the_same_text(support):
+    table = pd.DataFrame({"Ticket": ["a", "=b"], "text": ["- my red card", "@bank"]})
+    support.ingest(table)
+    support.predict_to("predicted.csv", table)
+    support.export_to("all.csv")
+    support.forget(["a"])
+    assert added(support, "predicted.csv") == added(support, "all.csv") == 0

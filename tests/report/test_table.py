@@ -1,5 +1,6 @@
 from neotaxa import Engine, run
-from neotaxa.report.cells import Number, OutOf, PValue, as_text, from_text
+from neotaxa.base.text import as_text, from_text
+from neotaxa.report.cells import Number, OutOf, PValue
 from neotaxa.report.page import table_html
 from neotaxa.report.table import Table
 

@@ -95,6 +95,7 @@ def _copy_snapshots(model: Path, copy: Path, pointer: Pointer) -> tuple[list[int
 def _checked(copy: Path) -> int:
     """Read every row and embedding of the current snapshot. Returns its number."""
     with (saved := Snapshot(copy)).record() as record:
+        record.database.check()
         record.warn_of_lost()
         for entry in saved.journal.stages:
             for rows in chunked(record.of_stage(entry), ROWS_AT_A_TIME):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from more_itertools import chunked
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.text import some_of
+from neotaxa.base.text import from_text, some_of
 from neotaxa.data.excel import ERROR
 from neotaxa.data.headers import Record as TableRecord
 from neotaxa.data.headers import in_words, refuse_twin_columns, untidied
@@ -21,7 +21,6 @@ from neotaxa.live.edit import Edit
 from neotaxa.live.journal import Setup, kept_journals
 from neotaxa.live.record.queries import ROW_ID, ROWS_AT_A_TIME
 from neotaxa.live.record.schema import BY_A_PERSON, Recorded
-from neotaxa.report.cells import from_text
 
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _NO = ("", "0", "no", "false")

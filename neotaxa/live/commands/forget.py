@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import date
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,8 @@ def forget(
     """
     if ids is None and before is None:
         raise InputError("say which rows to forget, with --ids or --before")
-    saved = Snapshot(folder := writer.folder)
+    _refuse_unerased(folder := writer.folder)
+    saved = Snapshot(folder)
     journal = saved.journal
     day = None if before is None else str(read_days([before], lambda _: "--before")[0])
     with saved.record() as record:
@@ -118,6 +120,7 @@ def forget(
     except OSError as error:
         advice = "the rows are hidden, but not yet erased; the same command completes that"
         raise OSError(f"{error}; {advice}") from error
+    _refuse_unerased(folder)
     after = Snapshot(folder)
     pairs = zip(after.catalogue.classes, saved.prototypes, after.prototypes, strict=True)
     if empty := [after.catalogue.title(id_) for id_, old, new in pairs if old.any() > new.any()]:
@@ -136,6 +139,15 @@ def complete(writer: Writer) -> int:
                 _erase(writer, _Marked(Record(database, Journal()), change))
             erased += rows
     return erased
+
+
+def _refuse_unerased(folder: Path) -> None:
+    """Other commands can go on beside damage that keeps `complete` from its work."""
+    if rows := sum(writes.unerased(folder).values()):
+        raise OSError(
+            f"{folder / snapshots.RECORD} is damaged, so {counted(rows, 'hidden row')} cannot be "
+            "erased; restore the model from a backup and forget them there, or delete that file"
+        )
 
 
 def _chosen(
@@ -226,8 +238,7 @@ def _named(record: Record, names: Sequence[Name]) -> Iterator[tuple[Name, list[i
     changes = {entry.stage: entry.change for entry in record.journal.stages}
     for name in names:
         if row := record.by_row_id(name.text):
-            same = record.same_as(np.array([(row.content, row.id_key)], "<i8").view(KEYS)[0])[0]
-            yield name, [row.row, *(e.row for e in same if e.id_key == row.id_key != 0)]
+            yield name, [row.row]
         elif parts := ROW_ID.fullmatch(name.text):
             sql = f"SELECT 1 FROM rows WHERE change = ? AND place = ? AND {ERASED}"
             if record.database.run(sql, changes.get(int(parts[1])), int(parts[2])):

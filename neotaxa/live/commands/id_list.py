@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import from_text
 from neotaxa.data.headers import column_key, in_words, untidied
 from neotaxa.data.tables import cell_text, format_of, is_frame, records
 from neotaxa.data.text_files import text_file
 from neotaxa.encoders.contents import storable
 from neotaxa.live.record.queries import ROW_ID, Record
-from neotaxa.report.cells import from_text
 
 
 class Name(NamedTuple):

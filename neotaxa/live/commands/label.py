@@ -20,7 +20,7 @@ from neotaxa.live.edit import Edit
 from neotaxa.live.inputs import Chunk, Intake, Mask, Purpose
 from neotaxa.live.journal import StageEntry
 from neotaxa.live.outcome import Outcome
-from neotaxa.live.overlap import recognise
+from neotaxa.live.overlap import forgotten, recognise
 from neotaxa.live.record.schema import BY_A_PERSON, Recorded, signed
 from neotaxa.live.stages import StageRows, record_stage
 from neotaxa.ops.rows import unit_inputs
@@ -56,7 +56,11 @@ def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> O
         _refuse_many_classes(edit, labels, given.path)
         recognise(edit.record, intake)
         filled = int(edit.fill_in(intake, is_labelled=True).sum())
-        again, new, skipped = _matched(edit, intake, np.flatnonzero(wanted).tolist(), labels)
+        gone = wanted & forgotten(edit.record, intake)
+        again, new, skipped = _matched(
+            edit, intake, np.flatnonzero(wanted & ~gone).tolist(), labels
+        )
+        skipped += int(gone.sum())
     if not (again or new):
         return edit.outcome([], None, skipped=skipped, filled=filled)
     entry = teach(edit, given.source, again, new)

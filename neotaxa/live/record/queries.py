@@ -222,12 +222,18 @@ class Record:
 
     def decided(self, contents: Iterable[int]) -> dict[int, Verdict]:
         """By content, the class that a person last gave it: the usual one, if several at once."""
-        sql = f"""SELECT content, class_id, decided_by, judged_in, count(*), max(verdict)
-            FROM today WHERE content IN {_LISTED} AND +decided_by IN {BY_A_PERSON}
-            GROUP BY 1, 2, 3, 4"""
-        age = {change: n for n, change in enumerate(self.journal.record)}
-        parts = chunked(dict.fromkeys(contents), ROWS_AT_A_TIME)
-        found = [row for part in parts for row in self.database.run(sql, json.dumps(part))]
+        sql = f"""SELECT content,
+                CASE WHEN is_whole THEN t.class_id ELSE damaged({_DAMAGED_ROW}) END,
+                said.decided_by, said.change, count(*), max(said.verdict)
+            FROM today t CROSS JOIN verdicts said ON said.verdict = (
+                SELECT max(verdict) FROM verdicts
+                WHERE row = t.row AND +decided_by IN {BY_A_PERSON} AND +change IN {_LISTED}
+            ) WHERE content IN {_LISTED} AND +t.decided_by != 'model' GROUP BY 1, 2, 3, 4"""
+        # A split repeats its rows' labels, and is no new word on them.
+        splits = {entry.change for entry in self.journal.stages if entry.command == "split"}
+        age = {each: n for n, each in enumerate(self.journal.record) if each not in splits}
+        parts, changes = chunked(dict.fromkeys(contents), ROWS_AT_A_TIME), json.dumps([*age])
+        found = [*flatten(self.database.run(sql, changes, json.dumps(part)) for part in parts)]
         found.sort(key=lambda row: (age[row[3]], *row[4:]))
         return {key: Verdict(id_, 1.0, decided_by=by) for key, id_, by, *_ in found}
 
