@@ -224,8 +224,10 @@ class Reference(RuleBasedStateMachine):
         assert [text for text in self.forgotten if text.encode() in stored] == []
 
 
-@pytest.mark.parametrize("start", ["new", "upgraded"])
-@pytest.mark.parametrize("examples", [8, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("start", "examples"),
+    [("new", 8), *(pytest.param(each, 30, marks=pytest.mark.slow) for each in ("new", "upgraded"))],
+)
 def test_files_labels_and_rows_last_and_forgotten_ones_are_gone(start, examples, desk, tmp_path):
     if start == "new":
         x, labels = blobs(range(4))

@@ -100,16 +100,11 @@ def test_the_usual_label_of_a_text_counts_if_it_got_several_at_once(support):
 
 
 def test_the_parts_of_a_split_are_the_class_s_rows_and_the_largest_keeps_the_name(desk):
-    x, axes = blobs([0, 1, 2, 5], 30)
-    names = [f"c{axis % 5}" for axis in axes]
-    kept = (axes != 5) | (np.cumsum(axes == 5) <= 25)
-    model = Model.create("m", x[kept], labels=np.array(names)[kept], strategy="frozen")
-    waiting = blobs([5], 20, seed=1)[0] + 0.5 * np.eye(24)[9]
-    model.ingest(waiting)
-    before = model.export().class_id
+    (model := started()).label(blobs([5], 25)[0], as_class="c0")
+    model.ingest(blobs([5], 11, seed=1)[0])
     model.split("c0")
-    assert model.export().class_id[before < 0].eq(-1).all()
-    assert model.classes()["count"][[0, 3]].sum() == 55 + (before == 0).sum()
+    assert model.classes().set_index("name")["count"][["c0", "new-3"]].tolist() == [30, 25]
+    assert model.export().class_id.tolist() == [-1] * 11
 
 
 def test_a_split_does_not_bring_back_a_label_that_was_corrected(desk):

@@ -126,6 +126,7 @@ def killed_at_every_step(line):
     return [f"killed-{at}" for at in range(len(killed))]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_kill_at_any_step_of_an_ingest_that_migrates_leaves_it_before_or_after(desk, tmp_path):
     shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
