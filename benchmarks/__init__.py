@@ -5,7 +5,7 @@ from importlib import import_module
 from benchmarks.tables import TABLES, Table
 
 _SUBJECTS = (
-    *("streams", "accuracy", "shift", "sieve", "training", "ablations", "prompts"),
+    *("survey", "streams", "accuracy", "shift", "sieve", "training", "ablations", "prompts"),
     *("corrections", "live", "speed", "scaling"),
 )
 

@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--runs", type=Path, help="keep run folders here, and reuse them")
     add("--discoverers", default="", metavar="A,B", help="those to run on streams; by default all")
     add("--images", type=Path, help="CIFAR-100 as PNG files, in train/CLASS/ and test/CLASS/")
-    add("--weights", type=Path, help="for sieve-unseen: the --out of benchmarks.sieve_fit")
+    add("--weights", type=Path, help="for the survey: the LOGS of benchmarks.sieve_fit")
     add("--before", type=Path, help="for operations and export: an earlier checkout, as peer")
     add(
         "--encoder",

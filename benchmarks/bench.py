@@ -21,8 +21,14 @@ T = TypeVar("T")
 CIFAR100, BANKING77, PACS = "cifar100-dinov2s.npz", "banking77-minilm.npz", "pacs-dinov2s.npz"
 FILES = {"cifar100": CIFAR100, "banking77": BANKING77, "pacs": PACS}
 BANKING77_TEXTS, CIFAR100_SAMPLE = "banking77/", "cifar100-sample/"
-TWEETS, REUTERS, NEWS = "streams/tweets.csv", "streams/reuters.csv", "streams/news.csv"
-STACKOVERFLOW, CLINC150 = "stackoverflow.csv", "clinc.csv"
+TWEETS, REUTERS, STACKOVERFLOW = "streams/tweets.csv", "streams/reuters.csv", "stackoverflow.csv"
+SURVEY = (
+    *("wiki_events", "news_aggregator", "git_commits", "trec50", "atis"),
+    *("pricerunner", "biomedical", "grocery", "uc_merced", "gtsrb"),
+)
+MET = ("tweets", "reuters", "stackoverflow", "clinc150", "news")
+"""The other embedded datasets that lie beside those of the survey."""
+DATED = (*SURVEY[:3], "tweets", "reuters", "news")
 IMAGES, WEIGHTS, CUDA = "--images", "--weights", "CUDA"
 
 MINILM, MPNET = "all-MiniLM-L6-v2", "all-mpnet-base-v2"
@@ -157,6 +163,10 @@ class Bench:
             return self.run(scenario, strategy, seed, out=out, resume=bool(out), **options).summary
 
         return [self.once(f"{name}-{n}", lambda n=n: summary(n)) for n in self.seeds(seeds)]
+
+
+def survey_file(dataset: str) -> str:
+    return f"survey/{dataset}.npz"
 
 
 def _digest(*values: object) -> str:

@@ -1,12 +1,11 @@
-"""The sieve's two options, its test on data that it has not met, and two synthetic checks."""
+"""The sieve's two options, and two synthetic checks."""
 
 from copy import deepcopy
 
 import numpy as np
 
-from benchmarks.bench import BANKING77, CIFAR100, CLINC150, NEWS, TWEETS, WEIGHTS, Bench
+from benchmarks.bench import BANKING77, CIFAR100, TWEETS, Bench
 from benchmarks.costs import timed
-from benchmarks.sieve_fit import Refitted
 from benchmarks.streams import overall, totals
 from benchmarks.tables import Rows, table
 
@@ -41,28 +40,6 @@ def granularity(bench: Bench) -> Rows:
     for value in (0.5, 0.7, 1.0, 1.4, 2.0):
         runs = (bench.summaries(each, seeds=ONE_SEED, granularity=value)[0] for each in scenarios)
         yield [f"{value:g}", *(f"{run.overall.born}, {run.overall.accuracy:.1f}" for run in runs)]
-
-
-@table("sieve-unseen", ["Scenario", "Accuracy", "Found", "False"], [NEWS, CLINC150, WEIGHTS])
-def unseen(bench: Bench) -> Rows:
-    """The sieve on two datasets, with weights that were fitted without them."""
-    assert bench.weights is not None
-    sizes = {"initial_rows": 1500, "stage_rows": 1000}
-    news = bench.scenario("stream", NEWS, **{k: min(n, bench.most.rows) for k, n in sizes.items()})
-    for label, scenario in {
-        "News-T as a `stream` of 1,500 labelled rows and stages of 1,000": news,
-        "CLINC150's `weeks`": bench.scenario("weeks", CLINC150),
-        "CLINC150, `unlabelled`": bench.scenario("unlabelled", CLINC150),
-    }.items():
-        own = bench.run(scenario, discoverer=Refitted(bench.weights)).summary.overall
-        accuracy = f"{own.accuracy:.1f}"
-        if scenario is news:
-            met, peer = (
-                bench.run(news, discoverer=name).summary.overall.accuracy
-                for name in ("sieve", "linkage")
-            )
-            accuracy += f"; {met:.1f} when fitted on it too; `linkage` {peer:.1f}"
-        yield [label, accuracy, f"{own.found} of {own.eligible}", f"{own.false} of {own.born}"]
 
 
 @table("sieve-synthetic", ["Check", "Result"])

@@ -1,195 +1,169 @@
 """Fits the weights of the sieve's test: `python -m benchmarks.sieve_fit DATA LOGS`.
 
-Each round runs the simulated streams with the test as it stands, records every candidate that it
-meets beside the truth, and refits on all rounds so far. No stream touches a test split, and one in
-its own order is cut to its first half. docs/methods/sieve.md has the method.
+Each round plays simulated streams with the test as it stands, records every candidate that it
+meets beside the truth, and refits on all rounds so far. At the end it also fits once without each
+of the survey's datasets, for scoring those. docs/methods/sieve.md has the method.
 """
 
 import argparse
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import partial
 from importlib.resources import files
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from warnings import simplefilter
 
 import numpy as np
 import torch
+from numpy.random import Generator
+from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
+from sklearn.datasets import load_digits
 from sklearn.preprocessing import normalize
 from torch import Tensor
 
-from benchmarks.bench import CLINC150, FILES, NEWS, REUTERS, STACKOVERFLOW, TWEETS
-from neotaxa import Engine, Scenario, embed
-from neotaxa.data.dataset import Dataset
-from neotaxa.discovery.sieve.chance import Chance
+from benchmarks import protocols
+from benchmarks.bench import DATED, FILES, MET, SURVEY, survey_file
+from benchmarks.protocols import Plan, rows_of
+from neotaxa import Engine
+from neotaxa.discovery.sieve.chance import Chance, Chances
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.method import Sieve
 from neotaxa.discovery.sieve.search import SieveSearch
-from neotaxa.ops.groups import group_sizes, unit
-from neotaxa.scenarios.scenario import plan_of
+from neotaxa.ops.groups import group_sizes, group_sums, unit
 
 SHIPPED = Path(str(files("neotaxa.discovery.sieve") / "chance.json"))
+BASE = Path(__file__).with_name("sieve_base.json")
+"""A network that is sharper on large, even classes. It has met none of the survey's datasets."""
 SIGNS = dict.fromkeys(["gain", "gain_over_old", "relative_gain", "steadiness"], 1)
 SIGNS |= {"shift": 1, "uncancelled": 1, "isolation": 1, "contact": -1}
+SIGNS |= {"apart": 1, "unfamiliar": 1}
 """More of such a measure can only raise the chance, or only lower it."""
-HIDDEN, DECAY, STEPS = 12, 1e-4, 400
+HIDDEN, DECAY, STEPS = 16, 3e-4, 200
 USUAL_ROWS = 20
-
-TEXTS = {
-    "stackoverflow": STACKOVERFLOW,
-    "tweets": TWEETS,
-    "reuters": REUTERS,
-    "news": NEWS,
-    "clinc": CLINC150,
-}
-Kind = tuple[str, dict[str, Any]]
-"""A preset, and the keys that change it."""
-
-
-def _stages(initial: int, new: list[int], *rows: float, **keys: Any) -> Kind:
-    amounts = dict(zip(("labelled_rows", "new_rows", "old_rows"), rows, strict=False))
-    keys |= {"initial_classes": initial, "new_classes": new, "short_classes": "take_all"}
-    return "banking77", keys | amounts
+FIRMER = 10.0
+"""Times the decay, for the measures below. They tell datasets apart, and so invite overfitting."""
+OF_THE_DATA = {"absent", "crowding", "stage_unfamiliar", "usual_isolation", "in_candidates"}
+OF_THE_DATA |= {"surprise", "looseness", "distance", "usual_direction", "to_old"}
+MOST_ROWS = 7000
+"""Of one stream. A larger dataset gives some of its classes, or some of their rows."""
+STREAMS = dict.fromkeys([*SURVEY, *MET, "digits", "pacs"], 14)
+STREAMS |= {"banking77": 40, "cifar100": 40, "synthetic": 100}
+"""In each round."""
 
 
-def _weeks(**keys: Any) -> list[Kind]:
-    labels = [{}, {}, {"labelled_rows": 5}, {"labelled_rows": 5}, {"labelled_rows": 15}]
-    return [("weeks", keys | each) for each in [*labels, {"wrong_labels": 0.15}]]
+class Stream(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    plan: Plan
+    wrong_labels: float = 0
 
 
-def _in_order(initial: int, stage: int) -> list[Kind]:
-    sizes = (initial, stage), (0, stage), (initial // 2, stage // 3)
-    return [("stream", {"initial_rows": a, "stage_rows": b}) for a, b in sizes]
+def one_of(random: Generator, *values: Any) -> Any:
+    return values[random.integers(len(values))]
 
 
-_UNLABELLED: Kind = ("unlabelled", {})
-_QUIET: Kind = ("weeks", {"new_classes": [0] * 20, "imbalance": 1, "initial_classes": 0.3})
-_SMALL = [
-    _stages(12, [3, 0, 3, 5, 0, 2], 30, 50, 15),
-    _stages(12, [3, 0, 3, 5, 0, 2], 5, 40, 15),
-    _stages(20, [6] * 4, 20, 40, 1, imbalance=3),
-]
-KINDS: dict[str, list[Kind]] = {
-    "banking77": [*_weeks() * 2, *_SMALL * 2, *[_QUIET, _UNLABELLED, ("banking77", {})] * 2],
-    "cifar100": [
-        *_weeks() * 2,
-        *_SMALL * 2,
-        _QUIET,
-        ("cifar100", {}),
-        ("unlabelled", {"subset": list(range(0, 100, 5))}),
-    ],
-    "clinc": [*_weeks()[1::2], *_SMALL, _QUIET, _UNLABELLED, _stages(70, [16] * 5)],
-    "stackoverflow": [
-        *_weeks(new_classes=[0, 2, 1, 2, 0, 0, 0])[1:3],
-        _stages(10, [3, 3, 4], 0.3, 0.4),
-        _stages(6, [3, 0, 2, 4], 30, 50, 15),
-    ],
-    "pacs": [("weeks", {"new_classes": [0, 1, 1, 0, 0, 0]}), _stages(4, [1, 2], 0.3, 0.4)],
-    "digits": [("digits", {}), ("digits", {"new_classes": [1, 0, 0, 2, 0, 3], "new_rows": 40})] * 2,
-    "tweets": [*_in_order(3000, 2000), *_in_order(5000, 3000)[::2]],
-    "reuters": [*_in_order(1500, 800), *_in_order(600, 1200)[::2], *_in_order(400, 600)[::2]],
-    "news": _in_order(1500, 1000),
-}
-_DRAWN = {"cifar100": 36, "banking77": 30, "clinc": 14}
-_SYNTHETIC = 140
+def source(data: Path, dataset: str) -> tuple[np.ndarray, np.ndarray]:
+    """Without a test split, and without the second half of a stream that the docs score."""
+    if dataset == "digits":
+        x, y = load_digits(return_X_y=True)
+        return normalize(x[:900]).astype(np.float32), y[:900]
+    x, y = protocols.load(data / FILES.get(dataset, survey_file(dataset)), without_test=True)
+    kept = slice(len(y) // 2 if dataset in ("tweets", "reuters") else None)
+    return x[kept], y[kept]
 
 
-def streams(data: Path, seed: int) -> Iterator[tuple[str, Callable[[], Scenario], int]]:
-    """Each stream's dataset, its scenario and a seed of its own, from `seed` on."""
-    for dataset, kinds in KINDS.items():
-        for n, (preset, keys) in enumerate(kinds):
-            yield dataset, _loader(preset, data, dataset, keys), seed + n
-    for dataset, count in _DRAWN.items():
-        for n in range(seed, seed + count):
-            yield f"drawn_{dataset}", partial(_drawn, data, dataset, n), n
-        for n in range(seed, seed + count // 3):
-            yield f"unlabelled_{dataset}", partial(_one_stage, data, dataset, n, False), n
-    for n in range(_SYNTHETIC):
-        yield "synthetic", lambda n=n: synthetic(seed + n), seed + n
-    for dataset, count in _DRAWN.items():
-        for n in range(seed, seed + count // 3):
-            yield f"partial_{dataset}", partial(_one_stage, data, dataset, n, True), n
-
-
-def _loader(preset: str, data: Path, dataset: str, keys: Any) -> Callable[[], Scenario]:
-    return lambda: Scenario.load(preset, _source(data, dataset), **keys)
-
-
-@cache
-def _source(data: Path, dataset: str) -> Any:
-    if dataset in TEXTS:
-        return embed(data / TEXTS[dataset])
-    return data / FILES[dataset] if dataset in FILES else None
-
-
-@cache
-def _dataset(data: Path, dataset: str) -> Dataset:
-    return plan_of(Scenario.load("unlabelled", _source(data, dataset))).dataset
-
-
-def _drawn(data: Path, dataset: str, seed: int) -> Scenario:
-    """A protocol of random shape, so that the test cannot tell the answer from the shape."""
-    random, source = np.random.default_rng([seed, len(dataset)]), _dataset(data, dataset)
-    assert source.is_test is not None
-    x, labels = source.features[~source.is_test], source.classes[~source.is_test]
-
-    def one_of(*values: Any) -> Any:
-        return values[random.integers(len(values))]
-
-    n = len(source.names)
-    if (joined := one_of(1, 1, 1, 1, 2, 4)) > 1:  # Broad classes, each of several modes.
-        means = np.stack([x[labels == each].mean(0) for each in range(n)])
-        n //= joined
-        labels = KMeans(n, random_state=seed).fit_predict(normalize(means))[labels]
-    initial = int(n * random.uniform(0.2, 0.6))
-    most = max((n - initial) // 4, 1)
-    trickle = one_of(1, 1, 1, 2, 4)
-    new = [min(one_of(1, 2, 4, 8, 12), most) for _ in range(4)]
-    return Scenario.from_arrays(
-        x,
-        labels,
-        initial_classes=initial,
-        new_classes=new[: 5 - trickle] + [0] * (trickle - 1),
-        labelled_rows=one_of(5, 15, 40, 0.5, 0.7),
-        new_rows=one_of(20, 20, 30, 50, 100, 0.8),
-        old_rows=one_of(3, 8, 25, 25),
-        imbalance=one_of(1, 1, 3, 10),
-        trickle_stages=trickle,
-        absent_share=one_of(0, 0, 0.3, 0.5, 0.8),
-        wrong_labels=one_of(0, 0, 0, 0.1),
-        class_order="shuffled",
-        short_classes="take_all",
+def stream(data: Path, dataset: str, random: Generator) -> Stream:
+    """Of random shape, so that the test cannot tell the answer from the shape."""
+    if dataset == "synthetic":
+        return synthetic(random)
+    x, y = source(data, dataset)
+    x = as_if_by_another_encoder(x, random)
+    if dataset in DATED and random.random() < 0.4:
+        start = random.integers(max(len(y) - MOST_ROWS, 0) + 1)
+        x, y = x[start:][:MOST_ROWS], y[start:][:MOST_ROWS]
+        first, later = np.split(np.arange(len(y)), [int(one_of(random, 0, 0.15, 0.3) * len(y))])
+        return Stream(x, y, Plan(first, np.array_split(later, one_of(random, 3, 5, 12)), None))
+    x, y = varied(x, y, random)
+    weeks = partial(
+        protocols.weeks, labels=one_of(random, 5, 15, 40, 40), parts=one_of(random, 1, 1, 2)
     )
+    shapes = (
+        [protocols.stages] * 2
+        + [protocols.none] * 2
+        + [protocols.quiet, weeks, weeks, weeks, drawn, drawn]
+    )
+    train = np.ones(len(y), bool)
+    plan = one_of(random, *shapes)(y, train, random) or protocols.stages(y, train, random)
+    return Stream(x, y, plan, one_of(random, 0, 0, 0, 0, 0.1))
 
 
-def _one_stage(data: Path, dataset: str, seed: int, has_labels: bool) -> Scenario:
-    """Some of the classes and some of their rows, with no labels or as a partly labelled table."""
-    random, source = np.random.default_rng([seed, len(dataset)]), _dataset(data, dataset)
-    assert source.is_test is not None
-    classes = random.permutation(len(source.names))[: random.integers(20, 78)]
-    (rows,) = (np.isin(source.classes, classes) & ~source.is_test).nonzero()
-    rows = random.permutation(rows)[: len(classes) * random.choice([60, 100, 140])]
-    known = round(len(classes) * random.uniform(0.4, 0.9))
-    keys = {
-        "initial_classes": known,
-        "new_classes": [len(classes) - known],
-        "labelled_rows": float(random.choice([0.1, 0.1, 0.2, 0.5])),
-        "new_rows": 1.0,
-        "old_rows": 1.0,
-        "class_order": "shuffled",
-    }
-    keys = keys if has_labels else {"protocol": "unlabelled"}
-    return Scenario.from_arrays(source.features[rows], source.classes[rows], **keys)
+def as_if_by_another_encoder(x: np.ndarray, random: Generator) -> np.ndarray:
+    """At times narrower, noisier, or with a common offset."""
+    change, width = one_of(random, *[None] * 4, "narrow", "noisy", "offset"), x.shape[1]
+    if change == "narrow":
+        x = x @ random.standard_normal((width, one_of(random, 48, 128)), np.float32)
+    elif change == "noisy":
+        spread = x.var(0).sum() ** 0.5 * random.uniform(0.3, 0.7) / width**0.5
+        x = x + np.float32(spread) * random.standard_normal(x.shape, np.float32)
+    elif change == "offset":
+        x = x + 1.5 * random.standard_normal(width, np.float32) / width**0.5
+    return x
 
 
-def synthetic(seed: int) -> Scenario:
+def varied(x: np.ndarray, y: np.ndarray, random: Generator) -> tuple[np.ndarray, np.ndarray]:
+    """With broader, smaller or fewer classes than the dataset has."""
+    names, y = np.unique(y, return_inverse=True)
+    if len(names) >= 60 and (joined := one_of(random, 1, 1, 1, 1, 1, 2, 3)) > 1:
+        means = normalize([x[y == each].mean(0) for each in range(len(names))])
+        y = KMeans(len(names) // joined, random_state=0).fit_predict(means)[y]
+    if len(np.unique(y)) >= 15 and random.random() < 0.25:  # One giant class of many modes.
+        means = normalize([x[y == each].mean(0) for each in range(y.max() + 1)])
+        near = np.argsort(-means @ means[random.integers(len(means))])
+        y = np.where(np.isin(y, near[: round(len(near) * random.uniform(0.15, 0.5))]), near[0], y)
+        rows = random.permutation(len(y))[:MOST_ROWS]
+        return x[rows], np.unique(y[rows], return_inverse=True)[1]
+    most, kept = one_of(random, 12, 25, 60, 150, 150, 400, 10_000, 10_000), []
+    share = one_of(random, 0.4, 1, 1) if len(names) >= 40 else 1
+    for label in random.permutation(np.unique(y))[: round(share * len(np.unique(y)))]:
+        if len(kept) < 12 or sum(map(len, kept)) < MOST_ROWS:
+            kept.append(rows_of(y == label, random)[:most])
+    rows = random.permutation(np.concatenate(kept))[:MOST_ROWS]
+    return x[rows], np.unique(y[rows], return_inverse=True)[1]
+
+
+def drawn(y: np.ndarray, train: np.ndarray, random: Generator) -> Plan:
+    """Up to four stages, with few or many rows of the earlier classes, and some of those absent."""
+    order, n_stages = random.permutation(np.unique(y)), one_of(random, 1, 3, 4, 4)
+    known = max(round(len(order) * random.uniform(0.2, 0.8)), 1)
+    each_stage = min(one_of(random, 1, 2, 4, 8, 12, 30), max((len(order) - known) // n_stages, 1))
+    labelled, new = one_of(random, 5, 15, 40, 0.1, 0.5, 0.7), one_of(random, 20, 30, 50, 0.8, 0.8)
+    old, absent = one_of(random, 3, 8, 25, 0.06, 0.2), one_of(random, 0, 0, 0.3, 0.7)
+    if n_stages == 1 and labelled != 0.7:  # A partly labelled table.
+        each_stage, new, old, absent = len(order), 1.0, 1.0, 0
+    left, sizes = {label: [*rows_of(y == label, random)] for label in order}, np.bincount(y)
+
+    def taken(labels: np.ndarray, amount: float) -> list[int]:
+        rows = []
+        for label in labels:
+            n = amount if isinstance(amount, int) else max(round(amount * sizes[label]), 1)
+            rows, left[label] = rows + left[label][:n], left[label][n:]
+        return rows
+
+    first, stages = taken(order[:known], labelled), []
+    for start in known + each_stage * np.arange(n_stages):
+        present = order[:start][random.random(len(order[:start])) >= absent]
+        stages.append(np.array(taken(present, old) + taken(order[start:][:each_stage], new), int))
+    return Plan(np.array(first), stages, None)
+
+
+def synthetic(random: Generator) -> Stream:
     """Gaussian classes of random width, noise, number and size, at times very uneven."""
-    random = np.random.default_rng(seed)
     width = random.choice([8, 12, 16, 24, 32, 64, 128, 384])
     k, rows = (
         random.choice([6, 8, 12, 20, 40] if width > 16 else [5, 6]),
@@ -203,20 +177,9 @@ def synthetic(seed: int) -> Scenario:
     noise *= random.uniform(0.6, 1.3, k)[labels, None] if is_uneven or random.random() < 0.4 else 1
     x = centres[labels] + noise * random.normal(size=(len(labels), width))
     x += random.normal(size=width) / width**0.5 * random.choice([0, 0, 0.5, 1.5])
-    if random.random() < (0.1 if is_uneven else 0.4):
-        return Scenario.from_arrays(x, labels, protocol="unlabelled")
-    initial = int(random.integers(1, k // 2 + 1))
-    new = (k - initial) // 2
-    return Scenario.from_arrays(
-        x,
-        labels,
-        initial_classes=initial,
-        new_classes=[new, 0, k - initial - new],
-        labelled_rows=random.choice([5, 10, 20]),
-        new_rows=random.choice([0.3, 0.6]),
-        old_rows=random.choice([0.05, 0.2, 0.4]),
-        short_classes="take_all",
-    )
+    is_bare = random.random() < (0.1 if is_uneven else 0.4)
+    shape = protocols.none if is_bare else one_of(random, drawn, drawn, protocols.quiet)
+    return Stream(x, labels, shape(labels, np.ones(len(x), bool), random))
 
 
 class Lookup:
@@ -238,68 +201,72 @@ class Refitted(Sieve):
         super().__init__()
         self.chance = Chance.from_plain(json.loads(weights.read_bytes()))
 
-    def _test(self, rows: Tensor, evidence: Evidence) -> Tensor:
+    def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
         return self.chance(evidence.measures)
 
 
 class Recorder(Refitted):
-    def __init__(self, weights: Path, truth: Lookup, n_classes: int) -> None:
+    """offset: is added to each chance's log-odds, so that the streams also go other ways."""
+
+    def __init__(self, weights: Path, offset: float, truth: Lookup) -> None:
         super().__init__(weights)
-        self.truth, self.log = truth, []
-        self.has_id = torch.zeros(n_classes, dtype=torch.bool)
+        self.offset, self.truth, self.log = offset, truth, []
+        self.held: list[int] = []
+        """The true class of each of the engine's, or -1 for one that came second."""
 
     def _search(self, stage: Any, order: Tensor, memory: Any) -> SieveSearch:
         search, rows = super()._search(stage, order, memory), stage.features[order]
         self.in_space = Lookup(search.space(rows), self.truth(rows))
         return search
 
-    def _test(self, rows: Tensor, evidence: Evidence) -> Tensor:
-        """A candidate is true if most rows lack an id, and no other has a claim to its class."""
-        inside, rivals, n = evidence.groups >= 0, evidence.rivals, len(self.has_id)
-        cells = evidence.groups[inside] * n + self.in_space(rows)[inside]
-        table = group_sizes(cells, len(rivals) * n).view(-1, n).float()
-        most, class_ = table.max(1)
-        true = ~self.has_id[class_] & (2 * table[:, ~self.has_id].sum(1) >= table.sum(1))
-        claims = (most + torch.rand(len(most)) / 2) * true
-        true &= claims >= ((class_[:, None] == class_) * claims).amax(1)
-        twin = rivals.clamp(min=0)
-        true &= (rivals < 0) | (class_[twin] != class_) | (2 * most[twin] < most)
-        self.log.append(evidence.measures | {"true": true.float()})
-        return super()._test(rows, evidence)
+    def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
+        self.log.append(evidence.measures | self._truths(self.in_space(rows), evidence))
+        chances = self.chance(evidence.measures)
+        return Chances(*((each.logit(1e-6) + self.offset).sigmoid() for each in chances))
+
+    def _truths(self, classes: Tensor, evidence: Evidence) -> dict[str, Tensor]:
+        """The candidates are matched one to one with the classes that have no id."""
+        inside, k, n = evidence.groups >= 0, len(evidence.rivals), int(classes.max()) + 1
+        groups, classes, held = evidence.groups[inside], classes[inside], torch.tensor(self.held)
+        table = group_sizes(groups * n + classes, k * n).view(k, n).float()
+        sizes = table.sum(1).clamp(min=1)
+        table[:, held[(held >= 0) & (held < n)].long()] = 0
+        matched, pairs = torch.full([k], -1), linear_sum_assignment(table, maximize=True)
+        matched[pairs[0]] = torch.tensor(pairs[1]).where(table[pairs] > 0, -1)
+        # Components count from the old classes and the background, and candidates from 0.
+        stands_for, seconds = (
+            torch.cat([matched, held.long(), torch.tensor([-1])]),
+            evidence.seconds,
+        )
+        is_right, is_regained = matched[groups] == classes, stands_for[seconds] == classes
+        right, regained = (group_sums(each.float(), groups, k) for each in (is_right, is_regained))
+        return {"net": (right - regained) / sizes, "new": table.sum(1) / sizes}
 
 
-def record(scenario: Scenario, seed: int, weights: Path) -> dict[str, Tensor]:
-    plan = plan_of(scenario)
-    data, stages = plan.dataset, plan.stages(seed, eval="validation")
-    used = np.unique(np.concatenate([stage.rows for stage in stages]))
-    features = unit(torch.tensor(data.features[used]).float())
-    truth = Lookup(features, torch.tensor(data.classes[used]))
-    recorder = Recorder(weights, truth, len(data.names))
+def record(data: Path, weights: Path, log: Path) -> None:
+    """Play the stream that the file's name stands for, and write its candidates there."""
+    torch.set_num_threads(1)
+    simplefilter("ignore")
+    dataset, *numbers = log.stem.split("-")
+    random = np.random.default_rng([*dataset.encode(), *map(int, numbers)])
+    torch.manual_seed(seed := int(random.integers(2**31)))
+    x, y, plan, wrong_labels = stream(data, dataset, random)
+    truth = Lookup(unit(torch.tensor(x).float()), torch.tensor(y))
+    recorder = Recorder(weights, random.normal(0.5, 0.8), truth)
     engine = Engine(seed=seed, discoverer=recorder, settings={"follow_shift": False}, device="cpu")
-    for stage in stages:
-        if stage.given:
-            engine.learn(**stage.labelled(data))
-            recorder.has_id[data.classes[stage.rows]] = True
-            continue
-        result = engine.discover(data.features[stage.rows], items=stage.rows.tolist())
+    if len(labels := y[plan.labelled]):
+        is_wrong = random.random(len(labels)) < wrong_labels
+        engine.learn(x[plan.labelled], np.where(is_wrong, random.permutation(labels), labels))
+        recorder.held += [int(each.name) for each in engine.classes]
+    for rows in filter(len, plan.stages):
+        result = engine.discover(x[rows], items=rows.tolist())
         placed = [*zip(result.items, result.assignments, strict=True), *result.resolved.items()]
         for new in result.new_classes:
-            classes = Counter(data.classes[row] for row, id_ in placed if id_ == new)
-            recorder.has_id[max(classes, key=classes.get)] = True
-    log = recorder.log
-    return {name: torch.cat([each[name] for each in log]) for name in log[0]} if log else {}
-
-
-def record_share(
-    data: Path, logs: Path, weights: Path, seed: int, worker: int, workers: int
-) -> None:
-    torch.set_num_threads(1)
-    for n, (dataset, load, own_seed) in enumerate(streams(data, seed)):
-        torch.manual_seed(own_seed)
-        if n % workers == worker and (measures := record(load(), own_seed, weights)):
-            np.savez(
-                logs / f"{dataset}-{seed}-{n}.npz", **{k: v.numpy() for k, v in measures.items()}
-            )
+            classes = Counter(y[row] for row, id_ in placed if id_ == new)
+            free = (int(each) for each, _ in classes.most_common(3) if each not in recorder.held)
+            recorder.held.append(next(free, -1))
+    if found := recorder.log:
+        np.savez(log, **{name: torch.cat([each[name] for each in found]) for name in found[0]})
 
 
 def examples(logs: Path, without: Sequence[str]) -> tuple[list[str], Tensor, Tensor, Tensor]:
@@ -313,16 +280,17 @@ def examples(logs: Path, without: Sequence[str]) -> tuple[list[str], Tensor, Ten
             log = {name: torch.tensor(values) for name, values in arrays.items()}
         size = log["size"].exp() / USUAL_ROWS
         worth = size.clamp(max=1) * size.sqrt()
-        drawn = torch.rand(len(worth)) < 2 * worth  # Most are tiny, and a sample of those will do.
-        weights = worth.clamp(min=0.5) / max(float(worth.sum()), 50) ** 0.5
+        drawn = torch.rand(len(worth)) < worth / 2  # Most are tiny, and a sample of those will do.
+        weights = worth.clamp(min=2) / max(float(worth.sum()), 50) ** 0.5
         table = torch.stack([*log.values(), weights], dim=1)[drawn]
         by_dataset.setdefault(path.name.partition("-")[0], []).append(table)
-    # A dataset goes with the streams that are drawn from it, such as drawn_clinc.
-    kept = (name for name in by_dataset if not {name, name.rpartition("_")[2]} & {*without})
-    tables = [torch.cat(by_dataset[name]) for name in kept]
+    tables = [torch.cat(each) for name, each in by_dataset.items() if name not in without]
     weights = torch.cat([table[:, -1] * table[:, -1].sum() ** -0.4 for table in tables])
     table = torch.cat(tables)
-    return list(log)[:-1], table[:, :-2], table[:, -2], weights / weights.sum()
+    net, new = table[:, -3:-1].T
+    weights = torch.stack([weights * net.abs(), weights], dim=1)
+    true = torch.stack([net > 0, (net > 0) & (new >= 0.5)], dim=1).float()
+    return list(log)[:-2], table[:, :-3], true, weights / weights.sum(0)
 
 
 def fit(names: list[str], x: Tensor, true: Tensor, worth: Tensor) -> dict[str, Any]:
@@ -331,8 +299,9 @@ def fit(names: list[str], x: Tensor, true: Tensor, worth: Tensor) -> dict[str, A
     x = x.clamp(*ranges)
     mean, scale = x.mean(0), x.std(0)
     x, signs = (x - mean) / scale, torch.tensor([[SIGNS.get(name, 0)] for name in names])
-    start = 0.3 * torch.randn(len(names), HIDDEN), torch.randn(HIDDEN), torch.full([HIDDEN], 0.7)
-    inner, biases, outer, offset = free = [p.requires_grad_() for p in (*start, torch.zeros(()))]
+    firmness = torch.tensor([FIRMER if name in OF_THE_DATA else 1.0 for name in names])
+    start = 0.3 * torch.randn(len(names), HIDDEN), torch.randn(HIDDEN), torch.full([HIDDEN, 2], 0.5)
+    inner, biases, outer, offset = free = [p.requires_grad_() for p in (*start, torch.zeros(2))]
     optimiser = torch.optim.LBFGS(
         free, max_iter=STEPS, history_size=20, line_search_fn="strong_wolfe"
     )
@@ -344,8 +313,8 @@ def fit(names: list[str], x: Tensor, true: Tensor, worth: Tensor) -> dict[str, A
         optimiser.zero_grad()
         weights, outputs = layers()
         logits = (x @ weights + biases).tanh() @ outputs + offset
-        value = torch.binary_cross_entropy_with_logits(logits, true, reduction=0) @ worth
-        value += DECAY * (weights.square().sum() + outputs.square().sum() / 10)
+        value = (torch.binary_cross_entropy_with_logits(logits, true, reduction=0) * worth).sum()
+        value += DECAY * (firmness @ weights.square().sum(1) + outputs.square().sum() / 10)
         value.backward()
         return value
 
@@ -362,31 +331,57 @@ def fit(names: list[str], x: Tensor, true: Tensor, worth: Tensor) -> dict[str, A
         "measures": {name: {"range": ends, "weights": row} for name, ends, row in measures},
         "biases": plain(biases - mean @ weights),
         "outputs": plain(outputs),
-        "offset": plain(offset),
+        "offsets": plain(offset),
     }
+
+
+def with_the_base(own: dict[str, Any]) -> dict[str, Any]:
+    """One network with the hidden units of both, and the mean of their log-odds."""
+    base = json.loads(BASE.read_bytes())
+    absent = {"range": [-np.inf, np.inf], "weights": [0] * len(base["biases"])}
+    measures = {}
+    for name, ours in own["measures"].items():
+        theirs = base["measures"].get(name, absent)
+        lows, highs = zip(ours["range"], theirs["range"], strict=True)
+        weights = theirs["weights"] + ours["weights"]
+        measures[name] = {"range": [max(lows), min(highs)], "weights": weights}
+    return {
+        "measures": measures,
+        "biases": base["biases"] + own["biases"],
+        "outputs": (np.array(base["outputs"] + own["outputs"]) / 2).tolist(),
+        "offsets": np.mean([base["offsets"], own["offsets"]], 0).round(5).tolist(),
+    }
+
+
+def write_weights(logs: Path, out: Path, *without: str) -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    text = json.dumps(with_the_base(fit(*examples(logs, without))), indent=1)
+    out.write_text(re.sub(r"(?<=[\[,])\s+(?=[-\d])|\s+(?=\])", "", text) + "\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sieve_fit", description=__doc__)
     add = parser.add_argument
-    add("data", type=Path, help=f"the folder of {', '.join([*FILES.values(), *TEXTS.values()])}")
-    add("logs", type=Path, help="a folder for the rounds' candidates")
-    add("--seeds", type=int, nargs="*", default=[100, 300, 500], help="one a round; none only fits")
-    add("--without", nargs="*", default=[], help="datasets left out of the fit")
+    add("data", type=Path, help=f"the folder of {', '.join(FILES.values())} and survey/")
+    add("logs", type=Path, help="a folder for the candidates, and for the weights of each fit")
+    add("--rounds", type=int, default=2)
     add("--out", type=Path, default=SHIPPED, help="by default, the package's own weights")
     add("--workers", type=int, default=2)
-    options, weights = parser.parse_args(arguments), SHIPPED
-    options.logs.mkdir(exist_ok=True)
-    for seed in options.seeds or [None]:
-        with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
-            shares = [] if seed is None else range(options.workers)
-            shared = options.data, options.logs, weights, seed
-            for job in [pool.submit(record_share, *shared, n, options.workers) for n in shares]:
-                job.result()
-        torch.manual_seed(0)
-        text = json.dumps(fit(*examples(options.logs, options.without)), indent=1)
-        weights = options.out
-        weights.write_text(re.sub(r"(?<=[\[,])\s+(?=[-\d])|\s+(?=\])", "", text) + "\n")
+    options, weights = parser.parse_args(arguments), BASE
+    (logs := options.logs).mkdir(exist_ok=True)
+    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+        for round_ in range(options.rounds):
+            if not (fitted := logs / f"round-{round_}.json").exists():
+                names = (
+                    f"{e}-{round_}-{n}.npz" for e, most in STREAMS.items() for n in range(most)
+                )
+                [*pool.map(partial(record, options.data, weights), map(logs.joinpath, names))]
+                write_weights(logs, fitted)
+            weights = fitted
+        outs = (logs / f"without-{each}.json" for each in SURVEY)
+        [*pool.map(partial(write_weights, logs), outs, SURVEY)]
+    options.out.write_bytes(fitted.read_bytes())
 
 
 if __name__ == "__main__":

@@ -40,46 +40,6 @@ def overall(runs: Sequence[Summary]) -> list[Overall]:
     return [run.overall for run in runs]
 
 
-@table(
-    "headline",
-    ["Data", "`sieve`, the default", "`linkage`", "`hdbscan`"],
-    [TWEETS, REUTERS, BANKING77, CIFAR100],
-)
-def headline(bench: Bench) -> Rows:
-    """The README's choice from the next five tables."""
-
-    def results(scenario: Scenario, seeds: range) -> list[list[Overall]]:
-        return [
-            overall(bench.summaries(scenario, seeds=seeds, discoverer=name))
-            for name in ("sieve", "linkage", "hdbscan")
-        ]
-
-    def accuracies(scenario: Scenario, seeds: range = SEEDS) -> Row:
-        return [mean(each.accuracy for each in runs) for runs in results(scenario, seeds)]
-
-    tweets = bench.scenario("tweets", TWEETS)
-    yield ["30,000 tweets in their own order: accuracy", *accuracies(tweets, STREAM_SEEDS)]
-    yield [
-        "New topics found of 138, and share of created classes that are false",
-        *(
-            f"{t.found}, {t.false / max(t.born, 1):.0%}"
-            for t in map(totals, results(tweets, STREAM_SEEDS))
-        ),
-    ]
-    for label, scenario in {
-        "The same tweets with no labels": bench.scenario("tweets", TWEETS, initial_rows=0),
-        "Reuters by date, with no large new class": bench.scenario("reuters", REUTERS),
-    }.items():
-        yield [f"{label}: accuracy", *accuracies(scenario, STREAM_SEEDS)]
-    for label, data in {"BANKING77": BANKING77, "CIFAR-100": CIFAR100}.items():
-        found = results(bench.scenario("weeks", data), WEEK_SEEDS)
-        yield [f"{label} over ten weeks: found, and false", *(totals(r).shares() for r in found)]
-    unlabelled = bench.scenario("unlabelled", BANKING77)
-    yield ["BANKING77 with no labels: accuracy", *accuracies(unlabelled)]
-    both = zip(*(accuracies(bench.scenario(p)) for p in ("cifar100", "banking77")), strict=True)
-    yield ["The papers' stages of CIFAR-100 and BANKING77: accuracy", *map(", ".join, both)]
-
-
 @table("in-order", ["Data", "Discoverer", "Rows", *ACCURACY, *COUNTS], [TWEETS, REUTERS], labels=3)
 def in_order(bench: Bench) -> Rows:
     """Each discoverer on Tweets and Reuters, in their own order."""

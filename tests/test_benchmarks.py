@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 import runpy
+import shutil
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -193,10 +194,15 @@ def toy(tmp_path_factory, deep_sentences, sentences, deep_vision, clip):
     x += 0.5 * np.eye(24)[20 + domains]
     np.savez(folder / data.PACS, features=x, labels=labels, domain=names)
 
-    for name in (data.TWEETS, data.REUTERS, data.NEWS):
+    for name in (data.TWEETS, data.REUTERS):
         write_stream(folder / name)
-    for name in (data.STACKOVERFLOW, data.CLINC150):
-        write_texts(folder / name, range(8), 50)
+    write_texts(folder / data.STACKOVERFLOW, range(8), 50)
+    for each in ("survey", "weights"):
+        (folder / each).mkdir()
+    for name in (*data.SURVEY, *data.MET):
+        x, labels = blobs(range(8), 20 if name == "pricerunner" else 48)  # Too few for weeks.
+        np.savez(folder / data.survey_file(name), features=x, labels=labels)
+        shutil.copy(sieve_fit.SHIPPED, folder / f"weights/without-{name}.json")
     for name, rows in {data.CIFAR100_SAMPLE: 14, "images/train": 40, "images/test": 4}.items():
         write_images(folder / name, rows)
     encoders = {data.MINILM: deep_sentences, data.MPNET: sentences}
@@ -205,7 +211,7 @@ def toy(tmp_path_factory, deep_sentences, sentences, deep_vision, clip):
         data=folder,
         device="cpu",
         images=folder / "images",
-        weights=sieve_fit.SHIPPED,
+        weights=folder / "weights",
         before=ROOT,
         encoders={name: str(path) for name, path in encoders.items()},
         most=TOY,
@@ -255,10 +261,11 @@ def test_a_table_at_toy_size_has_the_rows_of_the_docs_and_numbers(name, toy, tmp
     assert rows
     for each in left_out:
         print(f"{each.label} is left out: {each.reason}")
-        assert re.search("bertopic|float32", each.reason)
+        assert re.search("bertopic|float32|evoc", each.reason)
 
     # A table that is unmeasured in the docs must fill every cell.
-    shown = [row for row in in_docs(name)[1:] if row[0] not in dict(left_out)] or rows
+    shown = [row for row in in_docs(name)[1:] if dict(left_out).keys().isdisjoint(row)]
+    shown = shown or rows
     assert [row[: table.labels] for row in rows] == [row[: table.labels] for row in shown]
     for row, theirs in zip(rows, shown, strict=True):
         for column, cell, their in [*zip(header, row, theirs, strict=True)][table.labels :]:
@@ -296,18 +303,13 @@ def test_kept_runs_are_reused_and_told_apart(toy, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_refitted_weights_find_classes_and_leave_the_packages_alone(toy, tmp_path, monkeypatch):
-    streams = [("synthetic", partial(sieve_fit.synthetic, n), n) for n in range(8)]
-    monkeypatch.setattr(sieve_fit, "streams", lambda *_: [*streams, ("drawn_x", *streams[0][1:])])
-    shipped, out = sieve_fit.SHIPPED.read_bytes(), tmp_path / "weights.json"
-    sieve_fit.record_share(toy.data, tmp_path, sieve_fit.SHIPPED, 0, 0, 1)
-
-    def candidates(*without):
-        torch.manual_seed(0)
-        return len(sieve_fit.examples(tmp_path, without)[1])
-
-    assert candidates("x") == candidates("drawn_x") < candidates()
-    sieve_fit.main([str(toy.data), str(tmp_path), "--out", str(out), "--seeds"])
-    assert sieve_fit.SHIPPED.read_bytes() == shipped != out.read_bytes()
-    found = toy.run(toy.scenario("cifar100"), discoverer=sieve_fit.Refitted(out)).summary.overall
+def test_a_fit_gives_the_same_weights_again_and_can_leave_a_dataset_out(toy, tmp_path):
+    for name in (*(f"synthetic-0-{n}" for n in range(8)), "atis-0-0", "atis-0-1"):
+        sieve_fit.record(toy.data, sieve_fit.SHIPPED, tmp_path / f"{name}.npz")
+    outs = [tmp_path / f"{name}.json" for name in ("first", "again", "without")]
+    for out, without in zip(outs, ([], [], ["atis"]), strict=True):
+        sieve_fit.write_weights(tmp_path, out, *without)
+    assert outs[0].read_bytes() == outs[1].read_bytes() != outs[2].read_bytes()
+    refitted = sieve_fit.Refitted(outs[0])
+    found = toy.run(toy.scenario("cifar100"), discoverer=refitted).summary.overall
     assert (found.found, found.false) == (2, 0)

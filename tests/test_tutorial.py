@@ -59,7 +59,7 @@ def own_ids(tickets):
     shares = counts.div(counts.sum(axis=1), axis=0)
     ids = {shown: int(shares[intent].idxmax()) for shown, intent in meant}
     other = int(counts.index.difference([*ids.values()])[-1])
-    return ids | {"45": other, "46": int(counts.index.max()) + 1}
+    return ids | {"39": other, "44": int(counts.index.max()) + 1}
 
 
 @pytest.fixture
@@ -82,9 +82,9 @@ def test_tickets_end_no_worse_than_in_simulation_with_names_that_fit(follow, des
     simulated = float(re.search(r"these stages end at ([\d.]+)%", printed)[1])
     status = desk.status("tickets")
     assert status["stages"][-1]["probe"]["all"] > simulated - 1 > 82
-    assert desk.names("tickets")[ids["41"]] == "pending_transfer"
+    assert desk.names("tickets")[ids["42"]] == "pending_transfer"
     assert status["snapshots"][-1]["action"].startswith("forget ")
-    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["46"]]]
+    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["44"]]]
 
     rows, fits = read_table("all-weeks.csv"), []
     for found in (each for each in status["classes"] if each["discovered"]):

@@ -17,6 +17,9 @@ from neotaxa.ops.groups import like_sized_groups, unit
 
 # On held-out training rows of four datasets, under one answer in a thousand changes for this.
 _MARGIN = 0.08
+# These two gave the best mean accuracy on held-out training rows of fourteen datasets.
+_POOLED_ROWS = 200.0
+_PRIOR = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,11 @@ class Gaussian(Classifier):
     _axes: Tensor | None = None
     """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
     _margin = _MARGIN
-    """See `Gaussians.scores`. A saved model keeps its own."""
+    """See `Gaussians.scores`. A saved model keeps its own, and so it does the next two."""
+    _pooled_rows = _POOLED_ROWS
+    """A class's own axes count half once it has so many rows."""
+    _prior = _PRIOR
+    """The weight of a class's log count. It is over 1, since the densities are too sure."""
     _fitted: tuple[PrototypeMemory, Gaussians] | None = None
 
     def update(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
@@ -55,9 +62,11 @@ class Gaussian(Classifier):
         assert self._axes is not None
         if self._fitted is None or self._fitted[0] is not memory:
             support = memory.support
-            scale = (self.settings.own_spread / support.clamp(min=1)).sqrt()
+            scale = (self.settings.own_spread / (support + self._pooled_rows).clamp(min=1)).sqrt()
             axes, shrinkage = self._axes * scale[:, None, None], self.settings.shrinkage
             gaussians = fit_gaussians(memory.means, memory.scatter, axes, shrinkage)
+            prior = (sizes := memory.counts.float().log1p()) - sizes.mean()
+            gaussians.biases.add_(self._prior * memory.scatter.diagonal().mean() * prior)
             gaussians.biases.masked_fill_(support == 0, -torch.inf)
             self._fitted = memory, gaussians
         return self._fitted[1].scores(x, self._margin)
@@ -82,8 +91,13 @@ class Gaussian(Classifier):
         if self._axes is None:
             return {}
         margin = self._axes.new_full((), self._margin, dtype=torch.float64)
-        return {"axes": self._axes, "margin": margin}
+        pooling = margin.new_tensor([self._pooled_rows, self._prior])
+        return {"axes": self._axes, "margin": margin, "pooling": pooling}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._axes, self._fitted = state.get("axes"), None
         self._margin = float(state["margin"]) if state else _MARGIN
+        unsaved = (0.0, 0.0) if state else (_POOLED_ROWS, _PRIOR)
+        self._pooled_rows, self._prior = (
+            state["pooling"].tolist() if "pooling" in state else unsaved
+        )

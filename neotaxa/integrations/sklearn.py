@@ -46,7 +46,7 @@ class OpenWorldClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         discoverer: Any = None,
         classifier: Any = None,
         settings: dict[str, Any] | None = None,
-        min_class_rows: int = Options.min_class_rows,
+        min_class_rows: int | None = Options.min_class_rows,
         reject_rate: float = Options.reject_rate,
         false_class_rate: float = Options.false_class_rate,
         granularity: float = Options.granularity,

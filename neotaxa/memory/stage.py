@@ -60,10 +60,12 @@ class Stage:
     """(N,) for a discoverer's `propose`: the rows too far from every class, by `reject_rate`."""
     min_class_rows: int | None = None
     """The engine's option: the fewest rows that create a class when the count is not told."""
+    sizes_follow_data: bool = False
+    """Whether that option was left open, so that fewer rows will do where classes are small."""
     novelty: Novelty | None = None
-    """For `propose`, as are the next five: the engine's calibration, once it has a class."""
+    """The engine's calibration, once it has a class. A strategy gets it with `clusters`."""
     modes: Modes | None = None
-    """Where the classes that have shifted lie in each domain."""
+    """For `propose`, as are the next four: where the classes that have shifted lie."""
     follow_shift: bool = False
     """Whether the strategy requires "shift"."""
     labelled_classes: Tensor | None = None

@@ -126,6 +126,8 @@ def _from_2(description: Json, journal: Json) -> None:
     `reencode` left a model frozen whose options still had blocks.
     """
     description["options"] = _ADDED_OPTIONS | description["options"]
+    if description["options"].get("min_class_rows") == 12:  # It was the default.
+        description["options"]["min_class_rows"] = None
     if not description.setdefault("encoder", None):
         description["options"]["train_blocks"] = 0
     description.setdefault("digests", {"open": [], "waiting": []})

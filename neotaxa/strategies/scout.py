@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from neotaxa.base.settings import setting
 from neotaxa.classifiers.classifier import Classifier
@@ -24,6 +25,8 @@ from neotaxa.strategies.contrastive import (
 from neotaxa.stream.strategy import Proposal, Strategy
 
 _REGROUPINGS = 5
+_LEAST_LEAD = 3.0
+"""In calibrated log-odds, for an old class to learn from a row. With 0, `quiet` loses a point."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,16 @@ class Scout(Strategy):
         # The discoverer tells old from new; among the old classes, the classifier knows better,
         # unless it has seen nothing of a class but its name.
         old, new = (assignments >= 0) & (assignments < n_old), assignments >= n_old
+        leads = torch.full_like(rows[:, 0], torch.inf)
         shifted = torch.zeros_like(old) if stage.shifted is None else stage.shifted & old
         is_named = torch.isin(assignments, (memory.counts == 0).nonzero())
         if (old := old & ~shifted & ~(is_named & (stage.weights is not None))).any():
-            assignments[old] = self._best(rows, old, memory)
+            assignments[old], leads[old] = self._best(rows, old, memory)
 
         weights = (new | shifted).float()
         if stage.weights is not None:
-            weights = stage.weights * (assignments == stage.clusters)
+            is_sure = leads >= _LEAST_LEAD * (stage.novelty.temperature if stage.novelty else 0)
+            weights = stage.weights * (assignments == stage.clusters) * is_sure
         # Training for a few new classes costs the many old ones more than it gains.
         is_worth_it = stage.blocks is not None and bool(new.sum() > memory.support.sum())
         if is_worth_it and not shifted.any() and vouches_for(assignments, n_old):
@@ -84,13 +89,15 @@ class Scout(Strategy):
     def scores(self, x: Tensor, memory: PrototypeMemory, views: Tensor | None = None) -> Tensor:
         return self.own_classifier.scores(x, memory)
 
-    def _best(self, rows: Tensor, chosen: Tensor, memory: PrototypeMemory) -> Tensor:
-        """The best class for each of the `chosen` (N,) rows."""
+    def _best(self, rows: Tensor, chosen: Tensor, memory: PrototypeMemory) -> tuple[Tensor, Tensor]:
+        """The best class for each of the `chosen` (N,) rows, and its lead over the second."""
         is_alone = scores_rows_alone(self) and scores_rows_alone(self.own_classifier)
         parts = (
             rows[at][chosen[at]] for at in (spans(rows, len(memory)) if is_alone else [slice(None)])
         )
-        return torch.cat([self.scores(part, memory).argmax(1) for part in parts if len(part)])
+        scores = (pad(self.scores(e, memory), (0, 1), value=-torch.inf) for e in parts if len(e))
+        values, classes = map(torch.cat, zip(*(each.topk(2) for each in scores), strict=True))
+        return classes[:, 0], values[:, 0] - values[:, 1]
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.own_classifier.state_dict()

@@ -58,7 +58,7 @@ def calibrate(
             batch.features,
             positions,
             options.reject_rate,
-            options.min_class_rows,
+            options.least_rows,
             parts.discoverer if parts.searches else None,
             own_temperature or partial(_trial, driver, state, batch, positions, unseen is not None),
             random,

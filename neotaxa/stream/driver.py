@@ -206,6 +206,7 @@ class Driver:
                 "n_new": found.n_new,
                 "clusters": found.assignments,
                 "weights": found.weights,
+                "novelty": state.novelty,
             }
             fields |= {"unknown_share": share} if prior.unknown_share is None else {}
             fields |= {"shifted": None if found.shifted is None else found.shifted.clone()}
@@ -254,7 +255,7 @@ class Driver:
         if "clusters" not in self.strategy.requires:
             return counted
         found = self._search(state, batch, fields | {"n_new": counted.n_new})
-        found = search.without_small(found, len(state.memory), self.options.min_class_rows)
+        found = search.without_small(found, len(state.memory), self.options.least_rows)
         return replace(found, emerging=counted.emerging)
 
     def _teach_strategy(
@@ -284,7 +285,8 @@ class Driver:
                 views=None if batch.views is None else batch.views.clone(),
                 vocabulary=self.lexicon.unused(memory.names),
                 text_encoder=encoder,
-                min_class_rows=self.options.min_class_rows,
+                min_class_rows=self.options.least_rows,
+                sizes_follow_data=self.options.min_class_rows is None,
                 generator=generator,
                 log=log,
             )

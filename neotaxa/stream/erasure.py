@@ -88,7 +88,9 @@ def without(
 def has_trained_weights(files: Mapping[str, bytes]) -> bool:
     """Whether the encoder or a component has learned more than `without` can take back."""
     tensors = safetensors.torch.load(files[TENSORS])
-    known = {f"{role}.{key}" for role in _gaussians(tensors) for key in ("axes", "margin")}
+    known = {
+        f"{role}.{key}" for role in _gaussians(tensors) for key in ("axes", "margin", "pooling")
+    }
     return any(key.partition(".")[0] in ("blocks", *REGISTRIES) for key in tensors.keys() - known)
 
 

@@ -29,8 +29,8 @@ class Options(MethodOptions):
     reject_rate: Annotated[float, Field(gt=0, lt=1)] = option(
         0.05, "The share of known rows that may be taken for unknown."
     )
-    min_class_rows: Annotated[int, Field(ge=2)] = option(
-        12, "The fewest rows that create a class when the count is not told."
+    min_class_rows: Annotated[int, Field(ge=2)] | None = option(
+        None, "The fewest rows that create a class. Default: 12, or fewer where classes are small."
     )
     pool_rows: NonNegativeInt = option(1000, "The most rows that wait for a later stage.")
     stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None = option(
@@ -39,3 +39,7 @@ class Options(MethodOptions):
     alarm_rate: Annotated[float, Field(ge=0, lt=1)] = option(
         0.01, "The most often that each drift alarm fires in stages without its change."
     )
+
+    @property
+    def least_rows(self) -> int:
+        return self.min_class_rows or 12

@@ -14,7 +14,7 @@ from neotaxa.discovery.sieve.chance import fitted_chance
 from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.ops.groups import unit
 
-from worlds import blobs, by_name, same_partition, shifted, trained
+from worlds import blobs, by_name, few_labels, same_partition, shifted, trained
 
 
 def test_it_is_the_default():
@@ -71,7 +71,8 @@ def test_more_evidence_never_lowers_the_chance(name, sign):
         key: torch.empty(500).uniform_(*each["range"], generator=random)
         for key, each in json.loads(text)["measures"].items()
     }
-    change = fitted_chance()(measures | {name: measures[name] + sign}) - fitted_chance()(measures)
+    more = measures | {name: measures[name] + sign}
+    change = torch.stack(fitted_chance()(more)) - torch.stack(fitted_chance()(measures))
     assert change.min() >= -1e-6
     assert change.max() > 0
 
@@ -96,14 +97,14 @@ def test_repeats_change_neither_the_groups_nor_the_classes():
     assert torch.allclose(repeated.memory.means, plain.memory.means, atol=1e-6)
 
 
-def test_repeated_labelled_rows_are_counted_but_move_nothing():
+def test_repeated_labelled_rows_are_counted_but_move_only_the_prior():
     x, labels = blobs(range(3))
     rows = [*range(len(x)), *[0] * 200]
     plain, repeated = trained("scout"), Engine()
     repeated.learn(x[rows], labels[rows])
     assert repeated.memory.counts.sum() == len(rows)
     assert torch.allclose(repeated.memory.means, plain.memory.means, atol=1e-6)
-    assert np.allclose(repeated.predict_proba(x), plain.predict_proba(x), atol=1e-4)
+    assert np.allclose(repeated.predict_proba(x), plain.predict_proba(x), atol=0.01)
 
 
 def test_a_class_that_trickles_in_is_emerging_and_then_born_with_all_its_rows():
@@ -145,6 +146,14 @@ def test_a_class_with_few_labels_learns_from_the_stream_until_it_has_enough():
     assert min(supports[0]) > 20
     assert min(supports[1]) >= 40
     assert supports[2] == supports[1]
+
+
+@few_labels
+@pytest.mark.parametrize(("least", "born"), [(None, 10), (12, 0)])
+def test_where_classes_are_small_a_small_one_is_born_unless_a_size_was_set(least, born):
+    (engine := Engine(min_class_rows=least)).learn(*blobs(range(30), 6, width=64, noise=0.05))
+    x, _ = blobs(range(30, 40), 9, width=64, noise=0.05)
+    assert len(engine.discover(x).new_classes) == born
 
 
 def test_it_starts_without_labels_and_goes_on():

@@ -98,9 +98,9 @@ def test_a_count_that_is_told_is_kept_even_if_wrong(n_new):
 
 def test_classes_with_one_mean_are_told_apart_by_their_own_axes():
     def crossed(seed):
-        x, _ = blobs([0], 400, noise=0.02, seed=seed)
-        labels = np.arange(400) % 2
-        x[np.arange(400), 1 + labels] += np.random.default_rng(seed).normal(0, 0.4, 400)
+        x, _ = blobs([0], 1600, noise=0.02, seed=seed)
+        labels = np.arange(1600) % 2
+        x[np.arange(1600), 1 + labels] += np.random.default_rng(seed).normal(0, 0.4, 1600)
         return x, labels
 
     def accuracy(own_spread):
@@ -136,3 +136,10 @@ def test_the_shortlist_changes_scores_but_no_answer():
     scores = scout.scores(rows, engine.memory)
     assert not torch.equal(scores, shortlisted)
     assert torch.equal(scores.argmax(1), shortlisted.argmax(1))
+
+
+def test_a_row_halfway_between_two_classes_goes_to_the_one_with_far_more_rows():
+    (common, _), (rare, _) = blobs([0], 600, noise=0.25), blobs([1], 30, noise=0.25)
+    (engine := Engine()).learn(np.vstack([common, rare]), [0] * 600 + [1] * 30)
+    halfway = engine.memory.means.mean(0).numpy() + blobs([0], 200, noise=0.02)[0] - np.eye(24)[0]
+    assert (engine.predict(halfway) == 0).mean() > 0.95

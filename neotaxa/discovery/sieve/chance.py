@@ -1,4 +1,4 @@
-"""The one test: from a candidate's measures to the chance that it is a new class of its own.
+"""The one test: from a candidate's measures to the chances that it is a new class of its own.
 
 A network with one hidden layer, which `benchmarks.sieve_fit` fits on simulated streams.
 """
@@ -8,12 +8,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from neotaxa.discovery.sieve.evidence import Measures
+
+
+class Chances(NamedTuple):
+    """(K,) each."""
+
+    own: Tensor
+    """That more rows are right with the candidate than without, weighted by how many."""
+    new: Tensor
+    """That this holds, and most of its rows are of classes that have no id yet."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +36,8 @@ class Chance:
     """(M, H)"""
     biases: Tensor
     outputs: Tensor
-    """(H,)"""
-    offset: float
+    """(H, 2)"""
+    offsets: Tensor
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> Self:
@@ -42,13 +51,13 @@ class Chance:
             tensor([each["weights"] for each in measures.values()]),
             tensor(values["biases"]),
             tensor(values["outputs"]),
-            values["offset"],
+            tensor(values["offsets"]),
         )
 
-    def __call__(self, measures: Measures) -> Tensor:
+    def __call__(self, measures: Measures) -> Chances:
         x = torch.stack([measures[name] for name in self.names], dim=1)
         hidden = x.clamp(*self.ranges.to(x).T) @ self.weights.to(x) + self.biases.to(x)
-        return torch.sigmoid(hidden.tanh() @ self.outputs.to(x) + self.offset)
+        return Chances(*torch.sigmoid(hidden.tanh() @ self.outputs.to(x) + self.offsets.to(x)).T)
 
 
 @cache

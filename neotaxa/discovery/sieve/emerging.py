@@ -9,7 +9,8 @@ from torch import Tensor
 
 from neotaxa.ops.groups import group_sums
 
-_LEAST_CHANCE = 0.02
+_LEAST_CHANCE = 0.12
+"""Of both chances together. With 0.02, a stage that has nothing new lists over four groups."""
 _MOST_LOOKED_AT = 100
 _MOST_REPEATED = 3
 

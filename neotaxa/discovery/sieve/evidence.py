@@ -1,6 +1,7 @@
 """What speaks for and against each candidate being a new class. The docs list the measures."""
 
 from collections.abc import Callable
+from math import log
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from neotaxa.discovery.em import Fit
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
 from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.ops.blocks import spans
-from neotaxa.ops.groups import group_sizes, group_sums
+from neotaxa.ops.groups import group_sizes, group_sums, unit
 from neotaxa.ops.products import Bags, best, best_columns, dots, paired_dots
 
 Measures = dict[str, Tensor]
@@ -26,6 +27,11 @@ class Context(NamedTuple):
     """(N,) whether a row is from the pool."""
     support: Tensor
     """(F + 1,) the rows behind each old centre, and then the background."""
+    variance_along: Callable[[Tensor], Tensor]
+    """From (K, d) unit directions to the old classes' variance along each, over the mean one."""
+    surprise: float
+    """The squared distance of the stage's mean from that of all earlier rows, over the usual."""
+    unfamiliar: float
     looseness: float
     from_labels: bool
     granularity: float
@@ -38,6 +44,8 @@ class Evidence(NamedTuple):
     """(N,) each row's candidate, or a negative number."""
     rivals: Tensor
     """(K,) likewise, the component that would take most of a candidate's rows without it."""
+    seconds: Tensor
+    """For each row that is in a candidate, the component that would take it."""
     measures: Measures
 
 
@@ -61,7 +69,7 @@ def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
 
     bags = Bags(members := inside.nonzero()[:, 0], groups, k)
     own = _cosines_to_the_others(mixture.rows, members, groups, bags.sums(mixture.rows))
-    measures = _separation(own, to_second, mixture.to_parent[members], mean, context)
+    measures = _separation(own, to_second, mixture.to_parent[members], sizes, mean, context)
     measures |= _shift(mixture, members, groups, bags, stayed.nonzero()[:, 0], context.support)
     measures |= {
         "isolation": mean((touched == places[inside, None]).float().mean(1)),
@@ -73,17 +81,53 @@ def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
         "size_over_rival": ((sizes + 1) / (all_sizes[rivals] + 1)).log(),
         "rival_support": support[rivals].clamp(min=1).log(),
     }
+    measures |= _beside_the_old(mixture, fit, members, centres[rivals], sizes, mean, context)
     arrived = group_sizes(places[stayed], n_fixed)[:-1]
     all_sizes[n_fixed - 1] = 0
     usual_size = all_sizes.square().sum() / all_sizes.sum().clamp(min=1)
-    peers = mixture.fixed[:-1] if n_fixed > 3 else centres[all_sizes >= NEIGHBOURS]
+    crowding = _crowding(mixture.fixed[:-1] if n_fixed > 3 else centres[all_sizes >= NEIGHBOURS])
+    shares, is_odd = sizes / sizes.sum(), mixture.to_parent[~context.waited] < context.unfamiliar
     measures |= {
         "size_over_usual": ((sizes + 1) / (usual_size + 1)).log(),
-        "absent": ((arrived == 0).sum() / n_fixed).expand(k),
-        "crowding": _crowding(peers).expand(k),
-        "unlabelled": torch.full_like(sizes, not context.from_labels),
+        "share": (sizes / len(places)).log(),
+        "gain_over_usual": measures["gain"] - measures["gain"] @ shares,
+        "apart": (measures["distance"] + log(context.granularity) - crowding).clamp(-4, 4),
     }
-    return Evidence(places - n_fixed, rivals - n_fixed, measures)
+    of_the_stage: dict[str, Tensor | float] = {
+        "absent": (arrived == 0).float().sum() / n_fixed,
+        "crowding": crowding,
+        "unlabelled": not context.from_labels,
+        "stage_unfamiliar": (is_odd.float().sum() / max(len(is_odd), 1) + 0.01).log(),
+        "usual_isolation": measures["isolation"] @ shares,
+        "in_candidates": inside.float().mean(),
+        "surprise": log(min(max(context.surprise, 0.5), 300)),
+        "looseness": log(max(context.looseness, 0.01)),
+    }
+    measures |= {name: torch.zeros_like(sizes) + each for name, each in of_the_stage.items()}
+    return Evidence(places - n_fixed, rivals - n_fixed, second - n_fixed, measures)
+
+
+def _beside_the_old(
+    mixture: SieveMixture,
+    fit: Fit,
+    members: Tensor,
+    rivals: Tensor,
+    sizes: Tensor,
+    mean: Callable[[Tensor], Tensor],
+    context: Context,
+) -> Measures:
+    """Against what the old classes are like. rivals: (K, d) the centre of each one's."""
+    to_old, support = mixture.to_parent[members], context.support[:-1]
+    along = context.variance_along(unit(fit.centres - rivals)).clamp(0.1, 200).log()
+    return {
+        "distance": (1 - torch.linalg.vecdot(fit.centres, rivals)).clamp(min=1e-3).log(),
+        "unfamiliar": mean(to_old < context.unfamiliar),
+        "to_old": (mean(1 - to_old.clamp(min=0)) / max(context.looseness, 1e-6))
+        .clamp(0.1, 20)
+        .log(),
+        "usual_direction": along * bool(len(support)),
+        "size_over_old": (sizes / (support.median().clamp(min=1) if len(support) else sizes)).log(),
+    }
 
 
 def _choices(mixture: SieveMixture, fit: Fit, span: slice) -> tuple[Tensor, Tensor, Tensor]:
@@ -103,7 +147,12 @@ def _cosines_to_the_others(rows: Tensor, members: Tensor, groups: Tensor, sums: 
 
 
 def _separation(
-    own: Tensor, second: Tensor, old: Tensor, mean: Callable[[Tensor], Tensor], context: Context
+    own: Tensor,
+    second: Tensor,
+    old: Tensor,
+    sizes: Tensor,
+    mean: Callable[[Tensor], Tensor],
+    context: Context,
 ) -> Measures:
     """From each member's cosine to its candidate, its second choice and the nearest old class."""
     cohesion, margin, scale = mean(own), mean(own - second), context.granularity
@@ -111,6 +160,7 @@ def _separation(
     looseness = max(context.looseness, 1e-6)
     return {
         "gain": (5 * scale * margin / looseness).asinh(),
+        "gain_by_size": (scale * margin * sizes.sqrt() / looseness).asinh(),
         "gain_over_old": (5 * scale * mean(own - old) / looseness).asinh(),
         "relative_gain": (scale * margin / cohesion.clamp(min=0.05)).clamp(-0.5, 1),
         "steadiness": (scale * margin / deviation).clamp(-1, 8),

@@ -12,7 +12,7 @@ from neotaxa.discovery.mixture import PruningSearch
 from neotaxa.discovery.search import Found, search_order
 from neotaxa.discovery.shift import follow
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
-from neotaxa.discovery.sieve.chance import fitted_chance
+from neotaxa.discovery.sieve.chance import Chances, fitted_chance
 from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.named import claim
@@ -78,6 +78,9 @@ class Sieve(Discoverer):
             bool(novelty and novelty.from_labels),
             stage.false_class_rate,
             stage.granularity,
+            memory,
+            _surprise(stage.features[: len(order) - stage.waiting], memory),
+            stage.sizes_follow_data,
         )
 
     def _found(self, stage: Stage, order: Tensor, memory: PrototypeMemory) -> Found:
@@ -105,8 +108,20 @@ class Sieve(Discoverer):
             found = claim(search, rows[:], found, memory.means[named], named, len(memory))
         return found
 
-    def _test(self, rows: Tensor, evidence: Evidence) -> Tensor:
+    def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
         return fitted_chance()(evidence.measures)
+
+
+def _surprise(rows: Tensor, memory: PrototypeMemory) -> float:
+    """About 1 if the rows are drawn as those behind the classes were."""
+    counts, support = memory.counts.float() * (memory.support > 0), memory.support
+    if not counts.any():
+        return 1.0
+    shares = counts / counts.sum()
+    mean = shares @ memory.means
+    variance = (1 - mean @ mean).clamp(min=1e-6)
+    noise = shares.square() @ (memory.spread / support.clamp(min=1)) + variance / counts.sum() / 2
+    return float((rows.mean(0) - mean).square().sum() / (variance / len(rows) + noise))
 
 
 def _reconsidered(search: SieveSearch, rows: Tensor, found: Found, n_old: int) -> Found:

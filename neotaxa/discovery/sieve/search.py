@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from math import log
 from typing import NamedTuple
 
 import torch
@@ -12,31 +14,39 @@ from neotaxa.base.progress import report
 from neotaxa.discovery.em import Fit
 from neotaxa.discovery.search import Found, Search, as_classes
 from neotaxa.discovery.sieve.candidates import neighbour_graph, seeds
+from neotaxa.discovery.sieve.chance import Chances
 from neotaxa.discovery.sieve.emerging import Suspects, strongest
 from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
 from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.memory.novelty import Known
-from neotaxa.memory.space import Projected
+from neotaxa.memory.prototypes import PrototypeMemory
+from neotaxa.memory.space import Projected, Space
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes, numbers_after, sample
 from neotaxa.ops.products import best_columns, dots
 
 BACKGROUND = 0.5
 """The background's cosine to every row, as a share of the usual one to a class's centre."""
-LEAST_CHANCE = 0.3
-"""Under one half, since joining two classes costs more rows than leaving one in two."""
+LEAST_OWN = 0.35
+"""Under one half, since a candidate is tested in many rounds, and goes at its first failure."""
+LEAST_NEW = 0.25
+"""Under it, a candidate would keep rows waiting that an old class should have."""
+LEAST_SHIFT = 1.5
+"""Times what sampling explains. Of the candidates under it, about one in seven is new."""
 MOST_ROWS = 16_000
 """A larger stage is searched on a sample."""
 _LEAST_CANDIDATE_ROWS = 2.5
 _STEPS = 3
+_ENOUGH_CLASSES = 20
+_FEWEST_ROWS = 4
 
-Test = Callable[[Tensor, Evidence], Tensor]
+Test = Callable[[Tensor, Evidence], Chances]
 """From the rows, and the evidence on K candidates among them, to the (K,) chances."""
 
 
 class _Sieved(NamedTuple):
     fit: Fit
-    chances: Tensor
+    chances: Chances
     removed: list[Suspects]
 
 
@@ -46,6 +56,9 @@ class SieveSearch(Search):
     from_labels: bool
     false_class_rate: float
     granularity: float
+    memory: PrototypeMemory
+    surprise: float
+    sizes_follow_data: bool
 
     def among(self, rows: Tensor | Projected, waiting: int, known: Known) -> Found:
         looseness, n_old = self.space.looseness, len(known.centres)
@@ -56,6 +69,9 @@ class SieveSearch(Search):
             graph.neighbours,
             originals >= len(rows) - waiting,
             pad(known.support, (0, 1), value=1e9),
+            partial(_variance_along, self.space, self.memory.scatter),
+            self.surprise,
+            self.criteria.unfamiliar,
             looseness,
             self.from_labels,
             self.granularity,
@@ -66,7 +82,7 @@ class SieveSearch(Search):
         fit, chances, removed = self._sieved(mixture, mixture.fit(start, steps=_STEPS), context)
 
         places = self._places(rows, known.centres, fit)
-        born = self._born(chances, group_sizes(places[places >= n_old] - n_old, len(chances)))
+        born = self._born(chances.new, group_sizes(places[places >= n_old] - n_old, len(fit.sizes)))
         numbers = numbers_after(n_old, born)
         old = torch.arange(n_old, device=rows.device)
         settled = pad(torch.cat([old, numbers]), (0, 1), value=-1)[places]
@@ -74,7 +90,7 @@ class SieveSearch(Search):
         every = torch.arange(len(rows), device=rows.device)
         stands_for, nowhere = every.index_copy(0, drawn, originals[graph.which]), -1 - every
         suspects = [Suspects(nowhere.index_copy(0, drawn, g[graph.which]), c) for g, c in removed]
-        suspects.append(Suspects(places - n_old, chances))
+        suspects.append(Suspects(places - n_old, chances.own * chances.new))
         count = int(born.sum())
         emerging = strongest(suspects, settled >= n_old)
         return Found(as_classes(settled, count, known), count, None, emerging, stands_for)
@@ -89,15 +105,19 @@ class SieveSearch(Search):
                 continue
             evidence = weigh(mixture, fit, context)
             chances = self.test(mixture.rows, evidence)
-            if not (failing := self._failing(chances, evidence.rivals)).any():
+            merit = chances.own / LEAST_OWN
+            if len(mixture.fixed) > 1:
+                is_moving = evidence.measures["shift"] > log(LEAST_SHIFT)
+                merit = merit.minimum(chances.new.where(is_moving, chances.new / 10) / LEAST_NEW)
+            if not (failing := self._failing(merit, evidence.rivals)).any():
                 return _Sieved(fit, chances, removed)
-            removed.append(Suspects(evidence.groups, chances * failing))
+            removed.append(Suspects(evidence.groups, chances.own * chances.new * failing))
             fit = mixture.keeping(fit, ~failing)
-        return _Sieved(fit, fit.sizes, removed)
+        return _Sieved(fit, Chances(fit.sizes, fit.sizes), removed)
 
-    def _failing(self, chances: Tensor, rivals: Tensor) -> Tensor:
-        """(K,) the candidates to remove in this round."""
-        rank, failing = chances.argsort(stable=True).argsort(), chances < LEAST_CHANCE
+    def _failing(self, merit: Tensor, rivals: Tensor) -> Tensor:
+        """(K,) the candidates to remove in this round. A merit of 1 passes."""
+        rank, failing = merit.argsort(stable=True).argsort(), merit < 1
         if self.n_new is not None:
             excess = len(rank) - self.n_new
             failing = failing & (rank < excess) if failing.any() else 2 * rank < excess
@@ -126,8 +146,23 @@ class SieveSearch(Search):
         """(K,) the most candidates whose expected share of false classes is within the rate."""
         if self.n_new is not None:
             return torch.ones_like(chances, dtype=torch.bool)
-        doubts = (1 - chances).where(sizes >= self.criteria.least_rows, torch.inf)
+        doubts = (1 - chances) * self.memory.counts.any()  # The first classes can only be new.
+        is_fit = (sizes >= self._least_rows(sizes)) & (doubts <= 2 * self.false_class_rate)
+        doubts = doubts.where(is_fit, torch.inf)
         doubts, order = doubts.sort(stable=True)
         return ((doubts - self.false_class_rate).cpu().cumsum(0) <= 0).to(order.device)[
             order.argsort()
         ]
+
+    def _least_rows(self, sizes: Tensor) -> Tensor | int:
+        """Half of the usual class, where there are enough classes and candidates to tell."""
+        every = torch.cat([self.memory.counts, sizes])
+        if len(every) < _ENOUGH_CLASSES or not self.sizes_follow_data:
+            return self.criteria.least_rows
+        return (every.float().median() / 2).clamp(_FEWEST_ROWS).clamp(max=self.criteria.least_rows)
+
+
+def _variance_along(space: Space, scatter: Tensor, directions: Tensor) -> Tensor:
+    undamped = directions - dots(directions, space.damping) @ space.damping
+    variance: Tensor = torch.linalg.vecdot(undamped @ scatter, undamped)
+    return variance / scatter.diagonal().mean().clamp(min=1e-12)
