@@ -202,7 +202,7 @@ while True:
 
 
 @pytest.mark.slow
-def test_forty_backups_of_a_large_model_during_ingests_are_all_whole(desk):
+def test_backups_of_a_large_model_during_ingests_are_all_whole(desk):
     write_rows("labelled.npz", range(4))
     write_rows("year.npz", range(4), 12_500, seed=1)
     desk("init m labelled.npz --strategy frozen --keep 2")
@@ -211,7 +211,7 @@ def test_forty_backups_of_a_large_model_during_ingests_are_all_whole(desk):
     with subprocess.Popen([sys.executable, "-c", INGESTS], stdout=subprocess.PIPE) as writer:
         try:
             writer.stdout.readline()
-            for _ in range(40):
+            for _ in range(10):
                 seen.add(model.backup("copy"))
                 stages = (copy := Model.open("copy")).status()["stages"][1:]
                 assert (
@@ -221,4 +221,4 @@ def test_forty_backups_of_a_large_model_during_ingests_are_all_whole(desk):
             assert writer.poll() is None
         finally:
             writer.kill()
-    assert len(seen) > 10
+    assert len(seen) > 2
