@@ -17,7 +17,8 @@ from neotaxa.ops.groups import like_sized_groups, unit
 
 # On held-out training rows of four datasets, under one answer in a thousand changes for this.
 _MARGIN = 0.08
-# These two gave the best mean accuracy on held-out training rows of fourteen datasets.
+# The prior's weight is among the best on held-out training rows of fourteen datasets. The rows are
+# set so that small classes get about the share of their own axes that did best there.
 _POOLED_ROWS = 200.0
 _PRIOR = 2.0
 

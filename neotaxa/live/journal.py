@@ -173,6 +173,11 @@ class Journal(BaseModel):
         return {JOURNAL: self.model_dump_json().encode()}
 
 
+def whole_journals(folder: Path) -> list[Journal]:
+    """Those of the kept snapshots that are not damaged."""
+    return [*filter(None, kept_journals(folder).values())]
+
+
 def kept_journals(folder: Path) -> dict[int, Journal | None]:
     """By snapshot. None for one that is damaged."""
     found: dict[int, Journal | None] = {}

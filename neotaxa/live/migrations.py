@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
-from neotaxa.live.journal import Journal, StageEntry, kept_journals
+from neotaxa.live.journal import Journal, StageEntry, whole_journals
 from neotaxa.live.record import writes
 from neotaxa.live.record.queries import Record, has_checksums
 from neotaxa.live.record.schema import KEYS, TABLES, Decider, Entry, Recorded, Verdict, signed
@@ -197,14 +197,14 @@ def _adopt_stage(record: Record, entry: StageEntry, blobs: Json) -> None:
 
 
 def _labelled_changes(folder: Path) -> set[int]:
-    journals = filter(None, kept_journals(folder).values())
+    journals = whole_journals(folder)
     return {entry.change for each in journals for entry in each.stages if entry.command == "label"}
 
 
 def _join_twins(record: Record) -> None:
     """A labelled row goes if its stage also corrected an earlier copy, which takes its verdicts."""
     database = record.database
-    journals = [*filter(None, kept_journals(record.folder).values())]
+    journals = whole_journals(record.folder)
     lines = {change: {*each.record} for each in journals for change in each.record}
     sql = """SELECT twin.row, min(first.row) FROM rows twin
         JOIN rows first ON first.content = twin.content AND first.row < twin.row

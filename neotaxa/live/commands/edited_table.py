@@ -18,7 +18,7 @@ from neotaxa.data.rows import Input, is_table
 from neotaxa.data.tables import Columns, cell_text, records
 from neotaxa.encoders.contents import storable
 from neotaxa.live.edit import Edit
-from neotaxa.live.journal import Setup, kept_journals
+from neotaxa.live.journal import Setup, whole_journals
 from neotaxa.live.record.queries import ROW_ID, ROWS_AT_A_TIME
 from neotaxa.live.record.schema import BY_A_PERSON, Recorded
 
@@ -105,7 +105,7 @@ def _as_written(edit: Edit, given: Input) -> set[tuple[str, str]]:
     names = zip(state.memory.ids, state.memory.names, strict=True)
     pairs = {(str(id_), each) for id_, name in names for each in (name, catalogue.name(id_))}
     pairs = {pair for pair in pairs if pair[1]} | {("-1", "")}
-    journals = filter(None, kept_journals(edit.folder).values())
+    journals = whole_journals(edit.folder)
     changes = (change for journal in journals for change in journal.changes)
     former = {(str(c.id), name) for c in changes for name in (c.former_name, c.name) if name}
     owners = state.owners()

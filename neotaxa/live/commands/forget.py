@@ -24,10 +24,10 @@ from neotaxa.encoders.claims import purge_unless
 from neotaxa.encoders.contents import UnreadableError, digest
 from neotaxa.live import migrations
 from neotaxa.live.commands.id_list import Name, read_names
-from neotaxa.live.journal import Journal, kept_journals
+from neotaxa.live.journal import Journal, kept_journals, whole_journals
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record import writes
-from neotaxa.live.record.queries import ROW_ID, Record, content_of
+from neotaxa.live.record.queries import LISTED, ROW_ID, Record, content_of
 from neotaxa.live.record.schema import (
     ERASED,
     KEYS,
@@ -158,7 +158,7 @@ def _chosen(
     Also returns the names of no row that the model has or has forgotten.
     """
     rows, unknown = set[int](), {name for name in names if name.text not in elsewhere}
-    for journal in _tips([*filter(None, kept_journals(record.folder).values())]):
+    for journal in _tips(whole_journals(record.folder)):
         with record.as_of(journal):
             for name, found in _named(record, names):
                 rows |= {*found}
@@ -169,12 +169,12 @@ def _chosen(
 
 def _exposed(record: Record, rows: Iterable[int]) -> set[int]:
     """The rows that their class's statistics would give back, in one snapshot or between two."""
-    journals = [*filter(None, kept_journals(record.folder).values())]
+    journals = whole_journals(record.folder)
     common = {*record.journal.record}.intersection(*(each.record for each in journals))
-    sql = """SELECT group_concat(row) FROM today
-        WHERE row IN (SELECT value FROM json_each(?)) AND +weight > 0 AND +class_id >= 0
+    sql = f"""SELECT group_concat(row) FROM today
+        WHERE row IN {LISTED} AND +weight > 0 AND +class_id >= 0
         GROUP BY class_id,
-            CASE WHEN judged_in NOT IN (SELECT value FROM json_each(?)) THEN judged_in END
+            CASE WHEN judged_in NOT IN {LISTED} THEN judged_in END
         HAVING count(DISTINCT content) < ?"""
     values, found = (json.dumps([*rows]), json.dumps([*common]), _HIDING), set[int]()
     for journal in {tuple(each.record): each for each in journals}.values():
@@ -249,10 +249,11 @@ def _older(record: Record, day: str) -> set[int]:
     """A date that could not be settled counts by its earliest reading, and none by the stage's."""
     journal = record.journal
     stages = json.dumps([entry.change for entry in journal.stages if entry.time[:10] < day])
-    old = """CASE day WHEN '' THEN change IN (SELECT value FROM json_each(?)) ELSE day < ? END"""
+    old = f"CASE day WHEN '' THEN change IN {LISTED} ELSE day < ? END"
     found, undated = {*_rows_where(record, old, stages, day)}, _rows_where(record, "day = ''")
     cells = record.cells("date", undated)
-    cells |= record.cells(column_key(journal.setup.date_column or "date"), undated)
+    if (named := column_key(journal.setup.date_column or "date")) != "date":
+        cells |= record.cells(named, undated)
     if cells := {row: text for row, text in cells.items() if row not in found}:
         days = earliest_days([*cells.values()])
         found.update(compress(cells, days < np.datetime64(day)))
@@ -298,11 +299,8 @@ def _purge(record: Record, digests: set[bytes]) -> None:
 
     def held(starts: set[bytes]) -> set[bytes]:
         contents = json.dumps([int.from_bytes(each, "little", signed=True) for each in starts])
-        kept = [
-            c for each in filter(None, kept_journals(record.folder).values()) for c in each.record
-        ]
-        listed = "IN (SELECT value FROM json_each(?))"
-        sql = f"SELECT content FROM rows WHERE content {listed} AND +change {listed}"
+        kept = [c for each in whole_journals(record.folder) for c in each.record]
+        sql = f"SELECT content FROM rows WHERE content IN {LISTED} AND +change IN {LISTED}"
         return {*map(digest_start, record.database.column(sql, contents, json.dumps(kept)))}
 
     purge_unless(record.folder, held, digests)

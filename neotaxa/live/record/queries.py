@@ -47,7 +47,7 @@ _DAMAGED_ROW = f"""printf('the checksum of row r%d-%d-%04x differs; {_RESTORE}, 
     'or drop that row with `neotaxa forget --ids`', stage, place, content & 65535)"""
 _SELECT = f"""SELECT {", ".join(Recorded._fields[:-1])},
     CASE WHEN is_whole THEN decided_by ELSE damaged({_DAMAGED_ROW}) END FROM today"""
-_LISTED = "(SELECT value FROM json_each(?))"
+LISTED = "(SELECT value FROM json_each(?))"
 _ORDERS = {
     "typical": ("fit DESC", lambda row: -row.fit),
     "doubtful": ("confidence", lambda row: row.confidence),
@@ -80,7 +80,7 @@ class Record:
 
     def count_only(self, changes: Iterable[int]) -> None:
         self.database.run("DELETE FROM counted")
-        self.database.run(f"INSERT INTO counted SELECT * FROM {_LISTED}", json.dumps([*changes]))
+        self.database.run(f"INSERT INTO counted SELECT * FROM {LISTED}", json.dumps([*changes]))
 
     @contextmanager
     def as_of(self, journal: Journal) -> Iterator[None]:
@@ -130,7 +130,7 @@ class Record:
         """Those that have their embedding, and all that came with them."""
         if not self.incomplete():
             return [*rows]
-        sql = f"SELECT row, is_filled FROM rows WHERE row IN {_LISTED}"
+        sql = f"SELECT row, is_filled FROM rows WHERE row IN {LISTED}"
         return [*compress(rows, self._by_row(sql, rows))]
 
     def header(self, stages: Iterable[StageEntry]) -> list[str]:
@@ -147,7 +147,7 @@ class Record:
     def among(self, column: str, values: Iterable[Any], also: str = "") -> Iterator[Recorded]:
         """The rows that have one of these values."""
         for part in chunked(dict.fromkeys(values), ROWS_AT_A_TIME):
-            yield from self.where(f"{column} IN {_LISTED} {also}", json.dumps(part))
+            yield from self.where(f"{column} IN {LISTED} {also}", json.dumps(part))
 
     def of_stage(self, entry: StageEntry) -> Iterator[Recorded]:
         read = 0
@@ -205,7 +205,7 @@ class Record:
     def keys_among(self, column: str, values: Iterable[int], also: str = "") -> list[Key]:
         """Those of the rows that have one of these values, the forgotten ones included."""
         sql = f"""SELECT {", ".join(Key._fields)} FROM rows
-            WHERE {column} IN {_LISTED} AND +change IN counted AND stage >= 0 {also}"""
+            WHERE {column} IN {LISTED} AND +change IN counted AND stage >= 0 {also}"""
         parts = chunked(dict.fromkeys(values), ROWS_AT_A_TIME)
         return [Key._make(row) for p in parts for row in self.database.run(sql, json.dumps(p))]
 
@@ -215,7 +215,7 @@ class Record:
         names = {column, *(each for each in flatten(headers) if column_key(each) == column)}
         sql = f"""SELECT row, cell.value
             FROM rows, json_each(CASE WHEN json_valid(columns) THEN columns END) cell
-            WHERE cell.key IN {_LISTED} AND row IN {_LISTED}"""
+            WHERE cell.key IN {LISTED} AND row IN {LISTED}"""
         parts = chunked(rows, ROWS_AT_A_TIME)
         found = (self.database.run(sql, json.dumps([*names]), json.dumps(part)) for part in parts)
         return {row: text for row, cell in flatten(found) if (text := cell_text(cell, column, ""))}
@@ -227,8 +227,8 @@ class Record:
                 said.decided_by, said.change, count(*), max(said.verdict)
             FROM today t CROSS JOIN verdicts said ON said.verdict = (
                 SELECT max(verdict) FROM verdicts
-                WHERE row = t.row AND +decided_by IN {BY_A_PERSON} AND +change IN {_LISTED}
-            ) WHERE content IN {_LISTED} AND +t.decided_by != 'model' GROUP BY 1, 2, 3, 4"""
+                WHERE row = t.row AND +decided_by IN {BY_A_PERSON} AND +change IN {LISTED}
+            ) WHERE content IN {LISTED} AND +t.decided_by != 'model' GROUP BY 1, 2, 3, 4"""
         # A split repeats its rows' labels, and is no new word on them.
         splits = {entry.change for entry in self.journal.stages if entry.command == "split"}
         age = {each: n for n, each in enumerate(self.journal.record) if each not in splits}
@@ -267,7 +267,7 @@ class Record:
 
     def volumes(self, ids: Collection[int] | None = None) -> list[tuple[int, int, str, int]]:
         """Class id, stage, day and the number of rows, the forgotten ones included."""
-        chosen = "1" if ids is None else f"class_id IN {_LISTED}"
+        chosen = "1" if ids is None else f"class_id IN {LISTED}"
         sql = f"""SELECT class_id, stage, day, sum({self._checked("volumes", "rows")}) FROM volumes
             WHERE {chosen} AND stage >= 0 AND +change IN counted
             GROUP BY 1, 2, 3 HAVING sum(rows)"""
@@ -282,7 +282,7 @@ class Record:
     def days(self) -> tuple[str, str, bool] | None:
         """The ingested rows' first and last date, and whether every stage has dates."""
         sql = f"""SELECT min(first_day), max(last_day), count(first_day) FROM changes
-            WHERE change IN {_LISTED}"""
+            WHERE change IN {LISTED}"""
         changes = [entry.change for entry in self.journal.stages if entry.command == "ingest"]
         ((first, last, dated),) = self.database.run(sql, json.dumps(changes))
         return (first, last, dated == len(changes)) if first else None
@@ -291,7 +291,7 @@ class Record:
         """(N, d)"""
         self.refuse_incomplete(rows)
         vector = self._checked("vectors", "vector")
-        sql = f"SELECT row, {vector} FROM vectors WHERE row IN {_LISTED} AND space = ?"
+        sql = f"SELECT row, {vector} FROM vectors WHERE row IN {LISTED} AND space = ?"
         found = bytearray()
         for part in chunked(rows, ROWS_AT_A_TIME):
             if None in (vectors := self._by_row(sql, part, self.journal.space)):
@@ -301,12 +301,12 @@ class Record:
 
     def originals(self, rows: Sequence[Recorded]) -> list[Any]:
         """Their texts or images, as they were kept: a file only by its path."""
-        sql = f"SELECT row, coalesce(original, shown) FROM rows WHERE row IN {_LISTED}"
+        sql = f"SELECT row, coalesce(original, shown) FROM rows WHERE row IN {LISTED}"
         pairs = zip(rows, self._by_row(sql, rows), strict=True)
         return [row.kind and content_of(each, row.kind) for row, each in pairs]
 
     def thumbnails(self, rows: Sequence[Recorded]) -> list[bytes | None]:
-        return self._by_row(f"SELECT row, thumbnail FROM rows WHERE row IN {_LISTED}", rows)
+        return self._by_row(f"SELECT row, thumbnail FROM rows WHERE row IN {LISTED}", rows)
 
     def _is_whole(self, table: str, alias: str = "") -> str:
         return f"{alias}checksum IS {checksum(table, alias)}" if self._is_summed else "1"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotaxa.base.errors import InputError
-from neotaxa.live.journal import kept_journals
+from neotaxa.live.journal import kept_journals, whole_journals
 from neotaxa.live.record.queries import Record, has_checksums
 from neotaxa.live.record.schema import (
     ERASED,
@@ -203,7 +203,7 @@ def unerased(folder: Path) -> dict[int, int]:
     """By change, the rows that a `forget` has hidden and not yet erased."""
     with suppress(DamagedError), _made_file(folder) as database:
         if database and (due := database.run("SELECT change, count(*) FROM forgetting GROUP BY 1")):
-            journals = filter(None, kept_journals(folder).values())
+            journals = whole_journals(folder)
             published = {change for each in journals for change in each.record}
             return {change: rows for change, rows in due if change in published}
     return {}
