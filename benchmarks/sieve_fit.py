@@ -1,185 +1,51 @@
-"""Fits the weights of the sieve's test: `python -m benchmarks.sieve_fit DATA LOGS`.
+"""Fits the trees of the sieve's test: `python -m benchmarks.sieve_fit DATA LOGS`.
 
-Each round plays simulated streams with the test as it stands, records every candidate that it
-meets beside the truth, and refits on all rounds so far. At the end it also fits once without each
-of the survey's datasets, for scoring those. docs/methods/sieve.md has the method.
+Each round plays simulated streams, records every candidate that it meets beside the truth, and
+refits on all rounds so far. The first plays by the truth, and the others by the last fit. At the
+end it also fits once without each of the survey's datasets, for scoring those.
+docs/methods/sieve.md has the method.
 """
 
 import argparse
-import json
-import re
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from importlib.resources import files
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from warnings import simplefilter
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
-from sklearn.datasets import load_digits
-from sklearn.preprocessing import normalize
+from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from benchmarks import protocols
-from benchmarks.bench import DATED, FILES, MET, SURVEY, survey_file
-from benchmarks.protocols import Plan, rows_of
+from benchmarks.bench import FILES, MET, SURVEY
+from benchmarks.sieve_streams import one_of, stream
 from neotaxa import Engine
-from neotaxa.discovery.sieve.chance import Chance, Chances
+from neotaxa.discovery.sieve.chance import FITTED, Chances, Forest
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.method import Sieve
 from neotaxa.discovery.sieve.search import SieveSearch
 from neotaxa.ops.groups import group_sizes, group_sums, unit
 
-SHIPPED = Path(str(files("neotaxa.discovery.sieve") / "chance.json"))
-BASE = Path(__file__).with_name("sieve_base.json")
-"""A network that is sharper on large, even classes. It has met none of the survey's datasets."""
-SIGNS = dict.fromkeys(["gain", "gain_over_old", "relative_gain", "steadiness"], 1)
-SIGNS |= {"shift": 1, "uncancelled": 1, "isolation": 1, "contact": -1}
-SIGNS |= {"apart": 1, "unfamiliar": 1}
-"""More of such a measure can only raise the chance, or only lower it."""
-HIDDEN, DECAY, STEPS = 16, 3e-4, 200
-USUAL_ROWS = 20
-FIRMER = 10.0
-"""Times the decay, for the measures below. They tell datasets apart, and so invite overfitting."""
-OF_THE_DATA = {"absent", "crowding", "stage_unfamiliar", "usual_isolation", "in_candidates"}
-OF_THE_DATA |= {"surprise", "looseness", "distance", "usual_direction", "to_old"}
-MOST_ROWS = 7000
-"""Of one stream. A larger dataset gives some of its classes, or some of their rows."""
-STREAMS = dict.fromkeys([*SURVEY, *MET, "digits", "pacs"], 14)
-STREAMS |= {"banking77": 40, "cifar100": 40, "synthetic": 100}
+STREAMS = dict.fromkeys([*SURVEY, *MET], 22) | {"pacs": 8, "digits": 12}
+STREAMS |= {"clinc150": 36, "banking77": 56, "cifar100": 48, "synthetic": 70}
 """In each round."""
-
-
-class Stream(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    plan: Plan
-    wrong_labels: float = 0
-
-
-def one_of(random: Generator, *values: Any) -> Any:
-    return values[random.integers(len(values))]
-
-
-def source(data: Path, dataset: str) -> tuple[np.ndarray, np.ndarray]:
-    """Without a test split, and without the second half of a stream that the docs score."""
-    if dataset == "digits":
-        x, y = load_digits(return_X_y=True)
-        return normalize(x[:900]).astype(np.float32), y[:900]
-    x, y = protocols.load(data / FILES.get(dataset, survey_file(dataset)), without_test=True)
-    kept = slice(len(y) // 2 if dataset in ("tweets", "reuters") else None)
-    return x[kept], y[kept]
-
-
-def stream(data: Path, dataset: str, random: Generator) -> Stream:
-    """Of random shape, so that the test cannot tell the answer from the shape."""
-    if dataset == "synthetic":
-        return synthetic(random)
-    x, y = source(data, dataset)
-    x = as_if_by_another_encoder(x, random)
-    if dataset in DATED and random.random() < 0.4:
-        start = random.integers(max(len(y) - MOST_ROWS, 0) + 1)
-        x, y = x[start:][:MOST_ROWS], y[start:][:MOST_ROWS]
-        first, later = np.split(np.arange(len(y)), [int(one_of(random, 0, 0.15, 0.3) * len(y))])
-        return Stream(x, y, Plan(first, np.array_split(later, one_of(random, 3, 5, 12)), None))
-    x, y = varied(x, y, random)
-    weeks = partial(
-        protocols.weeks, labels=one_of(random, 5, 15, 40, 40), parts=one_of(random, 1, 1, 2)
-    )
-    shapes = (
-        [protocols.stages] * 2
-        + [protocols.none] * 2
-        + [protocols.quiet, weeks, weeks, weeks, drawn, drawn]
-    )
-    train = np.ones(len(y), bool)
-    plan = one_of(random, *shapes)(y, train, random) or protocols.stages(y, train, random)
-    return Stream(x, y, plan, one_of(random, 0, 0, 0, 0, 0.1))
-
-
-def as_if_by_another_encoder(x: np.ndarray, random: Generator) -> np.ndarray:
-    """At times narrower, noisier, or with a common offset."""
-    change, width = one_of(random, *[None] * 4, "narrow", "noisy", "offset"), x.shape[1]
-    if change == "narrow":
-        x = x @ random.standard_normal((width, one_of(random, 48, 128)), np.float32)
-    elif change == "noisy":
-        spread = x.var(0).sum() ** 0.5 * random.uniform(0.3, 0.7) / width**0.5
-        x = x + np.float32(spread) * random.standard_normal(x.shape, np.float32)
-    elif change == "offset":
-        x = x + 1.5 * random.standard_normal(width, np.float32) / width**0.5
-    return x
-
-
-def varied(x: np.ndarray, y: np.ndarray, random: Generator) -> tuple[np.ndarray, np.ndarray]:
-    """With broader, smaller or fewer classes than the dataset has."""
-    names, y = np.unique(y, return_inverse=True)
-    if len(names) >= 60 and (joined := one_of(random, 1, 1, 1, 1, 1, 2, 3)) > 1:
-        means = normalize([x[y == each].mean(0) for each in range(len(names))])
-        y = KMeans(len(names) // joined, random_state=0).fit_predict(means)[y]
-    if len(np.unique(y)) >= 15 and random.random() < 0.25:  # One giant class of many modes.
-        means = normalize([x[y == each].mean(0) for each in range(y.max() + 1)])
-        near = np.argsort(-means @ means[random.integers(len(means))])
-        y = np.where(np.isin(y, near[: round(len(near) * random.uniform(0.15, 0.5))]), near[0], y)
-        rows = random.permutation(len(y))[:MOST_ROWS]
-        return x[rows], np.unique(y[rows], return_inverse=True)[1]
-    most, kept = one_of(random, 12, 25, 60, 150, 150, 400, 10_000, 10_000), []
-    share = one_of(random, 0.4, 1, 1) if len(names) >= 40 else 1
-    for label in random.permutation(np.unique(y))[: round(share * len(np.unique(y)))]:
-        if len(kept) < 12 or sum(map(len, kept)) < MOST_ROWS:
-            kept.append(rows_of(y == label, random)[:most])
-    rows = random.permutation(np.concatenate(kept))[:MOST_ROWS]
-    return x[rows], np.unique(y[rows], return_inverse=True)[1]
-
-
-def drawn(y: np.ndarray, train: np.ndarray, random: Generator) -> Plan:
-    """Up to four stages, with few or many rows of the earlier classes, and some of those absent."""
-    order, n_stages = random.permutation(np.unique(y)), one_of(random, 1, 3, 4, 4)
-    known = max(round(len(order) * random.uniform(0.2, 0.8)), 1)
-    each_stage = min(one_of(random, 1, 2, 4, 8, 12, 30), max((len(order) - known) // n_stages, 1))
-    labelled, new = one_of(random, 5, 15, 40, 0.1, 0.5, 0.7), one_of(random, 20, 30, 50, 0.8, 0.8)
-    old, absent = one_of(random, 3, 8, 25, 0.06, 0.2), one_of(random, 0, 0, 0.3, 0.7)
-    if n_stages == 1 and labelled != 0.7:  # A partly labelled table.
-        each_stage, new, old, absent = len(order), 1.0, 1.0, 0
-    left, sizes = {label: [*rows_of(y == label, random)] for label in order}, np.bincount(y)
-
-    def taken(labels: np.ndarray, amount: float) -> list[int]:
-        rows = []
-        for label in labels:
-            n = amount if isinstance(amount, int) else max(round(amount * sizes[label]), 1)
-            rows, left[label] = rows + left[label][:n], left[label][n:]
-        return rows
-
-    first, stages = taken(order[:known], labelled), []
-    for start in known + each_stage * np.arange(n_stages):
-        present = order[:start][random.random(len(order[:start])) >= absent]
-        stages.append(np.array(taken(present, old) + taken(order[start:][:each_stage], new), int))
-    return Plan(np.array(first), stages, None)
-
-
-def synthetic(random: Generator) -> Stream:
-    """Gaussian classes of random width, noise, number and size, at times very uneven."""
-    width = random.choice([8, 12, 16, 24, 32, 64, 128, 384])
-    k, rows = (
-        random.choice([6, 8, 12, 20, 40] if width > 16 else [5, 6]),
-        random.choice([40, 70, 200]),
-    )
-    if is_uneven := k <= 12 and random.random() < 0.6:
-        rows = random.choice([30, 30, 50, 100, 300, 1000], k)
-    centres, labels = random.normal(size=(k, width)), np.repeat(np.arange(k), rows)
-    centres /= np.linalg.norm(centres, axis=1, keepdims=True)
-    noise = random.uniform(0.05, min(0.16 * width**0.5, 1.3)) / width**0.5
-    noise *= random.uniform(0.6, 1.3, k)[labels, None] if is_uneven or random.random() < 0.4 else 1
-    x = centres[labels] + noise * random.normal(size=(len(labels), width))
-    x += random.normal(size=width) / width**0.5 * random.choice([0, 0, 0.5, 1.5])
-    is_bare = random.random() < (0.1 if is_uneven else 0.4)
-    shape = protocols.none if is_bare else one_of(random, drawn, drawn, protocols.quiet)
-    return Stream(x, labels, shape(labels, np.ones(len(x), bool), random))
+SIGNS = dict.fromkeys(["gain", "gain_over_old", "relative_gain", "apart", "unfamiliar"], 1)
+SIGNS |= dict.fromkeys(["shift", "uncancelled", "isolation", "closeness", "growth", "burst"], 1)
+SIGNS |= {"cut": -1, "mingling": -1}
+"""More of such a measure can only raise the chances, or only lower them."""
+TREES, DEPTH, RATE = 250, 4, 0.1
+USUAL_ROWS = 20
+MOST_EXAMPLES = 250
+"""Of one stream."""
+TRUTHS = ("worth", "net", "novel", "matched")
+Columns = dict[str, Tensor]
 
 
 class Lookup:
@@ -195,22 +61,26 @@ class Lookup:
 
 
 class Refitted(Sieve):
-    """The sieve, with the weights of this file in place of the package's."""
+    """The sieve, with the trees of this file in place of the package's."""
 
-    def __init__(self, weights: Path) -> None:
+    def __init__(self, trees: Path) -> None:
         super().__init__()
-        self.chance = Chance.from_plain(json.loads(weights.read_bytes()))
+        self.forest = Forest.read(trees)
 
-    def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
-        return self.chance(evidence.measures)
+    def _forest(self) -> Forest:
+        return self.forest
 
 
-class Recorder(Refitted):
-    """offset: is added to each chance's log-odds, so that the streams also go other ways."""
+class Recorder(Sieve):
+    """Without `trees`, it plays by the truth with noise.
 
-    def __init__(self, weights: Path, offset: float, truth: Lookup) -> None:
-        super().__init__(weights)
-        self.offset, self.truth, self.log = offset, truth, []
+    offset: is added to each chance's log-odds, so that the streams also go other ways.
+    """
+
+    def __init__(self, trees: Path | None, offset: float, truth: Lookup) -> None:
+        super().__init__()
+        self.forest, self.offset, self.truth = trees and Forest.read(trees), offset, truth
+        self.log: list[Columns] = []
         self.held: list[int] = []
         """The true class of each of the engine's, or -1 for one that came second."""
 
@@ -220,30 +90,52 @@ class Recorder(Refitted):
         return search
 
     def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
-        self.log.append(evidence.measures | self._truths(self.in_space(rows), evidence))
-        chances = self.chance(evidence.measures)
-        return Chances(*((each.logit(1e-6) + self.offset).sigmoid() for each in chances))
+        self.log.append(evidence.measures | (truths := self._truths(self.in_space(rows), evidence)))
+        if self.forest:
+            return self.forest(evidence.measures).raised(self.offset)
+        sure = 4.0 * targets(truths)[0].T - 2
+        return Chances(*(sure + torch.randn_like(sure)).sigmoid()).raised(self.offset)
 
-    def _truths(self, classes: Tensor, evidence: Evidence) -> dict[str, Tensor]:
-        """The candidates are matched one to one with the classes that have no id."""
+    def _truths(self, classes: Tensor, evidence: Evidence) -> Columns:
+        """As shares of each candidate's rows, but for its `size`."""
         inside, k, n = evidence.groups >= 0, len(evidence.rivals), int(classes.max()) + 1
-        groups, classes, held = evidence.groups[inside], classes[inside], torch.tensor(self.held)
+        held, is_stray = torch.tensor(self.held).long(), group_sizes(classes, n) < 2
+        groups, classes, seconds = evidence.groups[inside], classes[inside], evidence.seconds
         table = group_sizes(groups * n + classes, k * n).view(k, n).float()
         sizes = table.sum(1).clamp(min=1)
-        table[:, held[(held >= 0) & (held < n)].long()] = 0
+        table[:, is_stray.index_fill(0, held[(held >= 0) & (held < n)], True)] = 0
         matched, pairs = torch.full([k], -1), linear_sum_assignment(table, maximize=True)
         matched[pairs[0]] = torch.tensor(pairs[1]).where(table[pairs] > 0, -1)
-        # Components count from the old classes and the background, and candidates from 0.
-        stands_for, seconds = (
-            torch.cat([matched, held.long(), torch.tensor([-1])]),
-            evidence.seconds,
+        commonest = table.argmax(1).where(table.any(1), -1)
+
+        def right_and_regained(stands_for: Tensor) -> tuple[Tensor, Tensor]:
+            # Components count from the old classes and the background, and candidates from 0.
+            every = torch.cat([stands_for, held, torch.tensor([-1])])
+            return every[groups] == classes, every[seconds] == classes
+
+        def share(rows: Tensor) -> Tensor:
+            return group_sums(rows.float(), groups, k) / sizes
+
+        right, regained = map(share, right_and_regained(matched))
+        # The matching is indifferent to all pieces of a class but one. Each should join a larger.
+        is_pure, is_kept = right_and_regained(commonest)
+        is_piece = is_pure & is_kept & (sizes[seconds.clamp(min=0)] > sizes[groups])
+        purer = share(is_pure) - share(is_kept) - share(is_piece)
+        net, novel = right - regained, table.sum(1) / sizes
+        return dict(
+            zip(("size", *TRUTHS), (sizes, (net + purer) / 2, net, novel, right), strict=True)
         )
-        is_right, is_regained = matched[groups] == classes, stands_for[seconds] == classes
-        right, regained = (group_sums(each.float(), groups, k) for each in (is_right, is_regained))
-        return {"net": (right - regained) / sizes, "new": table.sum(1) / sizes}
 
 
-def record(data: Path, weights: Path, log: Path) -> None:
+def targets(log: Columns) -> tuple[Tensor, Tensor]:
+    """(N, 3) what each of the `Chances` should be, and how much that matters."""
+    worth, is_novel = log["worth"] - 0.03, log["novel"] >= 0.5
+    is_true = is_novel & (log["net"] > 0) & (log["matched"] >= 0.25)
+    ones = torch.ones_like(worth)
+    return torch.stack([worth > 0, is_novel, is_true], 1), torch.stack([worth.abs(), ones, ones], 1)
+
+
+def record(data: Path, trees: Path | None, log: Path) -> None:
     """Play the stream that the file's name stands for, and write its candidates there."""
     torch.set_num_threads(1)
     simplefilter("ignore")
@@ -252,8 +144,9 @@ def record(data: Path, weights: Path, log: Path) -> None:
     torch.manual_seed(seed := int(random.integers(2**31)))
     x, y, plan, wrong_labels = stream(data, dataset, random)
     truth = Lookup(unit(torch.tensor(x).float()), torch.tensor(y))
-    recorder = Recorder(weights, random.normal(0.5, 0.8), truth)
-    engine = Engine(seed=seed, discoverer=recorder, settings={"follow_shift": False}, device="cpu")
+    recorder = Recorder(trees, random.normal(0.2, 0.5), truth)
+    options = {"settings": {"follow_shift": False}, "recent_rows": one_of(random, 0, *[2000] * 3)}
+    engine = Engine(seed=seed, discoverer=recorder, device="cpu", **options)
     if len(labels := y[plan.labelled]):
         is_wrong = random.random(len(labels)) < wrong_labels
         engine.learn(x[plan.labelled], np.where(is_wrong, random.permutation(labels), labels))
@@ -269,119 +162,94 @@ def record(data: Path, weights: Path, log: Path) -> None:
         np.savez(log, **{name: torch.cat([each[name] for each in found]) for name in found[0]})
 
 
-def examples(logs: Path, without: Sequence[str]) -> tuple[list[str], Tensor, Tensor, Tensor]:
-    """The measures' names, their (N, M) values, the truths, and weights that sum to 1.
+def examples(logs: Path, without: Sequence[str]) -> Columns:
+    """The candidates, with a `weight`.
 
-    Large candidates weigh more, and no stream or dataset outweighs the rest by its size alone.
+    Large ones weigh more, and no stream or dataset outweighs the rest by its size alone.
     """
     by_dataset: dict[str, list[Tensor]] = {}
+    random = torch.Generator()
     for path in sorted(logs.glob("*.npz")):
         with np.load(path) as arrays:
-            log = {name: torch.tensor(values) for name, values in arrays.items()}
-        size = log["size"].exp() / USUAL_ROWS
+            log = {name: torch.tensor(values).float() for name, values in arrays.items()}
+        size = log["size"] / USUAL_ROWS
         worth = size.clamp(max=1) * size.sqrt()
-        drawn = torch.rand(len(worth)) < worth / 2  # Most are tiny, and a sample of those will do.
-        weights = worth.clamp(min=2) / max(float(worth.sum()), 50) ** 0.5
-        table = torch.stack([*log.values(), weights], dim=1)[drawn]
+        # Most are tiny, and a sample of those will do.
+        least = max(min(float(worth.sum()) / 50, 2), float(worth.sum()) / MOST_EXAMPLES)
+        drawn = torch.rand(len(worth), generator=random.manual_seed(0)) < worth / least
+        log["weight"] = worth.clamp(min=least) / max(float(worth.sum()), 20) ** 0.5
+        table = torch.stack([*log.values()], dim=1)[drawn]
         by_dataset.setdefault(path.name.partition("-")[0], []).append(table)
     tables = [torch.cat(each) for name, each in by_dataset.items() if name not in without]
-    weights = torch.cat([table[:, -1] * table[:, -1].sum() ** -0.4 for table in tables])
-    table = torch.cat(tables)
-    net, new = table[:, -3:-1].T
-    weights = torch.stack([weights * net.abs(), weights], dim=1)
-    true = torch.stack([net > 0, (net > 0) & (new >= 0.5)], dim=1).float()
-    return list(log)[:-2], table[:, :-3], true, weights / weights.sum(0)
+    for table in tables:
+        table[:, -1] *= table[:, -1].sum() ** -0.4
+    return dict(zip(log, torch.cat(tables).T, strict=True))
 
 
-def fit(names: list[str], x: Tensor, true: Tensor, worth: Tensor) -> dict[str, Any]:
-    """The content of chance.json. Signs are kept by squaring the parameters."""
-    ranges = x.quantile(torch.tensor([0.001, 0.999]), dim=0)
-    x = x.clamp(*ranges)
-    mean, scale = x.mean(0), x.std(0)
-    x, signs = (x - mean) / scale, torch.tensor([[SIGNS.get(name, 0)] for name in names])
-    firmness = torch.tensor([FIRMER if name in OF_THE_DATA else 1.0 for name in names])
-    start = 0.3 * torch.randn(len(names), HIDDEN), torch.randn(HIDDEN), torch.full([HIDDEN, 2], 0.5)
-    inner, biases, outer, offset = free = [p.requires_grad_() for p in (*start, torch.zeros(2))]
-    optimiser = torch.optim.LBFGS(
-        free, max_iter=STEPS, history_size=20, line_search_fn="strong_wolfe"
+def fit(log: Columns) -> Forest:
+    names = tuple(name for name in log if name not in (*TRUTHS, "size", "weight"))
+    x, (true, worth) = torch.stack([log[name] for name in names], 1).numpy(), targets(log)
+    boosted = partial(
+        HistGradientBoostingClassifier,
+        learning_rate=RATE,
+        max_iter=TREES,
+        max_depth=DEPTH,
+        min_samples_leaf=100,
+        max_features=0.2,
+        max_bins=63,
+        monotonic_cst=[SIGNS.get(name, 0) for name in names],
+        early_stopping=False,
+        random_state=0,
     )
-
-    def layers() -> tuple[Tensor, Tensor]:
-        return inner.where(signs == 0, signs * inner.square()), outer.square()
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        weights, outputs = layers()
-        logits = (x @ weights + biases).tanh() @ outputs + offset
-        value = (torch.binary_cross_entropy_with_logits(logits, true, reduction=0) * worth).sum()
-        value += DECAY * (firmness @ weights.square().sum(1) + outputs.square().sum() / 10)
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    print(f"{len(x):,} candidates, loss {loss().item():.3f}")
-    weights, outputs = layers()
-    weights = weights / scale[:, None]
-
-    def plain(values: Tensor) -> Any:
-        return values.detach().double().round(decimals=4).tolist()
-
-    measures = zip(names, plain(ranges.T), plain(weights), strict=True)
-    return {
-        "measures": {name: {"range": ends, "weights": row} for name, ends, row in measures},
-        "biases": plain(biases - mean @ weights),
-        "outputs": plain(outputs),
-        "offsets": plain(offset),
-    }
+    weights = worth * log["weight"][:, None]
+    fits = (boosted().fit(x, y, w / w.mean()) for y, w in zip(true.T, weights.T, strict=True))
+    return Forest(names, *map(torch.stack, zip(*map(full_trees, fits), strict=True)))
 
 
-def with_the_base(own: dict[str, Any]) -> dict[str, Any]:
-    """One network with the hidden units of both, and the mean of their log-odds."""
-    base = json.loads(BASE.read_bytes())
-    absent = {"range": [-np.inf, np.inf], "weights": [0] * len(base["biases"])}
-    measures = {}
-    for name, ours in own["measures"].items():
-        theirs = base["measures"].get(name, absent)
-        lows, highs = zip(ours["range"], theirs["range"], strict=True)
-        weights = theirs["weights"] + ours["weights"]
-        measures[name] = {"range": [max(lows), min(highs)], "weights": weights}
-    return {
-        "measures": measures,
-        "biases": base["biases"] + own["biases"],
-        "outputs": (np.array(base["outputs"] + own["outputs"]) / 2).tolist(),
-        "offsets": np.mean([base["offsets"], own["offsets"]], 0).round(5).tolist(),
-    }
+def full_trees(fitted: HistGradientBoostingClassifier) -> tuple[Tensor, Tensor, Tensor]:
+    """One chance's part of a `Forest`. A leaf above the last level becomes two equal ones."""
+    asked, thresholds, leaves = [], [], []
+    for (tree,) in fitted._predictors:
+        nodes, levels = tree.nodes, [np.zeros(1, int)]
+        for _ in range(DEPTH):
+            last = levels[-1]
+            children = np.stack([nodes["left"][last], nodes["right"][last]], 1)
+            levels.append(np.where(nodes["is_leaf"][last, None], last[:, None], children).ravel())
+        inner = nodes[np.concatenate(levels[:-1])]
+        asked.append(inner["feature_idx"].astype(np.uint8))
+        thresholds.append(inner["num_threshold"].astype(np.float32))
+        leaves.append(nodes["value"][levels[-1]].astype(np.float32))
+    leaves[0] += fitted._baseline_prediction.item()
+    return tuple(torch.from_numpy(np.stack(each)) for each in (asked, thresholds, leaves))
 
 
-def write_weights(logs: Path, out: Path, *without: str) -> None:
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    text = json.dumps(with_the_base(fit(*examples(logs, without))), indent=1)
-    out.write_text(re.sub(r"(?<=[\[,])\s+(?=[-\d])|\s+(?=\])", "", text) + "\n")
+def write_trees(logs: Path, out: Path, *without: str) -> None:
+    with threadpool_limits(1):
+        fit(examples(logs, without)).write(out)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sieve_fit", description=__doc__)
     add = parser.add_argument
     add("data", type=Path, help=f"the folder of {', '.join(FILES.values())} and survey/")
-    add("logs", type=Path, help="a folder for the candidates, and for the weights of each fit")
-    add("--rounds", type=int, default=2)
-    add("--out", type=Path, default=SHIPPED, help="by default, the package's own weights")
+    add("logs", type=Path, help="a folder for the candidates, and for the trees of each fit")
+    add("--rounds", type=int, default=3)
+    add("--out", type=Path, default=FITTED, help="by default, the package's own trees")
     add("--workers", type=int, default=2)
-    options, weights = parser.parse_args(arguments), BASE
+    options, trees = parser.parse_args(arguments), None
     (logs := options.logs).mkdir(exist_ok=True)
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         for round_ in range(options.rounds):
-            if not (fitted := logs / f"round-{round_}.json").exists():
+            if not (fitted := logs / f"round-{round_}.safetensors").exists():
                 names = (
                     f"{e}-{round_}-{n}.npz" for e, most in STREAMS.items() for n in range(most)
                 )
-                [*pool.map(partial(record, options.data, weights), map(logs.joinpath, names))]
-                write_weights(logs, fitted)
-            weights = fitted
-        outs = (logs / f"without-{each}.json" for each in SURVEY)
-        [*pool.map(partial(write_weights, logs), outs, SURVEY)]
-    options.out.write_bytes(fitted.read_bytes())
+                [*pool.map(partial(record, options.data, trees), map(logs.joinpath, names))]
+                write_trees(logs, fitted)
+            trees = fitted
+        outs = (logs / f"without-{each}.safetensors" for each in SURVEY)
+        [*pool.map(partial(write_trees, logs), outs, SURVEY)]
+    shutil.copyfile(fitted, options.out)
 
 
 if __name__ == "__main__":

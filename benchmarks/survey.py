@@ -56,7 +56,7 @@ def play(bench: Bench, dataset: str, protocol: str, method: str, seed: int) -> F
         return None
     if method in ("evoc", "kmeans", "logistic"):
         return {"accuracy": accuracy(_by_a_peer(method, x, y, plan), y[plan.test])}
-    weights = bench.weights and bench.weights / f"without-{dataset}.json"
+    weights = bench.weights and bench.weights / f"without-{dataset}.safetensors"
     discoverer = method if method == "mixture" else Refitted(weights) if weights else None
     engine, known = bench.engine(seed=seed, discoverer=discoverer), {*y[plan.labelled]}
     if known:

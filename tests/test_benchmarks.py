@@ -202,7 +202,7 @@ def toy(tmp_path_factory, deep_sentences, sentences, deep_vision, clip):
     for name in (*data.SURVEY, *data.MET):
         x, labels = blobs(range(8), 20 if name == "pricerunner" else 48)  # Too few for weeks.
         np.savez(folder / data.survey_file(name), features=x, labels=labels)
-        shutil.copy(sieve_fit.SHIPPED, folder / f"weights/without-{name}.json")
+        shutil.copy(sieve_fit.FITTED, folder / f"weights/without-{name}.safetensors")
     for name, rows in {data.CIFAR100_SAMPLE: 14, "images/train": 40, "images/test": 4}.items():
         write_images(folder / name, rows)
     encoders = {data.MINILM: deep_sentences, data.MPNET: sentences}
@@ -303,13 +303,22 @@ def test_kept_runs_are_reused_and_told_apart(toy, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_a_fit_gives_the_same_weights_again_and_can_leave_a_dataset_out(toy, tmp_path):
+def test_a_fit_gives_the_same_trees_again_and_can_leave_a_dataset_out(toy, tmp_path):
     for name in (*(f"synthetic-0-{n}" for n in range(8)), "atis-0-0", "atis-0-1"):
-        sieve_fit.record(toy.data, sieve_fit.SHIPPED, tmp_path / f"{name}.npz")
-    outs = [tmp_path / f"{name}.json" for name in ("first", "again", "without")]
+        sieve_fit.record(toy.data, None, tmp_path / f"{name}.npz")
+    outs = [tmp_path / f"{name}.safetensors" for name in ("first", "again", "without")]
     for out, without in zip(outs, ([], [], ["atis"]), strict=True):
-        sieve_fit.write_weights(tmp_path, out, *without)
+        sieve_fit.write_trees(tmp_path, out, *without)
     assert outs[0].read_bytes() == outs[1].read_bytes() != outs[2].read_bytes()
     refitted = sieve_fit.Refitted(outs[0])
     found = toy.run(toy.scenario("cifar100"), discoverer=refitted).summary.overall
     assert (found.found, found.false) == (2, 0)
+
+
+def test_the_packages_trees_give_the_chances_of_those_that_were_fitted():
+    x = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
+    fitted = sieve_fit.HistGradientBoostingClassifier(max_iter=20, max_depth=sieve_fit.DEPTH)
+    fitted.fit(x, x[:, 0] * x[:, 1] > x[:, 2])
+    forest = sieve_fit.Forest("abc", *(torch.stack([e] * 3) for e in sieve_fit.full_trees(fitted)))
+    chances = forest(dict(zip("abc", torch.tensor(x).T, strict=True)))
+    np.testing.assert_allclose(chances.true, fitted.predict_proba(x)[:, 1], atol=1e-5)

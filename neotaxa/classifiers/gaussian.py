@@ -21,6 +21,9 @@ _MARGIN = 0.08
 # set so that small classes get about the share of their own axes that did best there.
 _POOLED_ROWS = 200.0
 _PRIOR = 2.0
+# The pooled scatter needs less shrinking once it has this many rows for each dimension, down to
+# that share. On ten datasets, this gains half a point with all labels, and costs none with few.
+_ROWS_PER_DIMENSION, _LEAST_SHRINKAGE = 2, 0.25
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class GaussianSettings:
     rank: PositiveInt = setting(16, "Axes of variation kept for each class.")
     own_spread: NonNegativeFloat = setting(0.3, "Weight of those axes beside the pooled scatter.")
     shrinkage: Shrinkage = setting(
-        0.2, "How far the pooled scatter is shrunk toward its mean variance."
+        0.2, "How far the pooled scatter is shrunk toward its mean variance, if rows are few."
     )
 
 
@@ -42,11 +45,12 @@ class Gaussian(Classifier):
     _axes: Tensor | None = None
     """(K, rank, d) the leading axes of each class's scatter, summed over its rows."""
     _margin = _MARGIN
-    """See `Gaussians.scores`. A saved model keeps its own, and so it does the next two."""
+    """See `Gaussians.scores`. A saved model keeps its own, and so it does the next three."""
     _pooled_rows = _POOLED_ROWS
     """A class's own axes count half once it has so many rows."""
     _prior = _PRIOR
     """The weight of a class's log count. It is over 1, since the densities are too sure."""
+    _least_shrinkage = _LEAST_SHRINKAGE
     _fitted: tuple[PrototypeMemory, Gaussians] | None = None
 
     def update(self, x: Tensor, positions: Tensor, memory: PrototypeMemory) -> None:
@@ -64,7 +68,9 @@ class Gaussian(Classifier):
         if self._fitted is None or self._fitted[0] is not memory:
             support = memory.support
             scale = (self.settings.own_spread / (support + self._pooled_rows).clamp(min=1)).sqrt()
-            axes, shrinkage = self._axes * scale[:, None, None], self.settings.shrinkage
+            needed = _ROWS_PER_DIMENSION * memory.width / max(float(support.sum()) - len(memory), 1)
+            shrinkage = self.settings.shrinkage * min(max(needed, self._least_shrinkage), 1)
+            axes = self._axes * scale[:, None, None]
             gaussians = fit_gaussians(memory.means, memory.scatter, axes, shrinkage)
             prior = (sizes := memory.counts.float().log1p()) - sizes.mean()
             gaussians.biases.add_(self._prior * memory.scatter.diagonal().mean() * prior)
@@ -92,13 +98,13 @@ class Gaussian(Classifier):
         if self._axes is None:
             return {}
         margin = self._axes.new_full((), self._margin, dtype=torch.float64)
-        pooling = margin.new_tensor([self._pooled_rows, self._prior])
+        pooling = margin.new_tensor([self._pooled_rows, self._prior, self._least_shrinkage])
         return {"axes": self._axes, "margin": margin, "pooling": pooling}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._axes, self._fitted = state.get("axes"), None
         self._margin = float(state["margin"]) if state else _MARGIN
-        unsaved = (0.0, 0.0) if state else (_POOLED_ROWS, _PRIOR)
-        self._pooled_rows, self._prior = (
-            state["pooling"].tolist() if "pooling" in state else unsaved
-        )
+        saved = state["pooling"].tolist() if "pooling" in state else []
+        # What a saved model does not state was without effect when it was made.
+        usual = (0.0, 0.0, 1.0) if state else (_POOLED_ROWS, _PRIOR, _LEAST_SHRINKAGE)
+        self._pooled_rows, self._prior, self._least_shrinkage = [*saved, *usual[len(saved) :]]

@@ -48,6 +48,8 @@ class Discoverer(Component):
 
     sees_repeats: bool = False
     """Declares that it takes the rows as they came, not each distinct row once."""
+    sees_recent: bool = False
+    """Declares that it takes the latest stages' rows again, as `stage.recent` tells."""
 
     @abstractmethod
     def propose(self, stage: Stage, memory: PrototypeMemory) -> Groups:

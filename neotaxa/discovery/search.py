@@ -43,8 +43,9 @@ def as_classes(places: Tensor, n_new: int, known: Known) -> Tensor:
     return torch.cat([known.owners, new])[places]
 
 
-def search_order(rows: Tensor, waiting: int) -> Tensor:
-    """(N,) the same sequence of the stage's own rows in whatever order they came, then the pool."""
-    order = torch.arange(len(rows), device=rows.device)
-    order[: len(rows) - waiting] = canonical_order(rows[: len(rows) - waiting])
+def search_order(rows: Tensor, waiting: int, recent: int = 0) -> Tensor:
+    """(N,) the stage's own rows, then the recent ones, in whatever order they came; the rest."""
+    order, n_own = torch.arange(len(rows), device=rows.device), len(rows) - waiting
+    for part in (slice(0, n_own), slice(n_own, n_own + recent)):
+        order[part] = part.start + canonical_order(rows[part])
     return order

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -127,6 +127,7 @@ def run_stages(
     dataset, stages = plan.dataset, plan.stages(seed, options.class_order, options.eval)
     parts.refuse_if_used()
     use_encoder_of(plan, engine)
+    engine.options = kept = replace(engine.options, recent_rows=plan.spec.recent_rows)
     start, scoring = stages[0].given, plan.spec.scoring
     is_whole = scoring == "whole_stream"
     if options.spectral and start != "labels":
@@ -149,6 +150,7 @@ def run_stages(
         "anchors": presenter.anchors(engine.strategy, lexicon),
         "scored_on": scoring,
         "train_blocks": engine.options.train_blocks,
+        "recent_rows": parts.recent_rows(engine.options),
     }
     events = Dispatcher()
     scorer = Scorer(dataset.names, dataset.domain_names, scoring, labelled_start=bool(start))
@@ -163,7 +165,7 @@ def run_stages(
             engine = Engine.restored(
                 read_current(folder.checkpoint), engine.device, parts.by_role()
             )
-            engine.lexicon = lexicon
+            engine.lexicon, engine.options = lexicon, kept
             use_encoder_of(plan, engine)
         for index in range(engine.stage):
             scorer.add(*folder.read_stage(index))

@@ -1,9 +1,11 @@
-"""The rows that no class took, which a later stage may still resolve."""
+"""The rows of earlier stages that a new class may still take."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from neotaxa.memory.batch import Batch, joined
@@ -15,24 +17,60 @@ NOWHERE: Origin = (-1, -1)
 
 
 @dataclass(frozen=True, eq=False)
-class Waiting:
-    """Oldest first, without views or contents."""
+class Pool:
+    """N rows, oldest first, without views or contents."""
 
     rows: Batch
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[Origin, ...]
+    positions: Tensor
+    """(N,) the class that has each row for now, or -1 if it waits for one."""
+    weights: Tensor
+    """(N,) how much each went into that class's statistics."""
+
+    @classmethod
+    def unplaced(cls, rows: Batch, origins: tuple[Origin, ...] = ()) -> Self:
+        weights = rows.features.new_zeros(len(rows))
+        return cls(rows, origins, weights.long() - 1, weights)
+
+    @classmethod
+    def of_stage(cls, stage: int, batch: Batch, positions: Tensor, weights: Tensor) -> Self:
+        origins = tuple((stage, row) for row in range(len(batch)))
+        rows = replace(batch, views=None, contents=())
+        return cls(rows, origins, positions, weights * (positions >= 0))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def select(self, mask: Tensor) -> Self:
-        return type(self)(self.rows.select(mask), tuple(compress(self.origins, mask.tolist())))
+    def __add__(self, later: Self) -> Self:
+        return type(self)(
+            joined([self.rows, later.rows]),
+            self.origins + later.origins,
+            torch.cat([self.positions, later.positions]),
+            torch.cat([self.weights, later.weights]),
+        )
 
-    def plus(self, stage: int, batch: Batch, left: Tensor, most: int) -> Self:
-        """With the rows that were `left` (N,). Beyond `most`, repeats and then the oldest go."""
-        rows = joined([self.rows, replace(batch, views=None, contents=()).select(left)])
-        origins = self.origins + tuple((stage, row) for row in left.nonzero()[:, 0].tolist())
-        kept = left.new_ones(len(rows))
-        if len(rows) > most:
-            is_first = (~kept).index_fill_(0, distinct_rows(rows.features)[0], True)
-            kept[is_first.long().argsort(stable=True)[: len(rows) - most]] = False
-        return type(self)(rows, origins).select(kept)
+    def select(self, mask: Tensor) -> Self:
+        origins = tuple(compress(self.origins, mask.tolist()))
+        return type(self)(self.rows.select(mask), origins, self.positions[mask], self.weights[mask])
+
+    def emptied(self) -> Self:
+        return self.select(torch.zeros_like(self.positions, dtype=torch.bool))
+
+    def without(self, origins: Collection[Origin]) -> Self:
+        return self.select(self.weights.new_tensor([e not in origins for e in self.origins]) > 0)
+
+    def latest_rows(self, most: int) -> Self:
+        """Beyond `most`, repeats and then the oldest go."""
+        if len(self) <= most:
+            return self
+        kept = torch.ones_like(self.positions, dtype=torch.bool)
+        is_first = (~kept).index_fill_(0, distinct_rows(self.rows.features)[0], True)
+        kept[is_first.long().argsort(stable=True)[: len(self) - most]] = False
+        return self.select(kept)
+
+    def latest_stages(self, most: int) -> Self:
+        """As many as fit whole into `most` rows. A part of one would depend on its rows' order."""
+        if len(self) <= most:
+            return self
+        stages = self.positions.new_tensor([stage for stage, _ in self.origins])
+        return self.select(stages > stages[-most - 1])

@@ -43,6 +43,8 @@ class Stage:
     """(N,) for a strategy that requires "shift": the rows from a new domain, if any are."""
     waiting: int = 0
     """This many rows at the end come from the pool. They can join new classes only."""
+    recent: int = 0
+    """The first so many of those are in old classes: all that the latest stages put there."""
     names: tuple[str, ...] | None = None
     """The names of the new classes, sorted, if the caller told them."""
     vocabulary: tuple[str, ...] = ()
@@ -52,7 +54,7 @@ class Stage:
     labelled: Labelled | None = None
     """Only for a strategy that requires "labelled_rows"."""
     weights: Tensor | None = None
-    """(N,) for a discoverer: how many times each row came.
+    """(N,) for a discoverer: how many times each row came, but for its `recent` sightings.
 
     For a strategy: how much each row should move its class, if the discoverer can say.
     """

@@ -74,6 +74,8 @@ def without_rows(
     memory: PrototypeMemory, rows: Tensor, positions: Tensor, weights: Tensor
 ) -> PrototypeMemory:
     """As before `with_rows` had these. A class that loses all its weight has no mean."""
+    if not weights.any():
+        return uncounted(memory, positions)
     old = memory._tensors
     blank = with_classes(empty(memory.width, rows.device), memory.ids, memory.names, 0)
     leaving = with_rows(blank, rows, positions, weights)._tensors
@@ -123,7 +125,7 @@ def moved(memory: PrototypeMemory, by: Affine, errors: Tensor) -> PrototypeMemor
 
 def uncounted(memory: PrototypeMemory, positions: Tensor) -> PrototypeMemory:
     """With the rows at `positions` left in the statistics, but taken out of the counts."""
-    counts = memory.counts - group_sizes(positions, len(memory))
+    counts = (memory.counts - group_sizes(positions, len(memory))).clamp(min=0)
     return replace(memory, _tensors={**memory._tensors, "counts": counts})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from neotaxa.report.cells import Cell, Number, OutOf
-from neotaxa.report.scores import Variants, one_per_seed, privileges
+from neotaxa.report.scores import Variants, kept_rows, one_per_seed, privileges
 from neotaxa.report.table import Table
 from neotaxa.storage.summary import Summary
 
@@ -55,7 +55,7 @@ def results(variants: Variants) -> Table:
         f"{seeds[0].rows_scored.capitalize()} accuracy in percent after the last stage, and its "
         "mean over the unlabelled stages: mean ± standard deviation over seeds. Forgetting is the "
         f"mean of the points that a class lost. The true number of classes is "
-        f"{seeds[0].stages[-1].classes_true}."
+        f"{seeds[0].stages[-1].classes_true}.{kept_rows(variants)}"
     )
     return Table("results", caption, ["Strategy", "Seeds", *_SCORES, *_OWN, "Privileged"], rows)
 

@@ -20,6 +20,7 @@ def run_page(run: SavedRun) -> Page:
     facts = [
         f"Seed {summary.seed}, {summary.rows_scored} rows, on {run.config['device']}.",
         "" if summary.privileged else "No privileged input.",
+        scores.kept_rows(variants).strip(),
         f"Anchors: {summary.anchors}." if summary.anchors else "",
         f"Settings: {settings}." if settings else "",
     ]

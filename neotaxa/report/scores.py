@@ -31,6 +31,13 @@ def privilege_flags(variants: Variants) -> list[str]:
     ]
 
 
+def kept_rows(variants: Variants) -> str:
+    """A sentence to follow others, or nothing."""
+    kept = {name: runs[0].recent_rows for name, runs in variants.items() if runs[0].recent_rows}
+    said = f" Up to {max(kept.values(), default=0):,} rows of the latest stages were kept by "
+    return f"{said}{', '.join(kept)}." if kept else ""
+
+
 def privileges(summary: Summary) -> str:
     return ", ".join(summary.privileged) or "none"
 

@@ -62,6 +62,8 @@ def run_table(summary: Summary) -> Group:
         "Peak memory": f"{summary.peak_memory_mb:.0f} MB",
         "Privileged": ", ".join(summary.privileged) or "nothing",
     }
+    if summary.recent_rows:
+        notes["Kept rows"] = f"up to {summary.recent_rows:,} of the latest stages"
     if whole := summary.overall:
         notes["Agreement"] = f"{number(whole.nmi)} NMI, {number(whole.ari)} ARI"
         notes["New classes"] = _counts(whole)

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import descriptions, validated
 from neotaxa.data.dates import Period
+from neotaxa.stream.options import RECENT_ROWS
 
 _Count = Annotated[StrictInt, Field(ge=0)]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -31,6 +32,8 @@ class BaseSpec:
     wrong_labels: Annotated[float, Field(ge=0, lt=1)] = 0.0
     repeats: Annotated[int, Field(ge=1, le=100_000)] = 1
     repeated_rows: Amount = 10
+    recent_rows: NonNegativeInt = 0
+    """The engine's option. The papers keep no old rows."""
 
     def __post_init__(self) -> None:
         for key in ("labelled_rows", "new_rows", "stage_rows", "repeated_rows"):
@@ -162,6 +165,7 @@ class WeeksSpec(Arrivals):
     labelled_rows: Amount = 40
     weekly_rows: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (5, 10, 20, 30, 30)
     imbalance: Annotated[float, Field(ge=1)] = 10.0
+    recent_rows: NonNegativeInt = RECENT_ROWS
 
     @classmethod
     def counted(cls, values: Mapping[str, Any], n_classes: int) -> Mapping[str, Any]:
@@ -181,6 +185,7 @@ class StreamSpec(BaseSpec):
     stage_rows: Amount = 0.1
     stage_by: Annotated[Period | None, _AnyCase] = None
     labelled_rows: Amount = 1.0
+    recent_rows: NonNegativeInt = RECENT_ROWS
 
     @property
     def needs_dates(self) -> bool:

@@ -136,6 +136,8 @@ class Description(BaseModel):
     novelty: SavedNovelty | None
     waiting_items: tuple[Item, ...]
     waiting_origins: tuple[Origin, ...]
+    recent_items: tuple[Item, ...] = ()
+    recent_origins: tuple[Origin, ...] = ()
     stage: int
     next_id: int
     rows_seen: int

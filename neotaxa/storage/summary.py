@@ -182,6 +182,8 @@ class Summary(_Record):
     """Of a whole stream in its own order: the stages that a validation run leaves out."""
     train_blocks: int = 0
     """Of the encoder's last blocks, how many the strategy trained."""
+    recent_rows: int = 0
+    """The most rows of earlier stages that it kept beside the waiting ones."""
 
     @property
     def method(self) -> str:

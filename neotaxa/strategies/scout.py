@@ -40,7 +40,7 @@ class Scout(Strategy):
     Settings = ScoutSettings
     settings: ScoutSettings
     own_classifier: Classifier
-    requires = frozenset({"clusters"})
+    requires = frozenset({"clusters", "recent_rows"})
     resumable = scores_rows_alone = only_reads = True
     can_train_blocks = trains_from_nothing = True
 

@@ -14,6 +14,7 @@ from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER, DISCOVERERS, Discov
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.plugins.component import Component, is_in_use, scores_rows_alone, set_in_use
 from neotaxa.plugins.registry import Registry
+from neotaxa.stream.options import Options
 from neotaxa.stream.strategy import REQUIREMENTS, STRATEGIES, Strategy, classifier_of
 
 REGISTRIES: dict[str, Registry[Any]] = {
@@ -68,6 +69,11 @@ class Components:
     def searches(self) -> bool:
         """Whether the strategy asks the discoverer for anything."""
         return bool({"n_new", "clusters", "unknown_share", "shift"} & self.strategy.requires)
+
+    def recent_rows(self, options: Options) -> int:
+        """How many the engine keeps for them. Training would leave such rows behind."""
+        is_wanted = "recent_rows" in self.strategy.requires and self.discoverer.sees_recent
+        return options.recent_rows if is_wanted and not options.train_blocks else 0
 
     @property
     def can_train_blocks(self) -> bool:

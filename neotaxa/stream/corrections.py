@@ -13,7 +13,7 @@ from torch import Tensor
 
 from neotaxa.base.errors import InputError
 from neotaxa.memory import updates
-from neotaxa.memory.pool import NOWHERE, Waiting
+from neotaxa.memory.pool import NOWHERE, Pool
 from neotaxa.ops.groups import group_sizes
 from neotaxa.storage.description import Origin
 from neotaxa.stream.results import Ids
@@ -103,13 +103,13 @@ def untraced(state: State, origins: Collection[Origin]) -> State:
     kept = tuple(NOWHERE if each in origins else each for each in state.waiting.origins)
     groups = (each.select([e not in origins for e in each.origins]) for each in state.emerging)
     state = replace(state, emerging=tuple(each for each in groups if each.size))
-    return with_pool(state, replace(state.waiting, origins=kept))
+    waiting = replace(state.waiting, origins=kept)
+    return replace(state, waiting=waiting, recent=state.recent.without(origins))
 
 
 def dismissed(state: State, origins: Collection[Origin]) -> State:
     """With these rows in no emerging group, and no longer waiting for a class."""
-    stays = state.shares.new_tensor([each not in origins for each in state.waiting.origins]) > 0
-    return untraced(with_pool(state, state.waiting.select(stays)), origins)
+    return untraced(with_pool(state, state.waiting.without(origins)), origins)
 
 
 def with_decided(state: State, stage: int, owners: Ids) -> State:
@@ -129,14 +129,18 @@ def with_decided(state: State, stage: int, owners: Ids) -> State:
         rows_seen=state.rows_seen + len(positions),
         memory=updates.with_counts(state.memory, counts.tolist()),
         waiting=replace(state.waiting, origins=among_all(state.waiting.origins)),
+        recent=replace(state.recent, origins=among_all(state.recent.origins)),
         emerging=tuple(replace(each, origins=among_all(each.origins)) for each in state.emerging),
     )
 
 
-def with_pool(state: State, waiting: Waiting) -> State:
+def with_pool(state: State, waiting: Pool) -> State:
     return replace(state, waiting=waiting)
 
 
 def _aliased(state: State, source: int, target: int) -> State:
+    """A person has said where the rows of `source` belong, so no new class may take them."""
     aliases = {old: target if new == source else new for old, new in state.aliases.items()}
-    return replace(state, aliases=aliases | {source: target})
+    is_other = torch.from_numpy(state.ids_at(state.recent.positions) != source)
+    recent = state.recent.select(is_other.to(state.shares.device))
+    return replace(state, aliases=aliases | {source: target}, recent=recent)

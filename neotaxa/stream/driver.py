@@ -184,12 +184,12 @@ class Driver:
         self, state: State, batch: Batch, prior: PriorKnowledge, tuning: Tuning | None = None
     ) -> tuple[CheckedProposal, Groups | None]:
         """The strategy's answer, and the discoverer's if it ran. `batch` ends with the pool."""
-        requires, memory, waiting = self.strategy.requires, state.memory, len(state.waiting)
+        requires, memory, waiting = self.strategy.requires, state.memory, len(state.pool)
         if "names" in requires and prior.names is None and not self.lexicon.vocabulary:
             raise InputError(
                 f"{self.parts.name} needs names for new classes: a vocabulary, or names="
             )
-        fields: dict[str, Any] = vars(prior) | {"waiting": waiting}
+        fields: dict[str, Any] = vars(prior) | {"waiting": waiting, "recent": len(state.recent)}
         untold = {key for key in ("n_new", "unknown_share") if fields[key] is None}
         found = None
         if not len(memory) or requires & {"clusters", "shift", *untold}:

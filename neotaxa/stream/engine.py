@@ -76,9 +76,9 @@ class Engine:
     template: the prompt around a name, such as "a photo of a {}.".
     encoder: a hub name or a folder. Rows may then be a list of texts, or of images as paths or
         PIL objects, whose side in pixels is `size`.
-    options: `reject_rate`, `min_class_rows`, `pool_rows`, `stage_rows`, `alarm_rate`,
-        `false_class_rate`, `granularity` and `train_blocks`. The guide to the engine and
-        `neotaxa init --help` say what each means.
+    options: `reject_rate`, `min_class_rows`, `pool_rows`, `recent_rows`, `stage_rows`,
+        `alarm_rate`, `false_class_rate`, `granularity` and `train_blocks`. The guide to the engine
+        and `neotaxa init --help` say what each means.
     """
 
     def __init__(

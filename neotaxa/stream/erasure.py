@@ -77,6 +77,11 @@ def without(
     )
     said.digests.waiting = _kept(said.digests.waiting, kept)
     tensors["pool.features"] = tensors["pool.features"][torch.tensor(kept, dtype=torch.bool)]
+    kept = [*map(stays, said.recent_items, said.recent_origins)]
+    said.recent_items = _kept(said.recent_items, kept)
+    said.recent_origins = _kept(said.recent_origins, kept)
+    for key, each in _group(tensors, "recent").items():
+        tensors[f"recent.{key}"] = each[torch.tensor(kept, dtype=torch.bool)]
     if "labelled.features" in tensors:
         _scrub_labelled(said.contents, tensors, traces)
     if traces.exposed:

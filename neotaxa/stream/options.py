@@ -8,6 +8,8 @@ from pydantic import Field, NonNegativeInt
 from neotaxa.base import limits
 from neotaxa.base.settings import option
 
+RECENT_ROWS = 2000
+
 
 @dataclass(frozen=True, kw_only=True)
 class MethodOptions:
@@ -33,6 +35,9 @@ class Options(MethodOptions):
         None, "The fewest rows that create a class. Default: 12, or fewer where classes are small."
     )
     pool_rows: NonNegativeInt = option(1000, "The most rows that wait for a later stage.")
+    recent_rows: NonNegativeInt = option(
+        RECENT_ROWS, "A smaller stage is searched with the latest ones, up to so many rows in all."
+    )
     stage_rows: Annotated[int, Field(gt=0, le=limits.STAGE_ROWS.most)] | None = option(
         None, "`feed` closes the stage each time it has this many rows."
     )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neotaxa.drift.events import DriftAlarm, DriftMeasured
-from neotaxa.memory.pool import Waiting
+from neotaxa.memory.pool import Pool
 from neotaxa.storage.description import ClassRecord
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class StageResult(Tabular):
     items: tuple[int | str, ...] = field(repr=False)
     """The caller's id for each row."""
     resolved: dict[int | str, int] = field(repr=False)
-    """Items that had waited since an earlier stage, and the id of the class that took each."""
+    """Waiting or recent items of earlier stages that a new class took, each with its id."""
 
     def _table(self) -> dict[str, Any]:
         is_new = np.isin(self.assignments, self.new_classes)
@@ -69,8 +69,8 @@ class Commit(NamedTuple):
     """All that a committed stage did."""
 
     result: StageResult
-    resolved: Waiting
-    """The rows that it took out of the pool."""
+    resolved: Pool
+    """The rows of earlier stages that it gave a class, or another."""
     drift: DriftMeasured | None
     alarms: list[DriftAlarm]
     features: Tensor
@@ -81,11 +81,8 @@ class Commit(NamedTuple):
     """Likewise, how much each row went into that class's statistics."""
 
     @classmethod
-    def empty(cls, stage: int, pool: Waiting) -> "Commit":
+    def empty(cls, stage: int, pool: Pool) -> "Commit":
         """For a stage that left the engine nothing to do."""
-        ids, nobody = (
-            np.zeros(0, np.int64),
-            pool.select(pool.rows.features.new_zeros(len(pool)) > 0),
-        )
+        ids, nobody = np.zeros(0, np.int64), pool.emptied()
         result = StageResult(stage=stage, assignments=ids, new_classes=(), items=(), resolved={})
         return cls(result, nobody, None, [], nobody.rows.features, ids, np.zeros(0, np.float32))

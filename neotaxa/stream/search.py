@@ -107,10 +107,12 @@ def _without_repeats(stage: Stage, discoverer: Discoverer) -> tuple[Stage, Tenso
     """The stage's distinct rows, where each first stands, and which of them each row is."""
     rows, n_own = stage.features, len(stage.features) - stage.waiting
     first = which = torch.arange(len(rows), device=rows.device)
+    is_recent = (first >= n_own) & (first < n_own + stage.recent)
     if not discoverer.sees_repeats:
         first, which = distinct_rows(rows)
     if len(first) < len(rows):
         views = None if stage.views is None else stage.views[first]
         waiting = int((first >= n_own).sum())
-        stage = replace(stage, features=rows[first], views=views, waiting=waiting)
-    return replace(stage, weights=group_sizes(which, len(first)).float()), first, which
+        recent = waiting - int((first >= n_own + stage.recent).sum())
+        stage = replace(stage, features=rows[first], views=views, waiting=waiting, recent=recent)
+    return replace(stage, weights=group_sizes(which[~is_recent], len(first)).float()), first, which

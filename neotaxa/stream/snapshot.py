@@ -20,7 +20,7 @@ from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch
 from neotaxa.memory.modes import Modes
 from neotaxa.memory.novelty import Criteria, Novelty
-from neotaxa.memory.pool import Waiting
+from neotaxa.memory.pool import Pool
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.space import Space
 from neotaxa.memory.stage import Labelled
@@ -94,6 +94,11 @@ def as_files(saved: Saved) -> dict[str, bytes]:
         "novelty": {"centre": space.centre, "damping": space.damping} if space else {},
         "looks": state.modes._asdict(),
         "pool": {"features": state.waiting.rows.features},
+        "recent": {
+            "features": state.recent.rows.features,
+            "positions": state.recent.positions,
+            "weights": state.recent.weights,
+        },
         "labelled": state.labelled._asdict() if state.labelled else {},
         "blocks": state.block_weights,
         "moved": state.drift._asdict() if state.drift else {},
@@ -185,6 +190,8 @@ def _described(saved: Saved) -> Description:
         novelty=fit,
         waiting_items=state.waiting.rows.items,
         waiting_origins=state.waiting.origins,
+        recent_items=state.recent.rows.items,
+        recent_origins=state.recent.origins,
         stage=state.stage,
         next_id=state.next_id,
         rows_seen=state.rows_seen,
@@ -217,6 +224,10 @@ def _state(said: Description, groups: Mapping[str, dict[str, Tensor]], next_id: 
             space=space, **among(Novelty, vars(fit) | {"criteria": Criteria(**fit.criteria)})
         )
     pool = Batch(groups["pool"]["features"], None, said.waiting_items, (), said.digests.waiting)
+    recent = (waiting := Pool.unplaced(pool, said.waiting_origins)).emptied()
+    if said.recent_items:
+        rows = Batch((held := groups["recent"])["features"], None, said.recent_items)
+        recent = Pool(rows, said.recent_origins, held["positions"], held["weights"])
     ids, names, born = (
         tuple(getattr(each, key) for each in said.memory) for key in ("id", "name", "born")
     )
@@ -233,7 +244,8 @@ def _state(said: Description, groups: Mapping[str, dict[str, Tensor]], next_id: 
         last_rows=said.last_rows,
         novelty=novelty,
         modes=Modes(**groups["looks"]),
-        waiting=Waiting(pool, said.waiting_origins),
+        waiting=waiting,
+        recent=recent,
         descriptions={each.id: ClassDescription(each.typical, each.terms) for each in said.classes},
         words=WordCounts(**vars(said.words)),
         emerging=said.emerging,

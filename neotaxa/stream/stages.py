@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from neotaxa.base.progress import report
 from neotaxa.drift import alarms
@@ -37,13 +38,13 @@ class Closed(NamedTuple):
     positions: Tensor
     """Of the stage's rows in the memory, or -1."""
     placed: Tensor
-    """The same for the rows that were waiting."""
+    """The same for the rows of the pool."""
     before: State
     """With the old classes where the encoder now has them."""
     batch: Batch
     """The stage's rows, likewise."""
     weights: Tensor
-    """How much the stage's rows, and then the waiting ones, moved their classes."""
+    """How much the stage's rows, and then the pool's, moved their classes."""
     is_labelled: bool = True
 
 
@@ -82,12 +83,14 @@ def labelled(
     if "labelled_rows" in requires:
         state = state.keeping_labelled(batch, positions)
     driver.learn(before.stage, batch, positions, state.memory, counted)
+    state = state.without_recent(batch.features)
     placed = positions.new_full((len(state.waiting),), -1)
     if takes_waiting:
         state, placed = state.after_waiting(_fitting(driver, state, n_old), batch, positions)
     settled = {*batch.items, *before.waiting.select(placed >= 0).rows.items}
     left = (g for g in state.emerging if 2 * sum(item in settled for item in g.items) < g.size)
-    weights = torch.nn.functional.pad(counted.float(), (0, len(placed)))
+    placed = pad(placed, (len(before.recent), 0), value=-1)
+    weights = pad(counted.float(), (0, len(placed)))
     return Closed(replace(state, emerging=tuple(left)), positions, placed, before, batch, weights)
 
 
@@ -106,23 +109,30 @@ def named(
     return Closed(
         state,
         positions[:0],
-        positions.new_full((len(state.waiting),), -1),
+        positions.new_full((len(state.pool),), -1),
         before,
         names.sliced(0, 0),
-        names.features.new_zeros(len(state.waiting)),
+        names.features.new_zeros(len(state.pool)),
     )
 
 
 def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledge) -> Closed:
-    n_old = len(before.memory)
-    rows = joined([batch, before.waiting.rows.with_plain_views(batch.n_views)]).with_exact_repeats()
+    n_old, recent_rows = len(before.memory), driver.parts.recent_rows(driver.options)
+    # A count that is told is of this stage's classes.
+    room = max(recent_rows - len(batch), 0) if prior.n_new is None else 0
+    before = replace(before, recent=before.recent.latest_stages(room))
+    rows = joined([batch, before.pool.rows.with_plain_views(batch.n_views)]).with_exact_repeats()
     batch = rows.sliced(0, len(batch))
     tuning = Tuning(driver.embedder, before, batch) if driver.embedder and driver.trains else None
     proposal, found = driver.discover(before, rows, prior, tuning)
     if tuning and (move := tuning.move()):
         before, rows, batch = driver.follow(move, before), move.rows(rows), move.rows(batch)
     report("Updating the classes")
-    state, positions, placed = before.after_discovery(rows, proposal, driver.options.pool_rows)
+    is_shifted = found is not None and found.shifted is not None
+    kept_rows = driver.options.pool_rows, 0 if is_shifted else recent_rows
+    state, positions, placed = before.after_discovery(rows, proposal, *kept_rows)
+    left = before.pool.select((placed >= 0) & (before.pool.weights > 0))
+    driver.unlearn(before.stage, left.rows.features, left.positions, before.memory)
     everywhere = torch.cat([positions, placed])
     if (everywhere >= 0).any() and not (before.novelty and before.novelty.from_labels):
         kept = (everywhere >= 0) & driver.counted(rows, everywhere)
@@ -130,7 +140,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
         unfilled = before.with_new_classes(proposal.n_new)
         state = replace(state, novelty=calibrate(driver, unfilled, *placed_rows, from_labels=False))
     if n_old and driver.parts.classifier is not None:
-        is_advised = found is not None and found.weights is not None and found.shifted is None
+        is_advised = found is not None and found.weights is not None and not is_shifted
         _update_classifier(driver, before, state, rows, everywhere, proposal, is_advised)
 
     state = state.with_descriptions(n_old, rows, everywhere, len(placed))
@@ -143,7 +153,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
         if "blocks" in driver.strategy.requires:
             state, moved = _with_first_training(driver, state, batch, positions)
             rows, batch = moved(rows), moved(batch)
-    origins = [*((before.stage, row) for row in range(len(batch))), *before.waiting.origins]
+    origins = [*((before.stage, row) for row in range(len(batch))), *before.pool.origins]
     groups, is_born = found.emerging if found else (), everywhere >= n_old
     emerging = _emerging(groups, rows, origins, is_born, state.memory, state.words)
     state = replace(state, emerging=emerging)
@@ -187,7 +197,7 @@ def announce(driver: Driver, closed: Closed, old: tuple[Tensor, PrototypeMemory]
     state, positions, placed, before, batch, weights, labelled = closed
     index, emit, classes, rows = before.stage, driver.emit, state.records(), batch.features
     born = [record for record in classes if record.born == index]
-    resolved, ids = before.waiting.select(placed >= 0), state.ids_at(placed[placed >= 0])
+    resolved, ids = before.pool.select(placed >= 0), state.ids_at(placed[placed >= 0])
     result = StageResult(
         stage=index,
         assignments=state.ids_at(positions),
@@ -236,9 +246,8 @@ def _update_classifier(
     """A shifted row is judged against its class as it was, so that the move shows as variation."""
     learned, is_new = (positions >= 0) & (proposal.weights > 0), positions >= len(before.memory)
     if not is_advised and (learned & ~is_new).any():
-        after = before.after_discovery(
-            rows, replace(proposal, weights=proposal.weights * is_new), 0
-        )[0]
+        only_new = replace(proposal, weights=proposal.weights * is_new)
+        after = before.after_discovery(rows, only_new)[0]
     assert driver.parts.classifier is not None
     step = _MOST_UPDATED if declares(driver.parts.classifier, "only_reads") else len(rows)
     for start in range(0, len(rows), step):

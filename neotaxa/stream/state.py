@@ -19,7 +19,7 @@ from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.memory.modes import Modes
 from neotaxa.memory.novelty import Novelty
-from neotaxa.memory.pool import Waiting
+from neotaxa.memory.pool import Pool
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Labelled
 from neotaxa.naming.classes import ClassDescription, describe
@@ -61,7 +61,10 @@ class State:
     """And its number of rows."""
     novelty: Novelty | None = None
     modes: Modes
-    waiting: Waiting
+    waiting: Pool
+    """The rows that no class took."""
+    recent: Pool
+    """Those that the latest stages gave to old classes, which may be the first of a new one."""
     descriptions: Mapping[int, ClassDescription] = field(default_factory=dict)
     words: WordCounts = field(default_factory=WordCounts)
     """The common words of all texts so far, against which a class's terms stand out."""
@@ -87,7 +90,8 @@ class State:
             rows_seen=0,
             labels={},
             shares=shares,
-            waiting=Waiting(pool),
+            waiting=Pool.unplaced(pool),
+            recent=Pool.unplaced(pool),
             modes=Modes.none(pool.features),
         )
 
@@ -160,6 +164,11 @@ class State:
             replace(group, nearest=today[group.nearest]) if group.nearest in today else group
             for group in self.emerging
         )
+
+    @cached_property
+    def pool(self) -> Pool:
+        """The rows that a search gets after its stage's own."""
+        return self.recent + self.waiting
 
     @property
     def discarded(self) -> list[int]:
@@ -293,6 +302,13 @@ class State:
         left = Labelled(*(each[kept] for each in self.labelled))
         return replace(self, labelled=left, labelled_contents=contents)
 
+    def without_recent(self, rows: Tensor) -> Self:
+        """With these rows settled in their classes."""
+        if not len(self.recent):
+            return self
+        is_other = nearest(self.recent.rows.features, rows, 1)[0][:, 0] <= SAME_ROW
+        return replace(self, recent=self.recent.select(is_other))
+
     def after_waiting(
         self, fitting: Tensor, batch: Batch, positions: Tensor
     ) -> tuple[Self, Tensor]:
@@ -312,26 +328,39 @@ class State:
         return replace(state, waiting=self.waiting.select(placed < 0)), placed
 
     def after_discovery(
-        self, rows: Batch, proposal: CheckedProposal, pool_rows: int
+        self, rows: Batch, proposal: CheckedProposal, pool_rows: int = 0, recent_rows: int = 0
     ) -> tuple[Self, Tensor, Tensor]:
         """After an unlabelled stage, in which every proposed class is born.
 
         `rows` end with the pool's. Also returns the positions of the stage's rows and the pool's.
         """
-        own, waited = proposal.assignments.split([len(rows) - len(self.waiting), len(self.waiting)])
-        # The pool is the far tail of the old classes, so it joins only new or named ones.
-        named = updates.named_only(self.memory)
-        waited = waited.where((waited >= len(self.memory)) | torch.isin(waited, named), -1)
-        state = self.with_new_classes(proposal.n_new)
-        state = state._with_rows(rows.features, torch.cat([own, waited]), proposal.weights)
+        pool, n_old = self.pool, len(self.memory)
+        own, earlier = proposal.assignments.split([len(rows) - len(pool), len(pool)])
+        # The waiting rows are the far tail of the old classes, so they join only new or named ones.
+        is_named = torch.isin(earlier, updates.named_only(self.memory)) & (pool.positions < 0)
+        earlier = earlier.where((earlier >= n_old) | is_named, -1)
+        leaving = pool.select((earlier >= 0) & (pool.positions >= 0))
+        memory = updates.without_rows(
+            self.memory, leaving.rows.features, leaving.positions, leaving.weights
+        )
+        state = replace(self, memory=memory).with_new_classes(proposal.n_new)
+        state = state._with_rows(rows.features, torch.cat([own, earlier]), proposal.weights)
         if proposal.prototypes is not None:
             state = replace(
                 state, memory=updates.with_directions(state.memory, proposal.prototypes)
             )
 
-        fresh = rows.sliced(0, len(own))
-        waiting = self.waiting.select(waited < 0).plus(self.stage, fresh, own < 0, pool_rows)
-        return replace(state._closed(own), waiting=waiting), own, waited
+        fresh = Pool.of_stage(self.stage, rows.sliced(0, n := len(own)), own, proposal.weights[:n])
+        left, recent = pool.select(earlier < 0), pool.emptied()
+        waiting = (left.select(left.positions < 0) + fresh.select(own < 0)).latest_rows(pool_rows)
+        # A class keeps its first rows for good, so that no later one can take its place. A person
+        # has said where those of a merged or discarded class belong.
+        is_alias = own.new_tensor([each in self.aliases for each in self.memory.ids]).bool()
+        is_open = torch.isin(own, ((self.memory.counts > 0) & ~is_alias).nonzero())
+        if is_open.sum() <= recent_rows:
+            recent = left.select(left.positions >= 0) + fresh.select(is_open)
+        state = replace(state, waiting=waiting, recent=recent.latest_stages(recent_rows))
+        return state._closed(own), own, earlier
 
     def _with_classes(self, names: Sequence[str]) -> Self:
         limits.CLASSES.check(len(self.memory) + len(names), "the engine, with this stage,")

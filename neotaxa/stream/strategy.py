@@ -25,6 +25,7 @@ REQUIREMENTS = (
     "labels",
     "n_new",
     "names",
+    "recent_rows",
     "shift",
     "text_encoder",
     "unknown_share",

@@ -1,7 +1,6 @@
 import csv
-import json
+from collections import Counter
 from copy import deepcopy
-from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from neotaxa import Engine, embed
 from neotaxa.discovery.em import Mixture
 from neotaxa.discovery.sieve.candidates import neighbour_graph
-from neotaxa.discovery.sieve.chance import fitted_chance
+from neotaxa.discovery.sieve.chance import fitted_forest
 from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.ops.groups import unit
 
@@ -61,18 +60,12 @@ def test_leaving_out_distant_candidates_barely_changes_the_fit():
     torch.testing.assert_close(found.sizes, exact.sizes, atol=1, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("name", "sign"), [("gain", 1), ("shift", 1), ("isolation", 1), ("contact", -1)]
-)
+@pytest.mark.parametrize(("name", "sign"), [("gain", 1), ("shift", 1), ("growth", 1), ("cut", -1)])
 def test_more_evidence_never_lowers_the_chance(name, sign):
-    text = (files("neotaxa.discovery.sieve") / "chance.json").read_text()
-    random = torch.Generator().manual_seed(0)
-    measures = {
-        key: torch.empty(500).uniform_(*each["range"], generator=random)
-        for key, each in json.loads(text)["measures"].items()
-    }
+    forest, random = fitted_forest(), torch.Generator().manual_seed(0)
+    measures = {key: torch.randn(500, generator=random) for key in forest.names}
     more = measures | {name: measures[name] + sign}
-    change = torch.stack(fitted_chance()(more)) - torch.stack(fitted_chance()(measures))
+    change = torch.stack(forest(more)) - torch.stack(forest(measures))
     assert change.min() >= -1e-6
     assert change.max() > 0
 
@@ -141,10 +134,10 @@ def test_a_class_with_few_labels_learns_from_the_stream_until_it_has_enough():
     (engine := Engine()).learn(*blobs(range(4), 5))
     supports = []
     for seed in (1, 2, 3):
-        assert engine.discover(blobs(range(4), 30, seed=seed)[0]).new_classes == ()
+        assert engine.discover(blobs(range(4), 90, seed=seed)[0]).new_classes == ()
         supports.append(engine.memory.support.tolist())
-    assert min(supports[0]) > 20
-    assert min(supports[1]) >= 40
+    assert min(supports[0]) > 50
+    assert min(supports[1]) >= 120
     assert supports[2] == supports[1]
 
 
@@ -162,6 +155,24 @@ def test_it_starts_without_labels_and_goes_on():
     x, labels = blobs(range(7), seed=1)
     assert len(engine.discover(x).new_classes) == 2
     assert same_partition(engine.predict(x), labels)
+
+
+@pytest.mark.parametrize("rows", [30, 200])
+def test_a_first_stage_of_one_class_is_one_class_and_others_follow(rows):
+    engine = Engine()
+    assert set(engine.discover(blobs([0], rows)[0]).assignments) == {0}
+    x, labels = blobs(range(3), seed=1)
+    engine.discover(x)
+    assert same_partition(engine.predict(x), labels)
+
+
+def test_a_tight_discovered_class_leaves_rows_waiting_that_a_usual_one_would_take():
+    (engine := Engine()).learn(*blobs(range(4), 60, noise=0.12))
+    assert engine.discover(blobs([4], 40, noise=0.04)[0]).new_classes == (4,)
+    near, far = (blobs([4], 5, noise=noise, seed=1)[0] for noise in (0.03, 0.11))
+    assert engine.predict(far, reject=True).tolist() == [4] * 5
+    result = engine.discover(np.vstack([near, far, blobs(range(4), noise=0.12, seed=1)[0]]))
+    assert result.assignments[:10].tolist() == [4] * 5 + [-1] * 5
 
 
 @pytest.mark.parametrize("x", [np.eye(24)[:1], np.eye(24)[:2], np.ones((50, 24))])
@@ -254,6 +265,7 @@ def case(real_data):
     if not (folder := real_data.parent / "cases").is_dir():
         pytest.skip("there is no folder of cases beside the data")
     names = ["labelled", "labelled-few", "labelled-repeats", "week", "week-quiet", "week-filler"]
+    names += ["texts/quiet-strays", "texts/one-topic"]
     tables = {}
     for name in [*names, "week-repeats-old", "week-repeats-long-tail"]:
         with (folder / f"{name}.csv").open(encoding="utf-8") as file:
@@ -281,3 +293,21 @@ def test_repeats_filler_and_few_labels_give_the_classes_of_the_plain_week(case, 
         members = [np.array(truth)[ids == id_].tolist() for id_ in born]
         assert sorted(max(each, key=each.count) for each in members) == sorted(new), week
     assert learned.discover(case("week-quiet")[0]).new_classes == ()
+
+
+def test_strays_are_no_class_and_one_topic_is_one(case):
+    (engine := Engine()).learn(*case("labelled"))
+    assert engine.discover(case("texts/quiet-strays")[0]).new_classes == ()
+    assert len(Engine().discover(case("texts/one-topic")[0]).new_classes) == 1
+
+
+def test_a_week_gives_the_same_classes_a_day_at_a_time(case):
+    (engine := Engine()).learn(*case("labelled"))
+    (x, truth), ids = case("week"), {}
+    for rows in np.array_split(np.arange(len(x)), 7):
+        result = engine.discover(x[rows], items=rows.tolist())
+        ids |= dict(zip(result.items, result.assignments, strict=True)) | result.resolved
+    found = np.array([*ids.values()])
+    assert len(engine.classes) == 15
+    right = (max(Counter(np.array(truth)[found == each.id]).values()) for each in engine.classes)
+    assert sum(right) >= 0.92 * len(x)

@@ -1,65 +1,76 @@
-"""The one test: from a candidate's measures to the chances that it is a new class of its own.
+"""The one test: from a candidate's measures to its chances of being a new class.
 
-A network with one hidden layer, which `benchmarks.sieve_fit` fits on simulated streams.
+Boosted decision trees, which `benchmarks.sieve_fit` fits on simulated streams.
 """
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
-from typing import Any, NamedTuple, Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from neotaxa.discovery.sieve.evidence import Measures
+
+FITTED = Path(__file__).with_name("chance.safetensors")
 
 
 class Chances(NamedTuple):
     """(K,) each."""
 
     own: Tensor
-    """That more rows are right with the candidate than without, weighted by how many."""
-    new: Tensor
-    """That this holds, and most of its rows are of classes that have no id yet."""
+    """That the candidate is worth keeping apart from the components that would take its rows."""
+    novel: Tensor
+    """That most of its rows are of classes that have no id yet."""
+    true: Tensor
+    """That it would be a true class: the best candidate of one that has no id."""
+
+    def raised(self, log_odds: Tensor | float) -> "Chances":
+        return Chances(*((each.logit(1e-6) + log_odds).sigmoid() for each in self))
 
 
 @dataclass(frozen=True, eq=False)
-class Chance:
-    """Of M measures and H hidden units."""
+class Forest:
+    """For each chance, T full trees with L leaves, whose values add up to its log-odds.
+
+    Node n has the children 2n + 1 and, for a measure above its threshold, 2n + 2.
+    """
 
     names: tuple[str, ...]
-    ranges: Tensor
-    """(M, 2) each measure is held to the range that it was fitted on."""
-    weights: Tensor
-    """(M, H)"""
-    biases: Tensor
-    outputs: Tensor
-    """(H, 2)"""
-    offsets: Tensor
+    asked: Tensor
+    """(3, T, L - 1) each node's measure, as a place in `names`."""
+    thresholds: Tensor
+    leaves: Tensor
+    """(3, T, L)"""
 
     @classmethod
-    def from_plain(cls, values: Mapping[str, Any]) -> Self:
-        def tensor(numbers: Any) -> Tensor:
-            return torch.tensor(numbers, dtype=torch.float32, device="cpu")
+    def read(cls, path: Path) -> Self:
+        with safe_open(path, "pt") as file:
+            tensors = (file.get_tensor(key) for key in ("asked", "thresholds", "leaves"))
+            return cls(tuple(json.loads(file.metadata()["names"])), *tensors)
 
-        measures = values["measures"]
-        return cls(
-            tuple(measures),
-            tensor([each["range"] for each in measures.values()]),
-            tensor([each["weights"] for each in measures.values()]),
-            tensor(values["biases"]),
-            tensor(values["outputs"]),
-            tensor(values["offsets"]),
-        )
+    def write(self, path: Path) -> None:
+        tensors = {"asked": self.asked, "thresholds": self.thresholds, "leaves": self.leaves}
+        save_file(tensors, path, {"names": json.dumps(self.names)})
 
     def __call__(self, measures: Measures) -> Chances:
-        x = torch.stack([measures[name] for name in self.names], dim=1)
-        hidden = x.clamp(*self.ranges.to(x).T) @ self.weights.to(x) + self.biases.to(x)
-        return Chances(*torch.sigmoid(hidden.tanh() @ self.outputs.to(x) + self.offsets.to(x)).T)
+        x, inner = torch.stack([measures[name] for name in self.names]), self.asked.shape[2]
+        asked, thresholds, leaves = (
+            each.flatten(0, 1).to(x.device) for each in (self.asked, self.thresholds, self.leaves)
+        )
+        asked = asked.long()
+        nodes = asked.new_zeros(len(asked), x.shape[1])
+        for _ in range(inner.bit_length()):
+            is_above = x.gather(0, asked.gather(1, nodes)) > thresholds.gather(1, nodes)
+            nodes.mul_(2).add_(is_above).add_(1)
+        values = leaves.gather(1, nodes - inner).unflatten(0, self.leaves.shape[:2])
+        return Chances(*values.sum(1).sigmoid())
 
 
 @cache
-def fitted_chance() -> Chance:
-    return Chance.from_plain(json.loads(files(__package__).joinpath("chance.json").read_bytes()))
+def fitted_forest() -> Forest:
+    return Forest.read(FITTED)

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from neotaxa.ops.groups import group_sums
 
-_LEAST_CHANCE = 0.12
-"""Of both chances together. With 0.02, a stage that has nothing new lists over four groups."""
+_LEAST_CHANCE = 0.33
+"""Of being a true class. At 0.25 half of the survey's listed groups are new, and at 0.4 three
+quarters, but fewer classes are announced early."""
 _MOST_LOOKED_AT = 100
 _MOST_REPEATED = 3
 

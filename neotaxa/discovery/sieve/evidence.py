@@ -1,6 +1,9 @@
-"""What speaks for and against each candidate being a new class. The docs list the measures."""
+"""What speaks for and against each candidate being a new class. The docs list the measures.
 
-from collections.abc import Callable
+They are ratios. A test that knows absolute sizes learns which dataset it is in, and little else.
+"""
+
+from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
 
@@ -11,11 +14,13 @@ from neotaxa.discovery.em import Fit
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
 from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.ops.blocks import spans
-from neotaxa.ops.groups import group_sizes, group_sums, unit
+from neotaxa.ops.groups import group_sizes, group_sums
 from neotaxa.ops.products import Bags, best, best_columns, dots, paired_dots
 
 Measures = dict[str, Tensor]
 """A value for each candidate, by name. The test is fitted to them, so a change needs a refit."""
+_LEAST_SHARE = 0.1
+"""Smaller shares of a stage would tell only how many classes a dataset has."""
 
 
 class Context(NamedTuple):
@@ -23,18 +28,23 @@ class Context(NamedTuple):
 
     neighbours: Tensor
     """(N, k)"""
+    is_own: Tensor
+    """(N,) whether a row is of this stage."""
     waited: Tensor
-    """(N,) whether a row is from the pool."""
+    """(N,) whether it has waited for a class. The rest are recent."""
     support: Tensor
     """(F + 1,) the rows behind each old centre, and then the background."""
-    variance_along: Callable[[Tensor], Tensor]
-    """From (K, d) unit directions to the old classes' variance along each, over the mean one."""
+    counts: Tensor
+    """(F,) the rows that each has been given."""
+    embedded: Tensor | None
+    """(N, d) the rows before they were centred, which makes any strays look alike."""
+    usual_spread: Tensor
+    """Of the old classes, likewise; 0 without any."""
     surprise: float
     """The squared distance of the stage's mean from that of all earlier rows, over the usual."""
     unfamiliar: float
     looseness: float
     from_labels: bool
-    granularity: float
 
 
 class Evidence(NamedTuple):
@@ -49,85 +59,66 @@ class Evidence(NamedTuple):
     measures: Measures
 
 
+@dataclass(frozen=True)
+class _Members:
+    """The M rows that are in K candidates, which follow `first` other components."""
+
+    places: Tensor
+    """(N,) every row's component."""
+    first: int
+    all_sizes: Tensor
+    """(first + K,)"""
+    rows: Tensor
+    """(M,) their places among the N."""
+    groups: Tensor
+    """(M,) their candidates."""
+
+    @property
+    def sizes(self) -> Tensor:
+        return self.all_sizes[self.first :].clamp(min=1)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """(K,) of `values` (M,)."""
+        return group_sums(values.float(), self.groups, len(self.sizes)) / self.sizes
+
+
 def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
     n_fixed, k = len(mixture.fixed), len(fit.centres)
     centres = torch.cat([mixture.fixed, fit.centres])
     choices = [_choices(mixture, fit, at) for at in spans(mixture.rows, len(centres))]
     places, second, to_second = map(torch.cat, zip(*choices, strict=True))
-    inside, all_sizes = places >= n_fixed, group_sizes(places, len(centres)).float()
-    groups, sizes = places[inside] - n_fixed, all_sizes[n_fixed:].clamp(min=1)
-
-    def mean(values: Tensor) -> Tensor:
-        return group_sums(values.float(), groups, k) / sizes
+    inside, all_sizes = (places >= n_fixed).nonzero()[:, 0], group_sizes(places, len(centres))
+    members = _Members(places, n_fixed, all_sizes.float(), inside, places[inside] - n_fixed)
 
     # Counted in float32, which takes half the room of `group_sizes`.
-    ones, cells = torch.ones_like(to_second), groups * len(centres) + second
+    ones, cells = torch.ones_like(to_second), members.groups * len(centres) + second
     votes, rivals = best(group_sums(ones, cells, k * len(centres)).view(k, -1))
-    touched = places[context.neighbours[inside]]
-    stayed = ~inside & ~context.waited
-    support = torch.cat([context.support, sizes])
-
-    bags = Bags(members := inside.nonzero()[:, 0], groups, k)
-    own = _cosines_to_the_others(mixture.rows, members, groups, bags.sums(mixture.rows))
-    measures = _separation(own, to_second, mixture.to_parent[members], sizes, mean, context)
-    measures |= _shift(mixture, members, groups, bags, stayed.nonzero()[:, 0], context.support)
+    distance = (1 - torch.linalg.vecdot(fit.centres, centres[rivals])).clamp(min=1e-3).log()
+    filled = all_sizes >= NEIGHBOURS
+    filled[n_fixed - 1] = False
+    crowding = _crowding(mixture.fixed[:-1] if n_fixed > 3 else centres[filled])
+    bags, stayed = Bags(inside, members.groups, k), (places < n_fixed) & ~context.waited
+    measures = {
+        "distance": distance,
+        "apart": distance - crowding,
+        "to_rival": votes / members.sizes,
+        "to_candidates": members.mean(second >= n_fixed),
+        **_separation(mixture, members, bags, to_second, context),
+        **_isolation(members, rivals, context.neighbours),
+        **_shift(mixture, inside, members.groups, bags, stayed.nonzero()[:, 0], context.support),
+        **_sizes(members, rivals, context.support),
+        **_growth(members, context),
+        **_arrivals(mixture, members, context),
+    }
+    shares = members.sizes / members.sizes.sum()
+    measures |= {f"usual_{key}": measures[key] @ shares for key in ("gain", "closeness", "shift")}
     measures |= {
-        "isolation": mean((touched == places[inside, None]).float().mean(1)),
-        "contact": mean((touched == rivals[groups, None]).float().mean(1)),
-        "to_rival": votes / sizes,
-        "to_candidates": mean(second >= n_fixed),
-        "waited": mean(context.waited[inside]),
-        "size": sizes.log(),
-        "size_over_rival": ((sizes + 1) / (all_sizes[rivals] + 1)).log(),
-        "rival_support": support[rivals].clamp(min=1).log(),
+        "in_candidates": shares.new_tensor(len(inside) / len(places)),
+        "surprise": shares.new_tensor(log(min(max(context.surprise, 0.5), 300))),
+        "unlabelled": shares.new_tensor(not context.from_labels),
     }
-    measures |= _beside_the_old(mixture, fit, members, centres[rivals], sizes, mean, context)
-    arrived = group_sizes(places[stayed], n_fixed)[:-1]
-    all_sizes[n_fixed - 1] = 0
-    usual_size = all_sizes.square().sum() / all_sizes.sum().clamp(min=1)
-    crowding = _crowding(mixture.fixed[:-1] if n_fixed > 3 else centres[all_sizes >= NEIGHBOURS])
-    shares, is_odd = sizes / sizes.sum(), mixture.to_parent[~context.waited] < context.unfamiliar
-    measures |= {
-        "size_over_usual": ((sizes + 1) / (usual_size + 1)).log(),
-        "share": (sizes / len(places)).log(),
-        "gain_over_usual": measures["gain"] - measures["gain"] @ shares,
-        "apart": (measures["distance"] + log(context.granularity) - crowding).clamp(-4, 4),
-    }
-    of_the_stage: dict[str, Tensor | float] = {
-        "absent": (arrived == 0).float().sum() / n_fixed,
-        "crowding": crowding,
-        "unlabelled": not context.from_labels,
-        "stage_unfamiliar": (is_odd.float().sum() / max(len(is_odd), 1) + 0.01).log(),
-        "usual_isolation": measures["isolation"] @ shares,
-        "in_candidates": inside.float().mean(),
-        "surprise": log(min(max(context.surprise, 0.5), 300)),
-        "looseness": log(max(context.looseness, 0.01)),
-    }
-    measures |= {name: torch.zeros_like(sizes) + each for name, each in of_the_stage.items()}
+    measures = {name: each.expand(k) for name, each in measures.items()}
     return Evidence(places - n_fixed, rivals - n_fixed, second - n_fixed, measures)
-
-
-def _beside_the_old(
-    mixture: SieveMixture,
-    fit: Fit,
-    members: Tensor,
-    rivals: Tensor,
-    sizes: Tensor,
-    mean: Callable[[Tensor], Tensor],
-    context: Context,
-) -> Measures:
-    """Against what the old classes are like. rivals: (K, d) the centre of each one's."""
-    to_old, support = mixture.to_parent[members], context.support[:-1]
-    along = context.variance_along(unit(fit.centres - rivals)).clamp(0.1, 200).log()
-    return {
-        "distance": (1 - torch.linalg.vecdot(fit.centres, rivals)).clamp(min=1e-3).log(),
-        "unfamiliar": mean(to_old < context.unfamiliar),
-        "to_old": (mean(1 - to_old.clamp(min=0)) / max(context.looseness, 1e-6))
-        .clamp(0.1, 20)
-        .log(),
-        "usual_direction": along * bool(len(support)),
-        "size_over_old": (sizes / (support.median().clamp(min=1) if len(support) else sizes)).log(),
-    }
 
 
 def _choices(mixture: SieveMixture, fit: Fit, span: slice) -> tuple[Tensor, Tensor, Tensor]:
@@ -147,24 +138,97 @@ def _cosines_to_the_others(rows: Tensor, members: Tensor, groups: Tensor, sums: 
 
 
 def _separation(
-    own: Tensor,
-    second: Tensor,
-    old: Tensor,
-    sizes: Tensor,
-    mean: Callable[[Tensor], Tensor],
-    context: Context,
+    mixture: SieveMixture, members: _Members, bags: Bags, second: Tensor, context: Context
 ) -> Measures:
-    """From each member's cosine to its candidate, its second choice and the nearest old class."""
-    cohesion, margin, scale = mean(own), mean(own - second), context.granularity
-    deviation = (mean((own - second).square()) - margin.square()).clamp(min=1e-8).sqrt()
-    looseness = max(context.looseness, 1e-6)
+    """From each member's cosine to its candidate, its `second` choice and the nearest old class."""
+    rows, old, mean = mixture.rows, mixture.to_parent[members.rows], members.mean
+    own = _cosines_to_the_others(rows, members.rows, members.groups, bags.sums(rows))
+    cohesion, margin, looseness = mean(own), mean(own - second), max(context.looseness, 1e-6)
+    sizes, breadth = members.sizes, context.usual_spread
+    if context.embedded is not None:
+        sums = bags.sums(context.embedded)
+        breadth = (sizes - sums.square().sum(1) / sizes) / (sizes - 1).clamp(min=1)
     return {
-        "gain": (5 * scale * margin / looseness).asinh(),
-        "gain_by_size": (scale * margin * sizes.sqrt() / looseness).asinh(),
-        "gain_over_old": (5 * scale * mean(own - old) / looseness).asinh(),
-        "relative_gain": (scale * margin / cohesion.clamp(min=0.05)).clamp(-0.5, 1),
-        "steadiness": (scale * margin / deviation).clamp(-1, 8),
+        "breadth": (breadth / context.usual_spread).where(context.usual_spread > 0, 1),
+        "gain": (5 * margin / looseness).asinh(),
+        "gain_over_old": (5 * mean(own - old) / looseness).asinh(),
+        "relative_gain": margin / cohesion.clamp(min=0.05),
         "spread": ((1 - cohesion).clamp(min=1e-4) / looseness).log(),
+        "to_old": mean(1 - old.clamp(min=0)) / looseness,
+        "unfamiliar": mean(old < context.unfamiliar),
+    }
+
+
+def _isolation(members: _Members, rivals: Tensor, neighbours: Tensor) -> Measures:
+    """From the edges between each row and its `neighbours` (N, k)."""
+    places, first, sizes, n = members.places, members.first, members.sizes, len(members.all_sizes)
+    stays = (ends := places[neighbours]) == places[:, None]
+    rival_of = torch.cat([rivals.new_full((first,), -1), rivals])
+    within = group_sums(stays.float().sum(1), places, n)
+    outward = group_sums((ends == rival_of[places, None]).float().sum(1), places, n)
+    inward = group_sums((rival_of[ends] == places[:, None]).float().flatten(), ends.flatten(), n)
+    crossing, own = (outward + inward)[first:], within[first:]
+    share = sizes / (sizes + members.all_sizes[rivals])
+    if_one = (crossing + own + within[rivals]) * 2 * share * (1 - share)
+    # A small class cannot fill all of a row's neighbours.
+    ranks = torch.arange(neighbours.shape[1], device=places.device)
+    counted = ranks < 0.6 * (sizes[members.groups, None] - 1).clamp(min=1)
+    nearest = (stays[members.rows] & counted).sum(1) / counted.sum(1).clamp(min=1)
+    return {
+        "isolation": own / sizes / max(len(ranks), 1),
+        "closeness": members.mean(nearest),
+        "cut": (crossing + 0.5) / (own + 0.5),
+        "mingling": (crossing + 0.5) / (if_one + 0.5),
+    }
+
+
+def _sizes(members: _Members, rivals: Tensor, support: Tensor) -> Measures:
+    sizes, of_rivals, groups = members.sizes, members.all_sizes[rivals], members.all_sizes.clone()
+    groups[members.first - 1] = 0  # The background is no group.
+    usual = 1 + groups.square().sum() / groups.sum().clamp(min=1)
+    n_old = members.first - 1
+    return {
+        "size_over_rival": (sizes + 1) / (of_rivals + 1),
+        "size_over_usual": (sizes + 1) / usual,
+        "size_with_rival": (sizes + of_rivals + 2) / usual,
+        "size_over_old": sizes / (support[:-1].median().clamp(min=1) if n_old else sizes),
+        "rival_support": torch.cat([support, sizes])[rivals],
+        "share": (sizes / len(members.places)).clamp(min=_LEAST_SHARE),
+        "unevenness": usual / sizes.mean(),
+        "per_old": sizes.new_tensor(len(sizes) / n_old if n_old else 1),
+    }
+
+
+def _growth(members: _Members, context: Context) -> Measures:
+    """A candidate's rows in this stage, against its rows in the latest ones."""
+    fresh = context.is_own.sum() / (~context.waited).sum().clamp(min=1)
+    own, has_past = members.mean(context.is_own[members.rows]) * members.sizes, fresh < 1
+    earlier, noise = members.sizes - own, (fresh * (1 - fresh) * members.sizes + 1).sqrt()
+    growth = (1 + own / fresh.clamp(min=1e-3)) / (1 + earlier / (1 - fresh).clamp(min=1e-3))
+    return {
+        "growth": growth.log() * has_past,
+        "burst": (own - fresh * members.sizes) / noise * has_past,
+        "waited": members.mean(context.waited[members.rows]),
+        "fresh": fresh,
+    }
+
+
+def _arrivals(mixture: SieveMixture, members: _Members, context: Context) -> Measures:
+    """The rows that are nearest to each old class, against that class's share so far."""
+    came, n_old = ~context.waited, members.first - 1
+    arrived = group_sizes(mixture.parents[came], members.first).float()
+    shares = (context.counts + 0.5) / (context.counts + 0.5).sum()
+    expected = torch.cat([shares * arrived.sum(), arrived[n_old:]])
+    kept = group_sizes(members.places[came], len(members.all_sizes))[:n_old]
+    total = came.sum().clamp(min=1)
+    return {
+        "excess": members.mean(
+            ((arrived + 1) / (expected + 1)).log()[mixture.parents[members.rows]]
+        ),
+        "reshuffled": (arrived - expected).abs().sum() / total / 2,
+        "absent": (kept == 0).sum() / members.first,
+        "giant": shares.max() if n_old else shares.sum(),
+        "stage_unfamiliar": (mixture.to_parent[came] < context.unfamiliar).sum() / total,
     }
 
 

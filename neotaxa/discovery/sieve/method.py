@@ -8,16 +8,15 @@ from torch import Generator, Tensor
 from torch.nn.functional import pad
 
 from neotaxa.discovery.discoverer import Discoverer, Groups, settled
-from neotaxa.discovery.mixture import PruningSearch
 from neotaxa.discovery.search import Found, search_order
 from neotaxa.discovery.shift import follow
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
-from neotaxa.discovery.sieve.chance import Chances, fitted_chance
+from neotaxa.discovery.sieve.chance import Chances, Forest, fitted_forest
 from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.named import claim
-from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch
-from neotaxa.memory.novelty import DEFAULT_PENALTY, Known, default_criteria
+from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch, usual_spread
+from neotaxa.memory.novelty import Known, default_criteria
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.space import Projected, Space, fit_space
 from neotaxa.memory.stage import Stage
@@ -25,21 +24,28 @@ from neotaxa.memory.updates import named_only
 from neotaxa.ops.clustering import kmeans
 from neotaxa.ops.groups import means_and_sizes, sample, unit
 
-ENOUGH_SUPPORT = 40
+ENOUGH_SUPPORT = 120
 """A labelled class learns from unlabelled rows until this many are behind it."""
+_CAUTION = 0.3
+"""In log-odds. At 0.4 half as many of CIFAR-100's small classes are found as at -0.1, and two
+thirds as many of BANKING77's are false."""
+_USUAL_ROWS = 5
+"""A discovered class's spread counts beside so many rows of the usual one."""
 
 
 class Sieve(Discoverer):
     """Proposes many groups, and keeps those that pass one test of being a new class."""
 
-    resumable = only_reads = True
+    resumable = only_reads = sees_recent = True
 
     def propose(self, stage: Stage, memory: PrototypeMemory) -> Groups:
         assert stage.weights is not None
-        order = search_order(stage.features, stage.waiting)
+        order = search_order(stage.features, stage.waiting, stage.recent)
         found = self._found(stage, order, memory)
         back = order.argsort()
         assignments, emerging = found.assignments[back], [order[each] for each in found.emerging]
+        recent = assignments[len(order) - stage.waiting :][: stage.recent]
+        recent[recent < len(memory)] = -1
         assert found.originals is not None
         assert stage.min_class_rows is not None
         is_born = assignments >= len(memory)
@@ -63,6 +69,7 @@ class Sieve(Discoverer):
         assert stage.min_class_rows is not None
         assert stage.false_class_rate is not None
         assert stage.granularity is not None
+        assert stage.labelled_classes is not None
         novelty = stage.novelty
         if novelty is not None and memory.counts.any():
             space, criteria = novelty.space, novelty.criteria_for(memory)
@@ -79,8 +86,11 @@ class Sieve(Discoverer):
             stage.false_class_rate,
             stage.granularity,
             memory,
-            _surprise(stage.features[: len(order) - stage.waiting], memory),
+            _surprise(stage.features[: len(order) - stage.waiting + stage.recent], memory),
             stage.sizes_follow_data,
+            _bars(memory, criteria.unfamiliar, stage.labelled_classes),
+            lambda places: stage.features[order[places]],
+            stage.recent,
         )
 
     def _found(self, stage: Stage, order: Tensor, memory: PrototypeMemory) -> Found:
@@ -96,12 +106,12 @@ class Sieve(Discoverer):
         named = named_only(memory)
         # The groups that names will take are not among those whose number was told.
         own = replace(search, n_new=None) if len(named) else search
-        found = own.among(rows, stage.waiting, known)
+        found = own.among(rows, stage.waiting - stage.recent, known)
+        if not len(memory) and found.n_new == 1:
+            found = _lone(stage.features[order], found, search.criteria.foreign)
         if stage.follow_shift and len(known.centres):
-            # The test is fitted within one domain, and cuts the classes of another into pieces.
-            criteria = replace(own.criteria, penalty=DEFAULT_PENALTY)
-            pruning = PruningSearch(own.space, criteria, own.n_new, own.generator)
-            found = follow(pruning, rows, stage.waiting, known, found)
+            # Neither the recent rows nor the old classes' spread are of the other domain.
+            found = follow(replace(own, recent=0, embedded=None), rows, stage.waiting, known, found)
         if found.shifted is not None:
             found = _reconsidered(search, rows[:], found, len(memory))
         if len(named):
@@ -109,7 +119,20 @@ class Sieve(Discoverer):
         return found
 
     def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
-        return fitted_chance()(evidence.measures)
+        chances = self._forest()(evidence.measures)
+        # A group that is surely novel gains rows even if it is no pure class, so both count.
+        between = (chances.novel.logit(1e-6) + chances.true.logit(1e-6)) / 2
+        return chances._replace(true=(between - _CAUTION).sigmoid())
+
+    def _forest(self) -> Forest:
+        return fitted_forest()
+
+
+def _bars(memory: PrototypeMemory, unfamiliar: float, is_labelled: Tensor) -> Tensor:
+    """(K,) a discovered class reaches only as far as its own rows, or it would take all near it."""
+    usual, support = usual_spread(memory).clamp(min=1e-9), memory.support
+    breadth = (memory.spread / usual * support + _USUAL_ROWS) / (support - 1 + _USUAL_ROWS)
+    return 1 - (1 - unfamiliar) * breadth.clamp(max=1).where(~is_labelled, 1)
 
 
 def _surprise(rows: Tensor, memory: PrototypeMemory) -> float:
@@ -122,6 +145,12 @@ def _surprise(rows: Tensor, memory: PrototypeMemory) -> float:
     variance = (1 - mean @ mean).clamp(min=1e-6)
     noise = shares.square() @ (memory.spread / support.clamp(min=1)) + variance / counts.sum() / 2
     return float((rows.mean(0) - mean).square().sum() / (variance / len(rows) + noise))
+
+
+def _lone(rows: Tensor, found: Found, least_cosine: float) -> Found:
+    """A first class with all rows near it. Centred on their own mean, they are only noise."""
+    joins = rows @ unit(rows[found.assignments == 0].sum(0)) >= least_cosine
+    return found._replace(assignments=found.assignments.where(~joins, 0), emerging=())
 
 
 def _reconsidered(search: SieveSearch, rows: Tensor, found: Found, n_old: int) -> Found:

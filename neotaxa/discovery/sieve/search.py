@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from math import log
 from typing import NamedTuple
 
@@ -20,19 +19,21 @@ from neotaxa.discovery.sieve.evidence import Context, Evidence, weigh
 from neotaxa.discovery.sieve.sparse_em import SieveMixture
 from neotaxa.memory.novelty import Known
 from neotaxa.memory.prototypes import PrototypeMemory
-from neotaxa.memory.space import Projected, Space
+from neotaxa.memory.space import Projected
 from neotaxa.ops.blocks import by_blocks
 from neotaxa.ops.groups import group_sizes, numbers_after, sample
 from neotaxa.ops.products import best_columns, dots
 
 BACKGROUND = 0.5
 """The background's cosine to every row, as a share of the usual one to a class's centre."""
-LEAST_OWN = 0.35
+LEAST_OWN = 0.38
 """Under one half, since a candidate is tested in many rounds, and goes at its first failure."""
-LEAST_NEW = 0.25
+LEAST_NOVEL = 0.3
 """Under it, a candidate would keep rows waiting that an old class should have."""
-LEAST_SHIFT = 1.5
-"""Times what sampling explains. Of the candidates under it, about one in seven is new."""
+_BULK = 0.5
+"""The power of its size by which a candidate's odds count, since no removal is undone."""
+_FINER = 2.0
+"""The power of `granularity` by which the odds of a class of its own are multiplied."""
 MOST_ROWS = 16_000
 """A larger stage is searched on a sample."""
 _LEAST_CANDIDATE_ROWS = 2.5
@@ -50,6 +51,11 @@ class _Sieved(NamedTuple):
     removed: list[Suspects]
 
 
+def usual_spread(memory: PrototypeMemory) -> Tensor:
+    """Of the class that the average row is in; 0 without one."""
+    return memory.spread @ memory.support / (memory.support - 1).clamp(min=0).sum().clamp(min=1)
+
+
 @dataclass(frozen=True)
 class SieveSearch(Search):
     test: Test
@@ -59,6 +65,12 @@ class SieveSearch(Search):
     memory: PrototypeMemory
     surprise: float
     sizes_follow_data: bool
+    bars: Tensor
+    """For each old class, the cosine under which a row that it would take waits."""
+    embedded: Callable[[Tensor], Tensor] | None
+    """Some of the rows as they came, before they were put in the space."""
+    recent: int
+    """So many rows before the waiting ones are from the latest stages."""
 
     def among(self, rows: Tensor | Projected, waiting: int, known: Known) -> Found:
         looseness, n_old = self.space.looseness, len(known.centres)
@@ -66,23 +78,26 @@ class SieveSearch(Search):
         graph = neighbour_graph(rows[drawn], looseness)
         originals = drawn[graph.originals]
         context = Context(
-            graph.neighbours,
-            originals >= len(rows) - waiting,
-            pad(known.support, (0, 1), value=1e9),
-            partial(_variance_along, self.space, self.memory.scatter),
-            self.surprise,
-            self.criteria.unfamiliar,
-            looseness,
-            self.from_labels,
-            self.granularity,
+            neighbours=graph.neighbours,
+            is_own=originals < len(rows) - waiting - self.recent,
+            waited=originals >= len(rows) - waiting,
+            support=pad(known.support, (0, 1), value=1e9),
+            counts=self.memory.counts[known.owners] / known.owners.bincount()[known.owners],
+            embedded=self.embedded(originals) if self.embedded else None,
+            usual_spread=usual_spread(self.memory),
+            surprise=self.surprise,
+            unfamiliar=self.criteria.unfamiliar,
+            looseness=looseness,
+            from_labels=self.from_labels,
         )
         background = BACKGROUND * (1 - looseness)
         mixture = SieveMixture(rows[originals], known.centres, self.space.concentration, background)
         start = seeds(mixture.rows, graph.neighbours, mixture.familiarity)
         fit, chances, removed = self._sieved(mixture, mixture.fit(start, steps=_STEPS), context)
 
-        places = self._places(rows, known.centres, fit)
-        born = self._born(chances.new, group_sizes(places[places >= n_old] - n_old, len(fit.sizes)))
+        places = self._places(rows, known, fit)
+        sizes = group_sizes(places[places >= n_old] - n_old, len(fit.sizes))
+        born = self._born(chances.true, sizes)
         numbers = numbers_after(n_old, born)
         old = torch.arange(n_old, device=rows.device)
         settled = pad(torch.cat([old, numbers]), (0, 1), value=-1)[places]
@@ -90,7 +105,7 @@ class SieveSearch(Search):
         every = torch.arange(len(rows), device=rows.device)
         stands_for, nowhere = every.index_copy(0, drawn, originals[graph.which]), -1 - every
         suspects = [Suspects(nowhere.index_copy(0, drawn, g[graph.which]), c) for g, c in removed]
-        suspects.append(Suspects(places - n_old, chances.own * chances.new))
+        suspects.append(Suspects(places - n_old, chances.true))
         count = int(born.sum())
         emerging = strongest(suspects, settled >= n_old)
         return Found(as_classes(settled, count, known), count, None, emerging, stands_for)
@@ -105,15 +120,17 @@ class SieveSearch(Search):
                 continue
             evidence = weigh(mixture, fit, context)
             chances = self.test(mixture.rows, evidence)
-            merit = chances.own / LEAST_OWN
+            finer = chances.raised(_FINER * log(self.granularity))
+            chances = finer._replace(novel=chances.novel)
+            bulk = evidence.measures["size_over_usual"].log().clamp(-2, 1)
+            merit = chances.raised(_BULK * bulk).own / LEAST_OWN
             if len(mixture.fixed) > 1:
-                is_moving = evidence.measures["shift"] > log(LEAST_SHIFT)
-                merit = merit.minimum(chances.new.where(is_moving, chances.new / 10) / LEAST_NEW)
+                merit = merit.minimum(chances.novel / LEAST_NOVEL)
             if not (failing := self._failing(merit, evidence.rivals)).any():
                 return _Sieved(fit, chances, removed)
-            removed.append(Suspects(evidence.groups, chances.own * chances.new * failing))
+            removed.append(Suspects(evidence.groups, chances.true * failing))
             fit = mixture.keeping(fit, ~failing)
-        return _Sieved(fit, Chances(fit.sizes, fit.sizes), removed)
+        return _Sieved(fit, Chances(fit.sizes, fit.sizes, fit.sizes), removed)
 
     def _failing(self, merit: Tensor, rivals: Tensor) -> Tensor:
         """(K,) the candidates to remove in this round. A merit of 1 passes."""
@@ -123,22 +140,24 @@ class SieveSearch(Search):
             failing = failing & (rank < excess) if failing.any() else 2 * rank < excess
         # Both halves of a class fail. The one that takes the other's rows is tested again.
         heirs = rivals[failing & (rivals >= 0) & (rank[rivals.clamp(min=0)] > rank)]
-        return failing.index_fill(0, heirs, False)
+        failing = failing.index_fill(0, heirs, False)
+        # So is one that failed for the sake of a rival which goes now.
+        return failing & ~(failing[rivals.clamp(min=0)] & (rivals >= 0))
 
-    def _places(self, rows: Tensor | Projected, old: Tensor, fit: Fit) -> Tensor:
-        """(N,) each row's most probable centre, counting the `old` first, or -1 if all are far."""
-        centres = torch.cat([old, fit.centres])
+    def _places(self, rows: Tensor | Projected, known: Known, fit: Fit) -> Tensor:
+        """(N,) each row's most probable centre, counting the old first, or -1 if it is far."""
+        centres = torch.cat([old := known.centres, fit.centres])
         if not len(centres):
             return torch.full((len(rows),), -1, device=rows.device)
         weights = torch.cat([fit.weights[: len(old)], fit.weights[len(old) + 1 :]])
         prior = weights.log() / self.space.concentration
+        # A new class keeps all but its clear outliers, since it has no other rows to go by.
+        bars = pad(self.bars[known.owners], (0, len(fit.centres)), value=self.criteria.foreign)
 
         def placed(span: slice) -> Tensor:
             nearest = (cosines := dots(rows[span], centres)).amax(1)
             places = best_columns(cosines.add_(prior))
-            # A new class keeps all but its clear outliers, since it has no other rows to go by.
-            bar = torch.where(places < len(old), self.criteria.unfamiliar, self.criteria.foreign)
-            return places.where(nearest >= bar, -1)
+            return places.where(nearest >= bars[places], -1)
 
         return by_blocks(placed, rows, len(centres))
 
@@ -160,9 +179,3 @@ class SieveSearch(Search):
         if len(every) < _ENOUGH_CLASSES or not self.sizes_follow_data:
             return self.criteria.least_rows
         return (every.float().median() / 2).clamp(_FEWEST_ROWS).clamp(max=self.criteria.least_rows)
-
-
-def _variance_along(space: Space, scatter: Tensor, directions: Tensor) -> Tensor:
-    undamped = directions - dots(directions, space.damping) @ space.damping
-    variance: Tensor = torch.linalg.vecdot(undamped @ scatter, undamped)
-    return variance / scatter.diagonal().mean().clamp(min=1e-12)

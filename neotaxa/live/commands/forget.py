@@ -6,6 +6,7 @@ record until all of that is done, so the next writer completes what a failure ha
 
 import json
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import date
@@ -169,19 +170,32 @@ def _chosen(
 
 def _exposed(record: Record, rows: Iterable[int]) -> set[int]:
     """The rows that their class's statistics would give back, in one snapshot or between two."""
-    journals = whole_journals(record.folder)
-    common = {*record.journal.record}.intersection(*(each.record for each in journals))
-    sql = f"""SELECT group_concat(row) FROM today
-        WHERE row IN {LISTED} AND +weight > 0 AND +class_id >= 0
-        GROUP BY class_id,
-            CASE WHEN judged_in NOT IN {LISTED} THEN judged_in END
-        HAVING count(DISTINCT content) < ?"""
-    values, found = (json.dumps([*rows]), json.dumps([*common]), _HIDING), set[int]()
-    for journal in {tuple(each.record): each for each in journals}.values():
-        with record.as_of(journal):
-            groups = record.database.column(sql, *values)
-        found.update(int(row) for group in groups for row in group.split(","))
-    return found
+    groups, found = {*_summed_together(record, rows)}, set[int]()
+    while True:
+        # The rows that are subtracted no longer hide the others.
+        left = ({row: content for row, content in group if row not in found} for group in groups)
+        if not (more := {row for each in left if len({*each.values()}) < _HIDING for row in each}):
+            return found
+        found |= more
+
+
+def _summed_together(record: Record, rows: Iterable[int]) -> Iterator[tuple[tuple[int, int], ...]]:
+    """Each set of the rows that a class has, gained or lost in one go, with their contents."""
+    journals = {tuple(each.record): each for each in whole_journals(record.folder)}
+    common = {*record.journal.record}.intersection(*journals)
+    sql = f"SELECT row, content, class_id, weight, judged_in FROM today WHERE row IN {LISTED}"
+    listed, earlier = json.dumps([*rows]), dict[int, int]()
+    for changes in sorted(journals):
+        groups, learned = defaultdict[Any, list[tuple[int, int]]](list), {}
+        with record.as_of(journals[changes]):
+            for row, content, class_id, weight, change in record.database.run(sql, listed):
+                if weight and class_id is not None and class_id >= 0:
+                    groups[class_id, None if change in common else change].append((row, content))
+                    learned[row] = class_id
+                if earlier.get(row) not in (None, learned.get(row)):
+                    groups["lost", earlier[row], change].append((row, content))
+        yield from map(tuple, groups.values())
+        earlier = learned
 
 
 def _in_probe(
