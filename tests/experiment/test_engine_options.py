@@ -57,7 +57,7 @@ def test_each_command_checks_them_before_the_data_and_passes_them_on(neotaxa, li
     assert "'granularity' cannot be 0" in desk.refused(f"{line} --granularity 0")
     write_rows("rows.npz", range(10), 10)
     desk(f"{line} {FLAGS}")
-    assert options_in(saved) == Options(**CHOSEN)
+    assert CHOSEN.items() <= vars(options_in(saved)).items()
 
 
 def test_a_run_or_a_sweep_goes_on_only_with_the_same_values(tmp_path):

@@ -14,6 +14,7 @@ from neotaxa.discovery.sieve.candidates import NEIGHBOURS
 from neotaxa.discovery.sieve.chance import Chances, Forest, fitted_forest
 from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
+from neotaxa.discovery.sieve.lone import with_lone_class
 from neotaxa.discovery.sieve.named import claim
 from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch, usual_spread
 from neotaxa.memory.novelty import Known, default_criteria
@@ -107,11 +108,13 @@ class Sieve(Discoverer):
         # The groups that names will take are not among those whose number was told.
         own = replace(search, n_new=None) if len(named) else search
         found = own.among(rows, stage.waiting - stage.recent, known)
-        if not len(memory) and found.n_new == 1:
-            found = _lone(stage.features[order], found, search.criteria.foreign)
+        if not len(memory) and stage.n_new in (None, 1):
+            found = with_lone_class(stage.features, order, found, search.criteria)
         if stage.follow_shift and len(known.centres):
             # Neither the recent rows nor the old classes' spread are of the other domain.
-            found = follow(replace(own, recent=0, embedded=None), rows, stage.waiting, known, found)
+            # An old class is a candidate there, and must not be held back for seeming known.
+            abroad = replace(own, recent=0, embedded=None, false_class_rate=0.5)
+            found = follow(abroad, rows, stage.waiting, known, found)
         if found.shifted is not None:
             found = _reconsidered(search, rows[:], found, len(memory))
         if len(named):
@@ -145,12 +148,6 @@ def _surprise(rows: Tensor, memory: PrototypeMemory) -> float:
     variance = (1 - mean @ mean).clamp(min=1e-6)
     noise = shares.square() @ (memory.spread / support.clamp(min=1)) + variance / counts.sum() / 2
     return float((rows.mean(0) - mean).square().sum() / (variance / len(rows) + noise))
-
-
-def _lone(rows: Tensor, found: Found, least_cosine: float) -> Found:
-    """A first class with all rows near it. Centred on their own mean, they are only noise."""
-    joins = rows @ unit(rows[found.assignments == 0].sum(0)) >= least_cosine
-    return found._replace(assignments=found.assignments.where(~joins, 0), emerging=())
 
 
 def _reconsidered(search: SieveSearch, rows: Tensor, found: Found, n_old: int) -> Found:

@@ -1,0 +1,39 @@
+"""A first stage of one class. Centred on their own mean, its rows are only noise to the search."""
+
+import torch
+from torch import Tensor
+
+from neotaxa.discovery.search import Found
+from neotaxa.memory.novelty import Criteria
+from neotaxa.memory.space import TRIAL_ROWS
+from neotaxa.ops.axes import principal_axes
+from neotaxa.ops.groups import group_means, unit
+
+_LEEWAY = 1.2
+"""Over the largest variance of pure noise, which is itself random."""
+
+
+def with_lone_class(rows: Tensor, order: Tensor, found: Found, criteria: Criteria) -> Found:
+    """If there is one class, with all rows near it. `found` is for the unit `rows` in `order`."""
+    some = order[:TRIAL_ROWS]
+    if len(some) >= criteria.least_rows and _is_ball(rows[some], found.assignments[:TRIAL_ROWS]):
+        found = found._replace(assignments=torch.zeros_like(order), n_new=1)
+    if found.n_new != 1:
+        return found
+    joins = (rows @ unit(rows[order[found.assignments == 0]].sum(0)))[order] >= criteria.foreign
+    emerging = [group for group in found.emerging if 2 * joins[group].sum() < len(group)]
+    return found._replace(assignments=found.assignments.where(~joins, 0), emerging=emerging)
+
+
+def _is_ball(rows: Tensor, groups: Tensor) -> bool:
+    """Whether the rows lie close around their mean, and vary as pure noise does.
+
+    No direction then stands out, by Marchenko and Pastur's law, and `groups` leave much unexplained.
+    """
+    (n, width), offsets = rows.shape, rows - rows.mean(0)
+    total = offsets.square().sum()
+    explained = group_means(offsets, groups + 1, int(groups.max()) + 2)[groups + 1].square().sum()
+    if total > n / 2 or explained > 0.75 * total:
+        return False
+    of_noise = total / width * (1 + (width / n) ** 0.5) ** 2
+    return bool(principal_axes(offsets, 1).square().sum() < _LEEWAY * of_noise)
