@@ -36,7 +36,7 @@ class Context(NamedTuple):
     """(F + 1,) the rows behind each old centre, and then the background."""
     counts: Tensor
     """(F,) the rows that each has been given."""
-    embedded: Tensor | None
+    embedded: Tensor
     """(N, d) the rows before they were centred, which makes any strays look alike."""
     usual_spread: Tensor
     """Of the old classes, likewise; 0 without any."""
@@ -56,6 +56,8 @@ class Evidence(NamedTuple):
     """(K,) likewise, the component that would take most of a candidate's rows without it."""
     seconds: Tensor
     """For each row that is in a candidate, the component that would take it."""
+    parent_shares: Tensor
+    """(K,) the share of all rows that is nearest to the same old class as a candidate's."""
     measures: Measures
 
 
@@ -118,7 +120,9 @@ def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
         "unlabelled": shares.new_tensor(not context.from_labels),
     }
     measures = {name: each.expand(k) for name, each in measures.items()}
-    return Evidence(places - n_fixed, rivals - n_fixed, second - n_fixed, measures)
+    crowds = members.mean(group_sizes(mixture.parents, n_fixed)[mixture.parents[inside]])
+    found = places - n_fixed, rivals - n_fixed, second - n_fixed
+    return Evidence(*found, crowds / len(places), measures)
 
 
 def _choices(mixture: SieveMixture, fit: Fit, span: slice) -> tuple[Tensor, Tensor, Tensor]:
@@ -144,10 +148,8 @@ def _separation(
     rows, old, mean = mixture.rows, mixture.to_parent[members.rows], members.mean
     own = _cosines_to_the_others(rows, members.rows, members.groups, bags.sums(rows))
     cohesion, margin, looseness = mean(own), mean(own - second), max(context.looseness, 1e-6)
-    sizes, breadth = members.sizes, context.usual_spread
-    if context.embedded is not None:
-        sums = bags.sums(context.embedded)
-        breadth = (sizes - sums.square().sum(1) / sizes) / (sizes - 1).clamp(min=1)
+    sizes, sums = members.sizes, bags.sums(context.embedded)
+    breadth = (sizes - sums.square().sum(1) / sizes) / (sizes - 1).clamp(min=1)
     return {
         "breadth": (breadth / context.usual_spread).where(context.usual_spread > 0, 1),
         "gain": (5 * margin / looseness).asinh(),

@@ -28,7 +28,7 @@ def with_lone_class(rows: Tensor, order: Tensor, found: Found, criteria: Criteri
 def _is_ball(rows: Tensor, groups: Tensor) -> bool:
     """Whether the rows lie close around their mean, and vary as pure noise does.
 
-    No direction then stands out, by Marchenko and Pastur's law, and `groups` leave much unexplained.
+    No direction then stands out, by Marchenko and Pastur's law, and `groups` leave much over.
     """
     (n, width), offsets = rows.shape, rows - rows.mean(0)
     total = offsets.square().sum()

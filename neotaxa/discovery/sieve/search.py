@@ -67,7 +67,7 @@ class SieveSearch(Search):
     sizes_follow_data: bool
     bars: Tensor
     """For each old class, the cosine under which a row that it would take waits."""
-    embedded: Callable[[Tensor], Tensor] | None
+    embedded: Callable[[Tensor], Tensor]
     """Some of the rows as they came, before they were put in the space."""
     recent: int
     """So many rows before the waiting ones are from the latest stages."""
@@ -83,7 +83,7 @@ class SieveSearch(Search):
             waited=originals >= len(rows) - waiting,
             support=pad(known.support, (0, 1), value=1e9),
             counts=self.memory.counts[known.owners] / known.owners.bincount()[known.owners],
-            embedded=self.embedded(originals) if self.embedded else None,
+            embedded=self.embedded(originals),
             usual_spread=usual_spread(self.memory),
             surprise=self.surprise,
             unfamiliar=self.criteria.unfamiliar,
