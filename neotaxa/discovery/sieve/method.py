@@ -28,9 +28,9 @@ from neotaxa.ops.groups import means_and_sizes, sample, unit
 
 ENOUGH_SUPPORT = 120
 """A labelled class learns from unlabelled rows until this many are behind it."""
-_CAUTION = 0.1
-"""In log-odds. At 0.4 half as many of CIFAR-100's small classes are found as at -0.1, and two
-thirds as many of BANKING77's are false."""
+_CAUTION = 0.3
+"""In log-odds. Less finds more of CIFAR-100's small classes, but at 0.1 a quiet stream of ATIS
+gets false ones."""
 # Without these, ATIS's weeks end under their floor. Wider ones cost it 5 points on its stages.
 _GIANT_SHARE, _GIANT_EXCESS = 0.25, 0.6
 _MOST_UNFAMILIAR, _MOST_SHIFT = 0.15, log(4)
