@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.optimize import linear_sum_assignment
 
 from neotaxa import Model
 from neotaxa.encoders.cache import open_cache
@@ -56,10 +57,10 @@ def own_ids(tickets):
     rows = Model.open("tickets").export().query("is_new")
     counts = pd.crosstab(rows.class_id, rows.text.str.strip().map(tickets))
     meant = re.findall(r"rename tickets (\d+) (\w+)", TEXTS)
-    shares = counts.div(counts.sum(axis=1), axis=0)
-    ids = {shown: int(shares[intent].idxmax()) for shown, intent in meant}
+    best = linear_sum_assignment(counts[[intent for _, intent in meant]].T, maximize=True)[1]
+    ids = {shown: int(counts.index[n]) for (shown, _), n in zip(meant, best, strict=True)}
     other = int(counts.index.difference([*ids.values()])[-1])
-    return ids | {"39": other, "44": int(counts.index.max()) + 1}
+    return ids | {"39": other, "49": int(counts.index.max()) + 1}
 
 
 @pytest.fixture
@@ -82,9 +83,9 @@ def test_tickets_end_no_worse_than_in_simulation_with_names_that_fit(follow, des
     simulated = float(re.search(r"these stages end at ([\d.]+)%", printed)[1])
     status = desk.status("tickets")
     assert status["stages"][-1]["probe"]["all"] > simulated - 1 > 82
-    assert desk.names("tickets")[ids["42"]] == "pending_transfer"
+    assert desk.names("tickets")[ids["45"]] == "pending_transfer"
     assert status["snapshots"][-1]["action"].startswith("forget ")
-    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["44"]]]
+    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["49"]]]
 
     rows, fits = read_table("all-weeks.csv"), []
     for found in (each for each in status["classes"] if each["discovered"]):

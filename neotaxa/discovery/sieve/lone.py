@@ -11,6 +11,7 @@ from neotaxa.ops.groups import group_means, unit
 
 _LEEWAY = 1.2
 """Over the largest variance of pure noise, which is itself random."""
+_FEW_GROUPS = 3
 
 
 def with_lone_class(rows: Tensor, order: Tensor, found: Found, criteria: Criteria) -> Found:
@@ -28,12 +29,15 @@ def with_lone_class(rows: Tensor, order: Tensor, found: Found, criteria: Criteri
 def _is_ball(rows: Tensor, groups: Tensor) -> bool:
     """Whether the rows lie close around their mean, and vary as pure noise does.
 
-    No direction then stands out, by Marchenko and Pastur's law, and `groups` leave much over.
+    Its few `groups` then leave many rows over, or no direction stands out, by the law of
+    Marchenko and Pastur.
     """
     (n, width), offsets = rows.shape, rows - rows.mean(0)
     total = offsets.square().sum()
     explained = group_means(offsets, groups + 1, int(groups.max()) + 2)[groups + 1].square().sum()
     if total > n / 2 or explained > 0.75 * total:
         return False
+    if 0 <= groups.max() < _FEW_GROUPS and (groups < 0).sum() > n / 4:
+        return True
     of_noise = total / width * (1 + (width / n) ** 0.5) ** 2
     return bool(principal_axes(offsets, 1).square().sum() < _LEEWAY * of_noise)

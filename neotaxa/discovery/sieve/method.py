@@ -29,8 +29,7 @@ from neotaxa.ops.groups import means_and_sizes, sample, unit
 ENOUGH_SUPPORT = 120
 """A labelled class learns from unlabelled rows until this many are behind it."""
 _CAUTION = 0.3
-"""In log-odds. Less finds more of CIFAR-100's small classes, but at 0.1 a quiet stream of ATIS
-gets false ones."""
+"""In log-odds. At 0.1, 29% of the classes in the survey's weeks are false, and here 26%."""
 # Without these, ATIS's weeks end under their floor. Wider ones cost it 5 points on its stages.
 _GIANT_SHARE, _GIANT_EXCESS = 0.25, 0.6
 _MOST_UNFAMILIAR, _MOST_SHIFT = 0.15, log(4)
@@ -139,12 +138,12 @@ class Sieve(Discoverer):
 def _is_mode_of_a_giant(evidence: Evidence) -> Tensor:
     """(K,) familiar groups of a class that is far larger in the stream than in its labels.
 
-    Their number looks like news to the trees, and each one that is born costs that class its rows.
+    Their number looks like news to the trees, and each that is born costs that class its rows.
     """
     measures = evidence.measures
     is_giant = (evidence.parent_shares > _GIANT_SHARE) & (measures["excess"] > _GIANT_EXCESS)
     is_plain = (measures["stage_unfamiliar"] < _MOST_UNFAMILIAR) & (measures["shift"] < _MOST_SHIFT)
-    return is_giant & is_plain
+    return is_giant & is_plain & (measures["growth"] < 1)
 
 
 def _bars(memory: PrototypeMemory, unfamiliar: float, is_labelled: Tensor) -> Tensor:
