@@ -29,7 +29,7 @@ from neotaxa.ops.groups import means_and_sizes, sample, unit
 ENOUGH_SUPPORT = 120
 """A labelled class learns from unlabelled rows until this many are behind it."""
 _CAUTION = 0.3
-"""In log-odds. At 0.1, 29% of the classes in the survey's weeks are false, and here 26%."""
+"""In log-odds. With 0.1, about three points more of the survey's born classes are false."""
 # Without these, ATIS's weeks end under their floor. Wider ones cost it 5 points on its stages.
 _GIANT_SHARE, _GIANT_EXCESS = 0.25, 0.6
 _MOST_UNFAMILIAR, _MOST_SHIFT = 0.15, log(4)
