@@ -107,4 +107,4 @@ class Gaussian(Classifier):
         saved = state["pooling"].tolist() if "pooling" in state else []
         # What a saved model does not state was without effect when it was made.
         usual = (0.0, 0.0, 1.0) if state else (_POOLED_ROWS, _PRIOR, _LEAST_SHRINKAGE)
-        self._pooled_rows, self._prior, self._least_shrinkage = [*saved, *usual[len(saved) :]]
+        self._pooled_rows, self._prior, self._least_shrinkage = saved + [*usual][len(saved) :]
