@@ -23,6 +23,11 @@ class Found(NamedTuple):
     originals: Tensor | None = None
     """(N,) the row that each is a near-copy of, or itself, if the search looked for them."""
 
+    def joined(self, joins: Tensor, classes: Tensor | int) -> "Found":
+        """With the rows that `joins` (N,) in these classes, and no group that is mostly those."""
+        emerging = [group for group in self.emerging if 2 * joins[group].sum() < len(group)]
+        return self._replace(assignments=self.assignments.where(~joins, classes), emerging=emerging)
+
 
 @dataclass(frozen=True)
 class Search(ABC):

@@ -33,10 +33,13 @@ class Pool:
         return cls(rows, origins, weights.long() - 1, weights)
 
     @classmethod
-    def of_stage(cls, stage: int, batch: Batch, positions: Tensor, weights: Tensor) -> Self:
-        origins = tuple((stage, row) for row in range(len(batch)))
-        rows = replace(batch, views=None, contents=())
-        return cls(rows, origins, positions, weights * (positions >= 0))
+    def of_stage(
+        cls, stage: int, batch: Batch, positions: Tensor, weights: Tensor, chosen: Tensor
+    ) -> Self:
+        """Its `chosen` (N,) rows."""
+        origins = tuple((stage, row) for row in chosen.nonzero()[:, 0].tolist())
+        rows = replace(batch, views=None, contents=()).select(chosen)
+        return cls(rows, origins, positions[chosen], (weights * (positions >= 0))[chosen])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -52,6 +55,10 @@ class Pool:
     def select(self, mask: Tensor) -> Self:
         origins = tuple(compress(self.origins, mask.tolist()))
         return type(self)(self.rows.select(mask), origins, self.positions[mask], self.weights[mask])
+
+    def leaving(self, placed: Tensor) -> Self:
+        """Those that moved an old class, and are now `placed` (N,) in another."""
+        return self.select((placed >= 0) & (self.positions >= 0))
 
     def emptied(self) -> Self:
         return self.select(torch.zeros_like(self.positions, dtype=torch.bool))

@@ -109,7 +109,7 @@ def untraced(state: State, origins: Collection[Origin]) -> State:
 
 def dismissed(state: State, origins: Collection[Origin]) -> State:
     """With these rows in no emerging group, and no longer waiting for a class."""
-    return untraced(with_pool(state, state.waiting.without(origins)), origins)
+    return untraced(with_waiting(state, state.waiting.without(origins)), origins)
 
 
 def with_decided(state: State, stage: int, owners: Ids) -> State:
@@ -134,7 +134,7 @@ def with_decided(state: State, stage: int, owners: Ids) -> State:
     )
 
 
-def with_pool(state: State, waiting: Pool) -> State:
+def with_waiting(state: State, waiting: Pool) -> State:
     return replace(state, waiting=waiting)
 
 

@@ -70,18 +70,16 @@ def without(
     said.classes = tuple(replace(c, typical=tuple(filter(stays, c.typical))) for c in said.classes)
     groups = (each.select([*map(stays, each.items, each.origins)]) for each in said.emerging)
     said.emerging = tuple(each for each in groups if each.size)
-    kept = [*map(stays, said.waiting_items, said.waiting_origins)]
-    said.waiting_items, said.waiting_origins = (
-        _kept(said.waiting_items, kept),
-        _kept(said.waiting_origins, kept),
-    )
-    said.digests.waiting = _kept(said.digests.waiting, kept)
-    tensors["pool.features"] = tensors["pool.features"][torch.tensor(kept, dtype=torch.bool)]
-    kept = [*map(stays, said.recent_items, said.recent_origins)]
-    said.recent_items = _kept(said.recent_items, kept)
-    said.recent_origins = _kept(said.recent_origins, kept)
-    for key, each in _group(tensors, "recent").items():
-        tensors[f"recent.{key}"] = each[torch.tensor(kept, dtype=torch.bool)]
+    waiting = [*map(stays, said.waiting_items, said.waiting_origins)]
+    recent = [*map(stays, said.recent_items, said.recent_origins)]
+    said.waiting_items = _kept(said.waiting_items, waiting)
+    said.waiting_origins = _kept(said.waiting_origins, waiting)
+    said.digests.waiting = _kept(said.digests.waiting, waiting)
+    said.recent_items = _kept(said.recent_items, recent)
+    said.recent_origins = _kept(said.recent_origins, recent)
+    for name, kept in (("pool", waiting), ("recent", recent)):
+        mask = torch.tensor(kept, dtype=torch.bool)
+        tensors |= {f"{name}.{key}": each[mask] for key, each in _group(tensors, name).items()}
     if "labelled.features" in tensors:
         _scrub_labelled(said.contents, tensors, traces)
     if traces.exposed:

@@ -15,10 +15,10 @@ from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.naming.classes import describe, suggest_names, terms_of
-from neotaxa.naming.terms import WordCounts, are_texts
+from neotaxa.naming.terms import are_texts
 from neotaxa.ops.groups import unit
 from neotaxa.plugins.component import declares
-from neotaxa.storage.description import EmergingGroup, Origin
+from neotaxa.storage.description import EmergingGroup
 from neotaxa.stream import events
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.corrections import as_correction
@@ -131,7 +131,8 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     is_shifted = found is not None and found.shifted is not None
     kept_rows = driver.options.pool_rows, 0 if is_shifted else recent_rows
     state, positions, placed = before.after_discovery(rows, proposal, *kept_rows)
-    left = before.pool.select((placed >= 0) & (before.pool.weights > 0))
+    left = before.pool.leaving(placed)
+    left = left.select(left.weights > 0)
     driver.unlearn(before.stage, left.rows.features, left.positions, before.memory)
     everywhere = torch.cat([positions, placed])
     if (everywhere >= 0).any() and not (before.novelty and before.novelty.from_labels):
@@ -153,9 +154,8 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
         if "blocks" in driver.strategy.requires:
             state, moved = _with_first_training(driver, state, batch, positions)
             rows, batch = moved(rows), moved(batch)
-    origins = [*((before.stage, row) for row in range(len(batch))), *before.pool.origins]
     groups, is_born = found.emerging if found else (), everywhere >= n_old
-    emerging = _emerging(groups, rows, origins, is_born, state.memory, state.words)
+    emerging = _emerging(groups, rows, is_born, before, state)
     state = replace(state, emerging=emerging)
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
@@ -266,14 +266,10 @@ def _fitting(driver: Driver, state: State, n_old: int) -> Tensor:
 
 
 def _emerging(
-    groups: Sequence[Tensor],
-    rows: Batch,
-    origins: Sequence[Origin],
-    is_born: Tensor,
-    memory: PrototypeMemory,
-    words: WordCounts,
+    groups: Sequence[Tensor], rows: Batch, is_born: Tensor, before: State, after: State
 ) -> tuple[EmergingGroup, ...]:
     """groups: positions in `rows`. is_born: (N,) the rows that the strategy put in new classes."""
+    memory, earlier, n_own = after.memory, before.pool.origins, len(rows) - len(before.pool)
     found, prototypes, textual = [], memory.prototypes, are_texts(rows.items)
     unborn = (group for group in groups if 2 * is_born[group].sum() < len(group))
     for _, group in zip(range(_MOST_GROUPS), unborn, strict=False):
@@ -284,9 +280,12 @@ def _emerging(
             EmergingGroup(
                 items=items,
                 size=len(items),
-                terms=terms_of(items, words) if textual else (),
+                terms=terms_of(items, after.words) if textual else (),
                 nearest=memory.ids[int((prototypes @ centre).argmax())] if len(memory) else None,
-                origins=tuple(origins[row] for row in order.tolist()),
+                origins=tuple(
+                    (before.stage, row) if row < n_own else earlier[row - n_own]
+                    for row in order.tolist()
+                ),
             )
         )
     return tuple(found)

@@ -1,8 +1,8 @@
 """All that the engine knows between stages, as one value that a commit replaces."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any, Self
 
@@ -339,7 +339,7 @@ class State:
         # The waiting rows are the far tail of the old classes, so they join only new or named ones.
         is_named = torch.isin(earlier, updates.named_only(self.memory)) & (pool.positions < 0)
         earlier = earlier.where((earlier >= n_old) | is_named, -1)
-        leaving = pool.select((earlier >= 0) & (pool.positions >= 0))
+        leaving = pool.leaving(earlier)
         memory = updates.without_rows(
             self.memory, leaving.rows.features, leaving.positions, leaving.weights
         )
@@ -349,18 +349,23 @@ class State:
             state = replace(
                 state, memory=updates.with_directions(state.memory, proposal.prototypes)
             )
+        batch, weights = rows.sliced(0, len(own)), proposal.weights[: len(own)]
+        fresh = partial(Pool.of_stage, self.stage, batch, own, weights)
+        pools = self._pools(pool.select(earlier < 0), fresh, own, pool_rows, recent_rows)
+        return replace(state, waiting=pools[0], recent=pools[1])._closed(own), own, earlier
 
-        fresh = Pool.of_stage(self.stage, rows.sliced(0, n := len(own)), own, proposal.weights[:n])
-        left, recent = pool.select(earlier < 0), pool.emptied()
-        waiting = (left.select(left.positions < 0) + fresh.select(own < 0)).latest_rows(pool_rows)
+    def _pools(
+        self, left: Pool, fresh: Callable[[Tensor], Pool], own: Tensor, most: int, recent_rows: int
+    ) -> tuple[Pool, Pool]:
+        """The waiting and the recent rows, of those `left` and of a stage's, which are in `own`."""
+        waiting, recent = left.select(left.positions < 0) + fresh(own < 0), left.emptied()
         # A class keeps its first rows for good, so that no later one can take its place. A person
         # has said where those of a merged or discarded class belong.
         is_alias = own.new_tensor([each in self.aliases for each in self.memory.ids]).bool()
         is_open = torch.isin(own, ((self.memory.counts > 0) & ~is_alias).nonzero())
         if is_open.sum() <= recent_rows:
-            recent = left.select(left.positions >= 0) + fresh.select(is_open)
-        state = replace(state, waiting=waiting, recent=recent.latest_stages(recent_rows))
-        return state._closed(own), own, earlier
+            recent = left.select(left.positions >= 0) + fresh(is_open)
+        return waiting.latest_rows(most), recent.latest_stages(recent_rows)
 
     def _with_classes(self, names: Sequence[str]) -> Self:
         limits.CLASSES.check(len(self.memory) + len(names), "the engine, with this stage,")

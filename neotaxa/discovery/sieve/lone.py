@@ -22,8 +22,7 @@ def with_lone_class(rows: Tensor, order: Tensor, found: Found, criteria: Criteri
     if found.n_new != 1:
         return found
     joins = (rows @ unit(rows[order[found.assignments == 0]].sum(0)))[order] >= criteria.foreign
-    emerging = [group for group in found.emerging if 2 * joins[group].sum() < len(group)]
-    return found._replace(assignments=found.assignments.where(~joins, 0), emerging=emerging)
+    return found.joined(joins, 0)
 
 
 def _is_ball(rows: Tensor, groups: Tensor) -> bool:

@@ -49,9 +49,5 @@ def claim(
         centres = unit(_NAME_ROWS * names + group_sums(own, nearest, len(names)))
     cosines, nearest = (smooth @ centres.T).max(1)
     joins = claimed | ((assignments < 0) & (cosines >= search.criteria.unfamiliar))
-    emerging = [group for group in found.emerging if 2 * joins[group].sum() < len(group)]
-    return found._replace(
-        assignments=positions[nearest].where(joins, assignments),
-        n_new=int(is_new.sum()),
-        emerging=emerging,
-    )
+    found = found._replace(assignments=assignments, n_new=int(is_new.sum()))
+    return found.joined(joins, positions[nearest])

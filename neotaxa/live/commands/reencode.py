@@ -24,7 +24,7 @@ from neotaxa.ops.rows import unit_inputs
 from neotaxa.plugins.component import Component
 from neotaxa.storage.encoder_version import Version
 from neotaxa.strategies.scout import Tuner
-from neotaxa.stream.corrections import Held, with_pool
+from neotaxa.stream.corrections import Held, with_waiting
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.transfer import Trained, lacking_rows
 
@@ -143,14 +143,14 @@ def _relearn(
         with writes.changing(record) as change:
             writes.overrule(record, change, spare, (r.verdict._replace(weight=1) for r in spare))
     if not embeds:
-        new.engine.correct(with_pool, old.waiting)
+        new.engine.correct(with_waiting, old.waiting)
         return
     waiting = record.at(old.waiting.origins)
     if any(waiting):
         pool = old.waiting.select(held.weights.new_tensor([*map(bool, waiting)]).bool())
         x = new.as_taken(edit.source_of([*filter(None, waiting)]))[0]
         features = unit_inputs(new.engine.embedded(x), None, None, new.engine.device)[0]
-        new.engine.correct(with_pool, replace(pool, rows=replace(pool.rows, features=features)))
+        new.engine.correct(with_waiting, replace(pool, rows=replace(pool.rows, features=features)))
     _move_probe(new)
     with writes.changing(record) as space:
         pass
