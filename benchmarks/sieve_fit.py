@@ -11,6 +11,7 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -38,7 +39,7 @@ STREAMS |= {"clinc150": 36, "banking77": 56, "cifar100": 48, "synthetic": 70}
 """In each round."""
 SIGNS = dict.fromkeys(["gain", "gain_over_old", "relative_gain", "apart", "unfamiliar"], 1)
 SIGNS |= dict.fromkeys(["shift", "uncancelled", "isolation", "closeness", "growth", "burst"], 1)
-SIGNS |= {"cut": -1, "mingling": -1}
+SIGNS |= dict.fromkeys(["cut", "mingling", "parent_breadth"], -1)
 """More of such a measure can only raise the chances, or only lower them."""
 TREES, DEPTH, RATE = 250, 4, 0.1
 USUAL_ROWS = 20
@@ -87,7 +88,7 @@ class Recorder(Sieve):
     def _search(self, stage: Any, order: Tensor, memory: Any) -> SieveSearch:
         search, rows = super()._search(stage, order, memory), stage.features[order]
         self.in_space = Lookup(search.space(rows), self.truth(rows))
-        return search
+        return replace(search, granularity=1.0)
 
     def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
         self.log.append(evidence.measures | (truths := self._truths(self.in_space(rows), evidence)))
@@ -145,7 +146,10 @@ def record(data: Path, trees: Path | None, log: Path) -> None:
     x, y, plan, wrong_labels = stream(data, dataset, random)
     truth = Lookup(unit(torch.tensor(x).float()), torch.tensor(y))
     recorder = Recorder(trees, random.normal(0.2, 0.5), truth)
-    options = {"settings": {"follow_shift": False}, "recent_rows": one_of(random, 0, *[2000] * 3)}
+    options = {
+        "settings": {"follow_shift": False},
+        "recent_rows": one_of(random, 0, 1200, 1200, 2400),
+    }
     engine = Engine(seed=seed, discoverer=recorder, device="cpu", **options)
     if len(labels := y[plan.labelled]):
         is_wrong = random.random(len(labels)) < wrong_labels

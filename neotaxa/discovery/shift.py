@@ -23,6 +23,8 @@ _FRAGMENT = 0.8
 _LEAST_AGREEMENT = 0.25
 _LEAST_WITNESSES = 3
 _LEAST_STAYING = 0.1
+_LEAST_EXPLAINED = 0.4
+"""Of the rows. The shifts of PACS explain over 0.65; a giant new class of ATIS, up to 0.2."""
 _LEAST_SURPRISE = 7
 
 
@@ -108,7 +110,7 @@ def _is_shift(rows: Tensor, assignments: Tensor, away: Tensor, known: Known, spa
     likeness = (unit(means - offset) @ known.directions.T).where(mine, 0).amax(1)[agree]
     return bool(
         agree.sum() >= max(_LEAST_WITNESSES, k / 2)
-        and sizes[agree].sum() > _LEAST_STAYING * away.sum()
+        and sizes[agree].sum() > _LEAST_EXPLAINED * away.sum()
         # Two unrelated directions have a squared cosine of about one over the dimensions.
         and likeness.square().mean() * space.dimensions > _LEAST_SURPRISE
     )

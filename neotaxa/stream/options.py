@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeInt
 from neotaxa.base import limits
 from neotaxa.base.settings import option
 
-RECENT_ROWS = 1200
-"""With 2,000, weeks of 1,100 BANKING77 rows give more false classes and lose two points."""
+RECENT_ROWS = 2400
+"""On the validation weeks of four datasets, half as many lose a point of accuracy."""
 
 
 @dataclass(frozen=True, kw_only=True)

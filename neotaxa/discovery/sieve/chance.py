@@ -5,7 +5,7 @@ Boosted decision trees, which `benchmarks.sieve_fit` fits on simulated streams.
 
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -57,12 +57,13 @@ class Forest:
         tensors = {"asked": self.asked, "thresholds": self.thresholds, "leaves": self.leaves}
         save_file(tensors, path, {"names": json.dumps(self.names)})
 
+    @cached_property
+    def _trees(self) -> list[Tensor]:
+        return [each.flatten(0, 1) for each in (self.asked.long(), self.thresholds, self.leaves)]
+
     def __call__(self, measures: Measures) -> Chances:
         x, inner = torch.stack([measures[name] for name in self.names]), self.asked.shape[2]
-        asked, thresholds, leaves = (
-            each.flatten(0, 1).to(x.device) for each in (self.asked, self.thresholds, self.leaves)
-        )
-        asked = asked.long()
+        asked, thresholds, leaves = (each.to(x.device) for each in self._trees)
         nodes = asked.new_zeros(len(asked), x.shape[1])
         for _ in range(inner.bit_length()):
             is_above = x.gather(0, asked.gather(1, nodes)) > thresholds.gather(1, nodes)

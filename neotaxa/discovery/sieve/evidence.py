@@ -36,6 +36,10 @@ class Context(NamedTuple):
     """(F + 1,) the rows behind each old centre, and then the background."""
     counts: Tensor
     """(F,) the rows that each has been given."""
+    breadths: Tensor
+    """(F + 1,) the spread of each one's class, over the usual."""
+    is_discovered: Tensor
+    """(F + 1,) whether that class came without labels."""
     embedded: Tensor
     """(N, d) the rows before they were centred, which makes any strays look alike."""
     usual_spread: Tensor
@@ -56,8 +60,8 @@ class Evidence(NamedTuple):
     """(K,) likewise, the component that would take most of a candidate's rows without it."""
     seconds: Tensor
     """For each row that is in a candidate, the component that would take it."""
-    parent_shares: Tensor
-    """(K,) the share of all rows that is nearest to the same old class as a candidate's."""
+    sizes: Tensor
+    """(K,)"""
     measures: Measures
 
 
@@ -111,6 +115,7 @@ def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
         **_sizes(members, rivals, context.support),
         **_growth(members, context),
         **_arrivals(mixture, members, context),
+        **_parents(mixture, members, context),
     }
     shares = members.sizes / members.sizes.sum()
     measures |= {f"usual_{key}": measures[key] @ shares for key in ("gain", "closeness", "shift")}
@@ -120,9 +125,7 @@ def weigh(mixture: SieveMixture, fit: Fit, context: Context) -> Evidence:
         "unlabelled": shares.new_tensor(not context.from_labels),
     }
     measures = {name: each.expand(k) for name, each in measures.items()}
-    crowds = members.mean(group_sizes(mixture.parents, n_fixed)[mixture.parents[inside]])
-    found = places - n_fixed, rivals - n_fixed, second - n_fixed
-    return Evidence(*found, crowds / len(places), measures)
+    return Evidence(places - n_fixed, rivals - n_fixed, second - n_fixed, members.sizes, measures)
 
 
 def _choices(mixture: SieveMixture, fit: Fit, span: slice) -> tuple[Tensor, Tensor, Tensor]:
@@ -231,6 +234,18 @@ def _arrivals(mixture: SieveMixture, members: _Members, context: Context) -> Mea
         "absent": (kept == 0).sum() / members.first,
         "giant": shares.max() if n_old else shares.sum(),
         "stage_unfamiliar": (mixture.to_parent[came] < context.unfamiliar).sum() / total,
+    }
+
+
+def _parents(mixture: SieveMixture, members: _Members, context: Context) -> Measures:
+    """The old classes nearest to a candidate's rows. A giant, broad or young one has modes."""
+    parents, n = mixture.parents[members.rows], len(members.places)
+    near, kept = group_sizes(mixture.parents, members.first), members.all_sizes[: members.first]
+    return {
+        "parent_share": (members.mean(near[parents]) / n).clamp(min=_LEAST_SHARE),
+        "parent_keeps": members.mean((kept / near.clamp(min=1)).clamp(max=1)[parents]),
+        "parent_breadth": members.mean(context.breadths[parents]),
+        "parent_discovered": members.mean(context.is_discovered[parents]),
     }
 
 

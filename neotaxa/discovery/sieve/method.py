@@ -1,14 +1,13 @@
 """The `sieve` discoverer."""
 
 from dataclasses import replace
-from math import isqrt, log
+from math import exp, isqrt
 
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
 
 from neotaxa.discovery.discoverer import Discoverer, Groups, settled
-from neotaxa.discovery.mixture import PruningSearch
 from neotaxa.discovery.search import Found, search_order
 from neotaxa.discovery.shift import follow
 from neotaxa.discovery.sieve.candidates import NEIGHBOURS
@@ -17,8 +16,8 @@ from neotaxa.discovery.sieve.emerging import most_repeated
 from neotaxa.discovery.sieve.evidence import Evidence
 from neotaxa.discovery.sieve.lone import with_lone_class
 from neotaxa.discovery.sieve.named import claim
-from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch, usual_spread
-from neotaxa.memory.novelty import DEFAULT_PENALTY, Known, default_criteria
+from neotaxa.discovery.sieve.search import MOST_ROWS, SieveSearch
+from neotaxa.memory.novelty import Known, default_criteria
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.space import Projected, Space, fit_space
 from neotaxa.memory.stage import Stage
@@ -29,12 +28,13 @@ from neotaxa.ops.groups import means_and_sizes, sample, unit
 ENOUGH_SUPPORT = 120
 """A labelled class learns from unlabelled rows until this many are behind it."""
 _CAUTION = 0.3
-"""In log-odds. With 0.1, about three points more of the survey's born classes are false."""
-# Without these, ATIS's weeks end under their floor. Wider ones cost it 5 points on its stages.
-_GIANT_SHARE, _GIANT_EXCESS = 0.25, 0.6
-_MOST_UNFAMILIAR, _MOST_SHIFT = 0.15, log(4)
-_USUAL_ROWS = 5
-"""A discovered class's spread counts beside so many rows of the usual one."""
+"""In log-odds. Without it, a quarter more of the classes that are born are false."""
+_RIPE_ROWS = 100
+"""With a third of this, or without the rule, the survey's stages or weeks lose half a point."""
+_USUAL_LOOSENESS, _LEANING, _MOST_LEANING = 0.42, 2.5, 0.6
+"""Without labels, these gain two points on the survey, and one on five other datasets."""
+_TELLING_ROWS = 1500
+"""The smallest of those has so many. A stage with fewer leans less."""
 
 
 class Sieve(Discoverer):
@@ -74,27 +74,30 @@ class Sieve(Discoverer):
         assert stage.false_class_rate is not None
         assert stage.granularity is not None
         assert stage.labelled_classes is not None
-        novelty = stage.novelty
+        novelty, granularity = stage.novelty, stage.granularity
         if novelty is not None and memory.counts.any():
             space, criteria = novelty.space, novelty.criteria_for(memory)
         else:
             space = _rough_space(stage.features, order, stage.generator)
             criteria = default_criteria(stage.min_class_rows)
+            # Nothing says how fine a class is. Where neighbours are close, classes are finer.
+            leaning = _LEANING * (_USUAL_LOOSENESS - space.looseness)
+            granularity *= exp(min(leaning, _MOST_LEANING) * min(len(order) / _TELLING_ROWS, 1))
         return SieveSearch(
             space,
             criteria,
             stage.n_new,
             stage.generator,
-            self._test,
-            bool(novelty and novelty.from_labels),
-            stage.false_class_rate,
-            stage.granularity,
-            memory,
-            _surprise(stage.features[: len(order) - stage.waiting + stage.recent], memory),
-            stage.sizes_follow_data,
-            _bars(memory, criteria.unfamiliar, stage.labelled_classes),
-            lambda places: stage.features[order[places]],
-            stage.recent,
+            test=self._test,
+            false_class_rate=stage.false_class_rate,
+            granularity=granularity,
+            sizes_follow_data=stage.sizes_follow_data,
+            memory=memory,
+            is_discovered=~stage.labelled_classes,
+            from_labels=bool(novelty and novelty.from_labels),
+            surprise=_surprise(stage.features[: len(order) - stage.waiting + stage.recent], memory),
+            embedded=lambda places: stage.features[order[places]],
+            recent=stage.recent,
         )
 
     def _found(self, stage: Stage, order: Tensor, memory: PrototypeMemory) -> Found:
@@ -114,10 +117,7 @@ class Sieve(Discoverer):
         if not len(memory) and stage.n_new in (None, 1):
             found = with_lone_class(stage.features, order, found, search.criteria)
         if stage.follow_shift and len(known.centres):
-            # The test cuts the classes of another domain into pieces, and those pass for a shift.
-            criteria = replace(own.criteria, penalty=DEFAULT_PENALTY)
-            pruning = PruningSearch(own.space, criteria, own.n_new, own.generator)
-            found = follow(pruning, rows, stage.waiting, known, found)
+            found = follow(own.abroad(), rows, stage.waiting, known, found)
         if found.shifted is not None:
             found = _reconsidered(search, rows[:], found, len(memory))
         if len(named):
@@ -126,31 +126,15 @@ class Sieve(Discoverer):
 
     def _test(self, rows: Tensor, evidence: Evidence) -> Chances:
         chances = self._forest()(evidence.measures)
-        chances = chances._replace(novel=chances.novel * ~_is_mode_of_a_giant(evidence))
         # A group that is surely novel gains rows even if it is no pure class, so both count.
         between = (chances.novel.logit(1e-6) + chances.true.logit(1e-6)) / 2
-        return chances._replace(true=(between - _CAUTION).sigmoid())
+        # Waiting brings a small group more evidence, and a large one nothing.
+        ripe = 1 - 1 / (1 + (evidence.sizes / _RIPE_ROWS).square())
+        own, _, true = chances._replace(true=(between + ripe).sigmoid()).raised(-_CAUTION)
+        return Chances(own, chances.novel, true)
 
     def _forest(self) -> Forest:
         return fitted_forest()
-
-
-def _is_mode_of_a_giant(evidence: Evidence) -> Tensor:
-    """(K,) familiar groups of a class that is far larger in the stream than in its labels.
-
-    Their number looks like news to the trees, and each that is born costs that class its rows.
-    """
-    measures = evidence.measures
-    is_giant = (evidence.parent_shares > _GIANT_SHARE) & (measures["excess"] > _GIANT_EXCESS)
-    is_plain = (measures["stage_unfamiliar"] < _MOST_UNFAMILIAR) & (measures["shift"] < _MOST_SHIFT)
-    return is_giant & is_plain & (measures["growth"] < 1)
-
-
-def _bars(memory: PrototypeMemory, unfamiliar: float, is_labelled: Tensor) -> Tensor:
-    """(K,) a discovered class reaches only as far as its own rows, or it would take all near it."""
-    usual, support = usual_spread(memory).clamp(min=1e-9), memory.support
-    breadth = (memory.spread / usual * support + _USUAL_ROWS) / (support - 1 + _USUAL_ROWS)
-    return 1 - (1 - unfamiliar) * breadth.clamp(max=1).where(~is_labelled, 1)
 
 
 def _surprise(rows: Tensor, memory: PrototypeMemory) -> float:

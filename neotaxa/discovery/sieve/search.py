@@ -1,9 +1,10 @@
 """Removes the candidates that fail the test, in rounds, and sorts the rest by their chance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import log
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -40,6 +41,8 @@ _LEAST_CANDIDATE_ROWS = 2.5
 _STEPS = 3
 _ENOUGH_CLASSES = 20
 _FEWEST_ROWS = 4
+_USUAL_ROWS = 5
+"""A class's own spread counts beside so many rows of the usual one."""
 
 Test = Callable[[Tensor, Evidence], Chances]
 """From the rows, and the evidence on K candidates among them, to the (K,) chances."""
@@ -51,26 +54,40 @@ class _Sieved(NamedTuple):
     removed: list[Suspects]
 
 
-def usual_spread(memory: PrototypeMemory) -> Tensor:
-    """Of the class that the average row is in; 0 without one."""
-    return memory.spread @ memory.support / (memory.support - 1).clamp(min=0).sum().clamp(min=1)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SieveSearch(Search):
     test: Test
-    from_labels: bool
     false_class_rate: float
     granularity: float
-    memory: PrototypeMemory
-    surprise: float
     sizes_follow_data: bool
-    bars: Tensor
-    """For each old class, the cosine under which a row that it would take waits."""
-    embedded: Callable[[Tensor], Tensor]
+    memory: PrototypeMemory
+    is_discovered: Tensor
+    """(K,) for each old class."""
+    from_labels: bool
+    surprise: float
+    embedded: Callable[[Tensor], Tensor] | None
     """Some of the rows as they came, before they were put in the space."""
     recent: int
     """So many rows before the waiting ones are from the latest stages."""
+
+    def abroad(self) -> Self:
+        """For the rows of another domain, of which the recent rows and the spreads say nothing.
+
+        An old class is a candidate there, and must not be held back for seeming known.
+        """
+        return replace(self, recent=0, embedded=None, false_class_rate=0.5)
+
+    @cached_property
+    def _usual_spread(self) -> Tensor:
+        """Of the class that the average row is in; 0 without one."""
+        support = self.memory.support
+        return self.memory.spread @ support / (support - 1).clamp(min=0).sum().clamp(min=1)
+
+    @cached_property
+    def _breadths(self) -> Tensor:
+        """(K,) each old class's spread, over the usual."""
+        support, ratio = self.memory.support, self.memory.spread / self._usual_spread.clamp(1e-9)
+        return (ratio * support + _USUAL_ROWS) / (support - 1 + _USUAL_ROWS)
 
     def among(self, rows: Tensor | Projected, waiting: int, known: Known) -> Found:
         looseness, n_old = self.space.looseness, len(known.centres)
@@ -83,8 +100,10 @@ class SieveSearch(Search):
             waited=originals >= len(rows) - waiting,
             support=pad(known.support, (0, 1), value=1e9),
             counts=self.memory.counts[known.owners] / known.owners.bincount()[known.owners],
-            embedded=self.embedded(originals),
-            usual_spread=usual_spread(self.memory),
+            breadths=pad(self._breadths[known.owners], (0, 1), value=1),
+            is_discovered=pad(self.is_discovered[known.owners], (0, 1)),
+            embedded=self.embedded(originals) if self.embedded else rows[originals],
+            usual_spread=self._usual_spread * (self.embedded is not None),
             surprise=self.surprise,
             unfamiliar=self.criteria.unfamiliar,
             looseness=looseness,
@@ -151,8 +170,12 @@ class SieveSearch(Search):
             return torch.full((len(rows),), -1, device=rows.device)
         weights = torch.cat([fit.weights[: len(old)], fit.weights[len(old) + 1 :]])
         prior = weights.log() / self.space.concentration
+        # A discovered class reaches only as far as its own rows, or it would take all near it.
+        reach = (1 - self.criteria.unfamiliar) * self._breadths.clamp(max=1).where(
+            self.is_discovered, 1
+        )
         # A new class keeps all but its clear outliers, since it has no other rows to go by.
-        bars = pad(self.bars[known.owners], (0, len(fit.centres)), value=self.criteria.foreign)
+        bars = pad(1 - reach[known.owners], (0, len(fit.centres)), value=self.criteria.foreign)
 
         def placed(span: slice) -> Tensor:
             nearest = (cosines := dots(rows[span], centres)).amax(1)
@@ -167,11 +190,8 @@ class SieveSearch(Search):
             return torch.ones_like(chances, dtype=torch.bool)
         doubts = (1 - chances) * self.memory.counts.any()  # The first classes can only be new.
         is_fit = (sizes >= self._least_rows(sizes)) & (doubts <= 2 * self.false_class_rate)
-        doubts = doubts.where(is_fit, torch.inf)
-        doubts, order = doubts.sort(stable=True)
-        return ((doubts - self.false_class_rate).cpu().cumsum(0) <= 0).to(order.device)[
-            order.argsort()
-        ]
+        excess, order = (doubts - self.false_class_rate).where(is_fit, torch.inf).sort(stable=True)
+        return (excess.cpu().cumsum(0) <= 0).to(order.device)[order.argsort()]
 
     def _least_rows(self, sizes: Tensor) -> Tensor | int:
         """Half of the usual class, where there are enough classes and candidates to tell."""
