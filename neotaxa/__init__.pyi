@@ -13,6 +13,7 @@ from .drift.events import DriftMeasured as DriftMeasured
 from .drift.events import EncoderMoved as EncoderMoved
 from .drift.events import NoveltyArrived as NoveltyArrived
 from .drift.events import SharesChanged as SharesChanged
+from .encoders.backbone import Backbone as Backbone
 from .experiment.comparison import Comparison as Comparison
 from .experiment.evaluator import StageEvaluated as StageEvaluated
 from .experiment.run import Outcome as Outcome
@@ -24,6 +25,7 @@ from .memory.stage import Stage as Stage
 from .metrics.spectral import spectral_residual as spectral_residual
 from .ops.clustering import kmeans as kmeans
 from .scenarios.scenario import Scenario as Scenario
+from .scenarios.scenario import ScenarioStage as ScenarioStage
 from .storage.description import ClassRecord as ClassRecord
 from .stream.engine import Engine as Engine
 from .stream.events import BatchReceived as BatchReceived

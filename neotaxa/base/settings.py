@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -12,6 +12,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from neotaxa.base.errors import InputError, unknown
 
 T = TypeVar("T")
+Recipe = Literal["default", "paper"]
+Recipes = dict[str, dict[str, Any]]
+"""For a settings class's `RECIPES`: by recipe, the defaults that it replaces."""
+RECIPE_HELP = "paper: the authors' settings, and none of our additions. Other settings still win."
 
 _CHECKS = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 

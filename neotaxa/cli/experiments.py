@@ -107,7 +107,8 @@ def compare_command(
         str,
         Option(
             metavar="A,B,...",
-            help="Names, module:Class or file.py:Class. Differences are from the first.",
+            help="Names, module:Class or file.py:Class, each after LABEL= if you like. "
+            "Differences are from the first.",
         ),
     ] = "scout",
     discoverers: Annotated[
@@ -143,15 +144,19 @@ def compare_command(
     ] = None,
     scenario_keys: ScenarioKeys = None,
     domains: Domains = None,
-    running: Running,
+    train_blocks: Annotated[
+        str,
+        Option(metavar="N,...", help="Train the encoder's last N blocks. 0,1 compares the two."),
+    ] = "0",
+    running: Annotated[Values, Flags(RunOptions, but=["train_blocks"])],
     tensorboard: Logs = None,
     embedding: Embedding,
 ) -> None:
     """Run several methods, settings and seeds on the same stages, and write a report."""
-    names, numbers = _listed(strategies), _listed(seeds)
+    labelled = (re.fullmatch(r"(?:([^=]+)=)?(.*)", each, re.DOTALL) for each in _listed(strategies))
+    names: Any = [(e[1].strip(), e[2].strip()) if e[1] else e[2] for e in labelled if e]
+    numbers, blocks = _numbers(seeds, "--seeds"), _numbers(train_blocks, "--train-blocks")
     grid = (read_yaml(settings) if settings else {}) | parse_pairs(pairs or [], as_lists=True)
-    if not all(each.isdecimal() for each in numbers):
-        raise InputError(f"--seeds takes whole numbers with commas between, not {seeds!r}")
     with displayed():
         import torch
 
@@ -162,7 +167,7 @@ def compare_command(
         from neotaxa.report.terminal import shown
 
         torch.set_num_threads(threads or torch.get_num_threads())
-        parts = {"discoverers": _listed(discoverers), "classifiers": _listed(classifiers)}
+        parts: Values = {"discoverers": _listed(discoverers), "classifiers": _listed(classifiers)}
         variants(names, grid, **parts)  # Embedding can take long, so a wrong name is refused first.
         if tensorboard:
             board.TensorBoard(tensorboard)
@@ -170,13 +175,13 @@ def compare_command(
         loaded = _loaded(scenario, data, scenario_keys, domains, embedding)
         out = out or _unused_folder(f"{loaded.name}-sweep")
         where = {key: embedding[key] for key in {"device", "ray", "gpus_per_task"} & {*embedding}}
-        chosen: Values = parts | running | where | {"settings": grid}
-        result = compare(loaded, names, map(int, numbers), out, progress=say_aside, **chosen)
+        chosen: Values = parts | running | where | {"settings": grid, "train_blocks": blocks}
+        result = compare(loaded, names, numbers, out, progress=say_aside, **chosen)
         if tensorboard:
             board.log_sweep(out, tensorboard)
 
     console = Console()
-    console.width = console.width if console.is_terminal else 140
+    console.width = console.width if console.is_terminal else 200
     console.print(*map(shown, tables_of(result)))
     say()
     say(f"Saved in {out}, with report.html")
@@ -301,6 +306,12 @@ def _unused_folder(name: str) -> Path:
 
 def _listed(text: str) -> list[str]:
     return [each.strip() for each in text.split(",") if each.strip()]
+
+
+def _numbers(text: str, flag: str) -> list[int]:
+    if not all(each.isdecimal() for each in _listed(text)):
+        raise InputError(f"{flag} takes whole numbers with commas between, not {text!r}")
+    return [*map(int, _listed(text))]
 
 
 def _about(registry: "Registry[Any]", name: str) -> str:

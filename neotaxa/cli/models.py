@@ -56,7 +56,11 @@ def init_command(
     pairs: Pairs = None,
     engine: Annotated[Values, Flags(Options, but=["stage_rows"])],
     embedding: Annotated[
-        Values, Flags(EmbedOptions, but=("class_names", "domain_folders", "ray", "gpus_per_task"))
+        Values,
+        Flags(
+            EmbedOptions,
+            but=("augmentation", "class_names", "domain_folders", "ray", "gpus_per_task"),
+        ),
     ],
     ids: Annotated[Values, Flags(ModelOptions, "id_column")],
 ) -> None:

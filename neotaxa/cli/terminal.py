@@ -102,7 +102,7 @@ def _show_probe(score: ProbeScore | None) -> None:
     if score:
         parts = {"on known labels": score.known, "on the others": score.other}
         told = [f"{value:.1f}% {what}" for what, value in parts.items() if value is not None]
-        lost = "" if score.forgetting is None else f"; forgetting {score.forgetting:.1f} points"
+        lost = "" if score.forgetting is None else f"; class drop {score.forgetting:.1f} points"
         say(f"Probe: {', '.join(told)}{lost}.")
 
 
@@ -196,7 +196,7 @@ def show_status(status: Mapping[str, Any]) -> None:
         ["Class", "After stage", "Correction"], [[id_, s, what] for _, s, id_, what in changes]
     )
     _show_table(
-        ["Stage", "Input", "Rows", "New", "Waiting", "Probe", "Forgetting", "Alarms"],
+        ["Stage", "Input", "Rows", "New", "Waiting", "Probe", "Class drop", "Alarms"],
         [
             [
                 entry["stage"],

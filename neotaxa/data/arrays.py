@@ -204,7 +204,8 @@ class ArrayRows:
         rows = chain.from_iterable(file.vectors("features"))
         views = chain.from_iterable(file.vectors("views")) if "views" in file else repeat(None)
         for number, features, others in zip(count(), rows, views):
-            texts = {"item": str(number)} | {role: next(each) for role, each in columns.items()}
+            texts: dict[str, Any] = {"item": str(number)}
+            texts |= {role: next(each) for role, each in columns.items()}
             texts["part"] = PARTS.get(texts.get("part", "").lower(), "")
             own = {key: next(each) for key, each in carried.items()}
             where = f"{path}, row {number}"

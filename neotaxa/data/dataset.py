@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -21,6 +22,8 @@ from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import read_source
 from neotaxa.data.source import Contents, Source, domain_key
 from neotaxa.data.tables import format_of, is_frame
+from neotaxa.data.torch_datasets import is_dataset
+from neotaxa.encoders.backbone import Network
 from neotaxa.encoders.cache import cache_folder
 from neotaxa.encoders.lookup import full_name, stands_for
 
@@ -60,6 +63,8 @@ class Dataset:
     dates: NDArray[np.str_] | None = None
     """(N,) as written. They are read only if stages are cut by them."""
     contents: Contents | None = None
+    positions: NDArray[np.int64]
+    """(N,) where each row is in the data as it was given."""
 
     @classmethod
     def from_arrays(
@@ -112,11 +117,19 @@ class Dataset:
         return replace(self, classes=into[self.classes]).only(kept.tolist())
 
     def _rows(self, rows: Any) -> Self:
-        keys = ("features", "views", "classes", "is_test", "items", "domains", "dates")
+        keys = ("features", "views", "classes", "is_test", "items", "domains", "dates", "positions")
         contents = self.contents and self.contents.of(rows)
         return replace(
             self, contents=contents, **{key: _some(getattr(self, key), rows) for key in keys}
         )
+
+    @property
+    def network(self) -> Network | None:
+        return self.contents.network if self.contents else None
+
+    @property
+    def encoder_name(self) -> str | None:
+        return self.network.name if self.network else self.encoder
 
     def names_of(self, rows: NDArray[np.int64]) -> list[str]:
         """The class name of each of `rows`."""
@@ -177,6 +190,7 @@ class Dataset:
             domain_names=tuple(map(str, places)),
             dates=dates,
             contents=contents,
+            positions=np.arange(n),
         )
         return whole._rows(rows)
 
@@ -249,7 +263,7 @@ class Wanted(NamedTuple):
 
 
 def load_dataset(data: Any, options: EmbedOptions, wanted: Wanted) -> Dataset:
-    """`data` is a path, a DataFrame, `Embeddings`, or the name of a built-in dataset."""
+    """`data` is a path, a DataFrame, a torch Dataset, `Embeddings` or a built-in's name."""
     is_table = is_frame(data)
     if isinstance(data, Embeddings):
         if data.labels is None:
@@ -259,8 +273,10 @@ def load_dataset(data: Any, options: EmbedOptions, wanted: Wanted) -> Dataset:
     elif isinstance(data, str) and data == "digits":
         dataset = Dataset.digits()
     elif isinstance(data, str) and data in CIFAR_FOLDERS:
-        source = read_cifar(str(data), cache_folder() / "datasets", download=True)
+        source = read_cifar(str(data), cache_folder() / "datasets", download=True).numbered()
         return _embedded(source, data, options, wanted)
+    elif is_dataset(data):
+        return _embedded(read_source(data, options), "the Dataset", options, wanted)
     elif is_table or Path(data).is_dir() or format_of(Path(data)):
         if wanted.domains:
             options = replace(options, domain_folders=True)
@@ -304,6 +320,7 @@ def _embedded(
         source = replace(source, rows=[row for row in source.rows if row.domain in used])
     if not (labels := source.labels):
         hint = "class subfolders" if source.kind == "images" else "label column (--label-column)"
+        hint = "pairs of (item, label)" if origin == "the Dataset" else hint
         raise InputError(f"a scenario needs labels, and {origin} has no {hint}")
     if (kept := _kept(wanted.subset, len(labels))) is not None:
         chosen = {labels[position] for position in kept}
@@ -312,7 +329,8 @@ def _embedded(
     held = [row.label for row in source.rows if row.part == "test"]
     if held and not any(held):
         raise InputError(f"the test rows of {origin} have no labels")
-    return _dataset_of(embed_source(source, options))
+    dataset = _dataset_of(embeddings := embed_source(source, options))
+    return replace(dataset, positions=np.array(embeddings._positions)[dataset.positions])
 
 
 def _dataset_of(embeddings: Embeddings) -> Dataset:
@@ -322,11 +340,17 @@ def _dataset_of(embeddings: Embeddings) -> Dataset:
 
 
 def _with_options(dataset: Dataset, options: EmbedOptions) -> Dataset:
+    if not isinstance(options.encoder, str | PathLike | None):
+        raise InputError("a Backbone is for items, and the data is embedded already")
     for key, value in vars(options).items():
-        if value and key not in _FOR_EMBEDDED_DATA:
+        if value and value != getattr(EmbedOptions, key) and key not in _FOR_EMBEDDED_DATA:
             flag = "--" + key.replace("_", "-")
             raise InputError(f"{flag} is for images or texts, and the data is embedded already")
-    if options.encoder and dataset.encoder and not stands_for(options.encoder, dataset.encoder):
+    if (
+        options.encoder
+        and dataset.encoder
+        and not stands_for(str(options.encoder), dataset.encoder)
+    ):
         raise InputError(
             f"the features come from a different encoder, {dataset.encoder}, not {options.encoder}"
         )

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import validated
@@ -17,6 +19,8 @@ from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import read_source
 from neotaxa.data.source import Contents, Row, Source, image_folder
+from neotaxa.data.torch_datasets import holds_arrays
+from neotaxa.encoders.backbone import Backbone, OwnEmbedder
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.embedder import Embedder
 from neotaxa.encoders.encoder import TextTower
@@ -29,10 +33,10 @@ _LONGEST_DATE = 40
 
 def embed(
     source: str | PathLike[str] | Iterable[Any],
-    encoder: str | PathLike[str] | None = None,
+    encoder: str | PathLike[str] | Backbone | nn.Module | None = None,
     **options: Any,
 ) -> Embeddings:
-    """Embed a folder, a table, a DataFrame, or a list of texts or images, as `neotaxa embed` does.
+    """Embed a folder, a table, a DataFrame, a torch Dataset, or a list of texts or images.
 
     What cannot be read is left out, with a warning, and listed in the result's `skipped`.
 
@@ -46,26 +50,29 @@ def embed(
 def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
     if options.date_column:  # Before any time is spent on embedding.
         read_days((row.date for row in source.rows), lambda n: source.rows[n].where or f"row {n}")
-    encoder = (embedder := Embedder(options, source.kind)).encoder
+    embedder = _embedder(source, options)
+    network = embedder.network if isinstance(embedder, OwnEmbedder) else None
+    name = network.name if network else embedder.encoder.name
+    has_tower = not network and isinstance(embedder.encoder, TextTower)
     template = options.template or TEMPLATES[source.kind]
-    if options.template and not isinstance(encoder, TextTower):
-        raise InputError(f"--template needs an encoder with a text tower, unlike {encoder.name}")
+    if options.template and not has_tower:
+        raise InputError(f"--template needs an encoder with a text tower, unlike {name}")
     codes, words = source.labels, dict(source.words)
     if options.class_names is not None:
         words |= read_class_names(options.class_names, codes, options.encoding)
     names = [storable(words.get(code, code)) for code in codes]
     features, views, failed = embedder.embed(source.contents, losses := Losses())
     skipped = _report(source, failed)
-    losses.warn(encoder.name)
-    name_features, version = None, embedder.cached_version()
-    if names and isinstance(encoder, TextTower):
-        name_features = embedder.prompts([prompt(template, name) or name for name in names])
+    losses.warn(name)
+    name_features, version = None, None if network else embedder.cached_version()
+    if names and has_tower:
+        name_features = embedder.prompts([prompt(template, each) or each for each in names])
 
     rows = [row for position, row in enumerate(source.rows) if position not in failed]
     return Embeddings(
         features=features,
         items=[storable(row.item) for row in rows],
-        encoder=encoder.name,
+        encoder=None if network else name,
         image_folder=image_folder(rows),
         views=views,
         labels=_numbered(rows, codes) if codes else None,
@@ -73,12 +80,28 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         split=[row.part for row in rows] if rows[0].part else None,
         domain=[row.domain or "none" for row in rows] if any(row.domain for row in rows) else None,
         date=[row.date[:_LONGEST_DATE] for row in rows] if any(row.date for row in rows) else None,
-        template=template if isinstance(encoder, TextTower) else None,
+        template=template if has_tower else None,
         name_features=name_features,
         skipped=skipped,
-        encoder_version=version.model_dump_json(),
-        _contents=Contents(source.kind, [*map(_anywhere, rows)], options.size, options.cache),
+        encoder_version=version.model_dump_json() if version else None,
+        _contents=Contents(
+            source.kind, [*map(_anywhere, rows)], options.size, options.cache, network
+        ),
+        _positions=[row.position for row in rows],
     )
+
+
+def _embedder(source: Source, options: EmbedOptions) -> Embedder:
+    """Arrays are their own embedding, unless a Backbone is given."""
+    if source.rows and holds_arrays(source):
+        if isinstance(options.encoder, str | PathLike):
+            raise InputError(
+                f"{options.encoder} reads texts or PIL images, and these items are arrays; take "
+                "the transform out of the Dataset, or pass a Backbone"
+            )
+        if options.encoder is None:
+            options = replace(options, encoder=Backbone())
+    return OwnEmbedder.given(options) or Embedder(options, source.kind)
 
 
 def _anywhere(row: Row) -> Any:

@@ -22,7 +22,8 @@ class Embeddings:
     """(N, d) unit rows."""
     items: list[str]
     """Each row's image path within the input, or the start of its text."""
-    encoder: str
+    encoder: str | None
+    """None for a `Backbone`, which no name can load."""
     image_folder: str | None = None
     """Where the paths in `items` are counted from."""
     views: NDArray[np.float32] | None = None
@@ -41,10 +42,11 @@ class Embeddings:
     encoder_version: str | None = None
     """JSON by which a live model notices other weights under the same name."""
     _contents: Contents | None = None
+    _positions: list[int] | None = None
 
     def __repr__(self) -> str:
-        rows, width = self.features.shape
-        return f"<Embeddings by {self.encoder}: {rows} x {width}, {len(self.skipped)} skipped>"
+        (rows, width), name = self.features.shape, self.encoder or "a Backbone"
+        return f"<Embeddings by {name}: {rows} x {width}, {len(self.skipped)} skipped>"
 
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Write a dataset file, atomically.
@@ -63,7 +65,7 @@ class Embeddings:
         values = {
             f.name: getattr(self, f.name)
             for f in fields(self)
-            if f.name not in ("skipped", "_contents")
+            if f.name not in ("skipped", "_contents", "_positions")
         }
         return {key: value for key, value in values.items() if value is not None}
 

@@ -21,7 +21,7 @@ def read_cifar(name: str, root: Path, download: bool = False) -> Source:
     The archive is pickled; torchvision checks each file's published hash before it opens one.
     """
     dataset = getattr(need("torchvision.datasets", "images"), name.upper())
-    rows = []
+    rows, image = [], need("PIL.Image", "images").fromarray
     for part in ("train", "test"):
         try:
             found = dataset(root, train=part == "train", download=download)
@@ -29,7 +29,7 @@ def read_cifar(name: str, root: Path, download: bool = False) -> Source:
             cause = f"cannot download {name} ({error})" if download else f"{root} is damaged"
             raise InputError(f"{cause}; pass --data with {CIFAR_FOLDERS[name]}, unpacked") from None
         rows += [
-            Row(f"{part}/{index}", pixels, str(label), part)
+            Row(f"{part}/{index}", image(pixels), str(label), part)
             for index, (pixels, label) in enumerate(zip(found.data, found.targets, strict=True))
         ]
     return Source("images", rows, {str(label): word for label, word in enumerate(found.classes)})

@@ -34,11 +34,12 @@ from neotaxa.data.tables import (
     Table,
     format_of,
     is_frame,
-    is_picture,
+    refuse_frame,
     text_row,
 )
 from neotaxa.data.text_files import PACKED
-from neotaxa.encoders.contents import storable
+from neotaxa.data.torch_datasets import is_dataset, read_dataset, unpacked
+from neotaxa.encoders.contents import is_picture, storable
 from neotaxa.storage.encoder_version import Kind
 
 _NO_CLASS = {"images", "imgs", "img", "photos", "pictures"}
@@ -59,7 +60,7 @@ class Rows(NamedTuple):
 
 
 class Input:
-    """A path, a DataFrame, a list of texts or images, or embeddings.
+    """A path, a DataFrame, a list of texts or images, embeddings, or a torch Dataset of those.
 
     labels: one for each row of a list or an array. None, NaN or a blank text stands for none.
     """
@@ -68,6 +69,9 @@ class Input:
         self.is_upload = is_upload
         """Whether it comes from someone else, and will be gone: no path in it is followed, and
         the record takes a copy of its images."""
+        if is_dataset(data):
+            data, own = unpacked(read_dataset(data))
+            labels = own if labels is None else labels
         self.is_file, self.is_frame = isinstance(data, str | PathLike), is_frame(data)
         if labels is not None and (self.is_file or self.is_frame):
             raise InputError("labels= go with a list or an array; a table has a column of them")
@@ -149,12 +153,15 @@ def read_source(given: str | PathLike[str] | Iterable[Any], options: EmbedOption
     """All texts or images at once, with their split in two parts and their labels spelled alike."""
     if isinstance(given, Mapping) and not any(isinstance(v, str | int) for v in given.values()):
         raise InputError("going through a dict gives its keys; pass pandas.DataFrame(it) instead")
+    if is_dataset(given):
+        return read_dataset(given).numbered()
     if not (isinstance(given, str | PathLike) or is_frame(given)):
-        return read_list(given)
+        is_named = isinstance(options.encoder, str | PathLike | None)
+        return read_list(given) if is_named else read_items(given)
     found = (whole := Input(given)).open(Columns.of(options), options)
     if found.kind is None:
         raise InputError(f"{whole.path} holds embeddings already")
-    rows = with_one_test_part([*found.rows], whole.path)
+    rows = with_one_test_part(Source(found.kind, [*found.rows]).numbered().rows, whole.path)
     spelled = spellings([row.label for row in rows], options.ignore_label_case)
     return Source(found.kind, [row._replace(label=spelled[row.label]) for row in rows], found.words)
 
@@ -267,6 +274,16 @@ def read_list(given: Iterable[Any]) -> Source:
                 f"{index} is a {type(content).__name__}"
             )
     return Source("texts" if are_texts else "images", rows)
+
+
+def read_items(given: Any) -> Source:
+    """For a `Backbone`, which takes a list of anything, or the rows of one array."""
+    refuse_frame(given, "x")
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise InputError(f"x is a list, an array or a Dataset, not a {type(given).__name__}")
+    if not (items := [*given]) or holds_contents(items):
+        return read_list(items)
+    return Source("images", [Row(str(index), each) for index, each in enumerate(items)])
 
 
 def holds_contents(x: Any) -> bool:

@@ -3,10 +3,10 @@
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from natsort import natsorted
@@ -14,6 +14,9 @@ from natsort import natsorted
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.contents import storable
 from neotaxa.storage.encoder_version import Kind
+
+if TYPE_CHECKING:
+    from neotaxa.encoders.backbone import Network
 
 PARTS = {
     "train": "train",
@@ -32,7 +35,7 @@ class Row(NamedTuple):
     item: str
     """What the output calls it: an image's path within the input, or the text."""
     content: Any
-    """A text, or an image as a path, an array or a PIL image."""
+    """A text, an image as a path or a PIL image, or any item for a `Backbone`."""
     label: str = ""
     part: str = ""
     domain: str = ""
@@ -43,6 +46,8 @@ class Row(NamedTuple):
     """As written."""
     columns: Mapping[str, Any] = MappingProxyType({})
     """The cells that were asked for with `Columns.carried`, by their headers as written."""
+    position: int = -1
+    """Among the input's rows, where a scenario may leave some out."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,16 @@ class Source:
         return in_natural_order({row.label for row in self.rows} - {""})
 
     @property
+    def names(self) -> list[str]:
+        """Each row's class."""
+        return [self.words.get(row.label, row.label) for row in self.rows]
+
+    @property
     def contents(self) -> tuple[Any, ...]:
         return tuple(row.content for row in self.rows)
+
+    def numbered(self) -> "Source":
+        return replace(self, rows=[row._replace(position=n) for n, row in enumerate(self.rows)])
 
 
 class Contents(NamedTuple):
@@ -71,6 +84,7 @@ class Contents(NamedTuple):
     values: list[Any]
     size: int | None
     is_cached: bool
+    network: "Network | None" = None
 
     def of(self, rows: Any) -> "Contents":
         """rows: numbers, a mask or a slice."""

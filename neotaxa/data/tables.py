@@ -24,6 +24,7 @@ from neotaxa.data.headers import (
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import PARTS, Row
 from neotaxa.data.text_files import PACKED, text_file
+from neotaxa.encoders.contents import is_picture
 from neotaxa.storage.encoder_version import Kind
 
 _IMAGE_COLUMNS = ("image", "image_path", "path", "file", "filename", "file_name")
@@ -130,7 +131,7 @@ class Table:
             if isinstance(cells.get(date := self._keys.get("date", "")), list | dict | bytes):
                 cells[date] = str(cells[date])  # Only what uses the dates may refuse them.
             picture = cells.get(self._keys["content"])
-            texts = {
+            texts: dict[str, Any] = {
                 role: cell_text(cells.get(key), key, where) for role, key in self._keys.items()
             }
             value, split = texts.pop("content"), texts.pop("split", None)
@@ -159,11 +160,6 @@ class Table:
             f"{self._path} has no column {next(iter(self._columns.content))!r}, but "
             f"{found or 'nothing'}; name one with --text-column or --image-column"
         )
-
-
-def is_picture(content: object) -> bool:
-    """Whether it is a PIL image."""
-    return hasattr(content, "getbands")
 
 
 def text_row(text: str, where: str) -> Row:

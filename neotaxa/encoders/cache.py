@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from platformdirs.unix import Unix
 
 from neotaxa.base.errors import InputError
-from neotaxa.encoders.contents import AUGMENTATION, UnreadableError, digest
+from neotaxa.encoders.contents import UnreadableError, digest
 
 Vector = NDArray[np.float32]
 
@@ -65,12 +65,6 @@ _LEFTOVER = re.compile(r"([0-9a-f]{24}|[0-9]{3})\.sqlite(-journal)?|[0-9a-f]{24}
 def cache_folder() -> Path:
     """`$NEOTAXA_CACHE`, or on every system `neotaxa` in the XDG cache, by default `~/.cache`."""
     return Path(os.environ.get("NEOTAXA_CACHE") or Unix("neotaxa").user_cache_dir).expanduser()
-
-
-def cache_keys(content_digest: bytes, n_views: int) -> list[bytes]:
-    """Of a content's vector, then of its views'."""
-    views = (f"{AUGMENTATION}:{view + 1}" for view in range(n_views))
-    return [content_digest + tag.encode() for tag in ("", *views)]
 
 
 def confirm(content: Any, content_digest: bytes) -> None:

@@ -1,13 +1,14 @@
-"""A row's text or image: its hash, its form for an encoder, and its augmented views."""
+"""A row's text, image or other item: its hash, and its forms for an encoder and for saving."""
 
 import base64
 import hashlib
 import io
-import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache, reduce
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -15,16 +16,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neotaxa.base.errors import need
+from neotaxa.base.errors import InputError, need
 
 Scale = Callable[[NDArray[Any], Any], NDArray[np.uint8] | None]
 """From the pixels of an image of over 8 bits, and that image, to 8 bits. None keeps the image."""
 
-AUGMENTATION = 1
-"""Part of a view's key in the cache: raise it when a view would come out differently."""
-_DROPPED_WORDS = 0.15
-_LEAST_AREA = 0.3
-_COLOUR = 0.4
 WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
 DARK = 64
 """Under a quarter of the 8-bit scale."""
@@ -42,13 +38,46 @@ class UnreadableError(Exception):
     """A row has no usable content, and is skipped."""
 
 
+@dataclass(frozen=True, eq=False)
+class Indexed:
+    """An item that stays in its torch `Dataset`."""
+
+    dataset: Any
+    index: int
+    digest: bytes
+
+    def __deepcopy__(self, memo: object) -> "Indexed":
+        return self
+
+
+def loaded(content: Any) -> Any:
+    if not isinstance(content, Indexed):
+        return content
+    entry = content.dataset[content.index]
+    return entry[0] if isinstance(entry, tuple | list) else entry
+
+
+def as_given(content: Any) -> Any:
+    """For a user's transform, which gets an image file opened."""
+    if isinstance(content, Path) and content.suffix.lower() in _pillow().registered_extensions():
+        return opened(content)
+    return loaded(content)
+
+
+def is_picture(content: object) -> bool:
+    """Whether it is a PIL image."""
+    return hasattr(content, "getbands")
+
+
 def storable(text: str) -> str:
     """JSON can hold half of an emoji, and a file's name need not be text at all."""
     return text.encode(errors="replace").decode()
 
 
 def digest(content: Any) -> bytes:
-    """The same for the same text, file content or pixels."""
+    """The same for the same text, file content, pixels or numbers."""
+    if isinstance(content, Indexed):
+        return content.digest
     if isinstance(content, str):
         if not content:
             raise UnreadableError("it is blank")
@@ -59,8 +88,14 @@ def digest(content: Any) -> bytes:
                 return hashlib.file_digest(file, "sha256").digest()
         except (OSError, ValueError) as error:
             raise UnreadableError(getattr(error, "strerror", None) or str(error)) from None
-    image = opened(content)
-    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+    if is_picture(content):
+        image = opened(content)
+        return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+    if isinstance(content, Mapping | list | tuple):
+        parts = content.items() if isinstance(content, Mapping) else content
+        return hashlib.sha256(b"".join(map(digest, parts))).digest()
+    array = _array(content)
+    return hashlib.sha256(repr((array.shape, array.dtype.str)).encode() + array.tobytes()).digest()
 
 
 def opened(content: Any, scale: Scale | None = None) -> Any:
@@ -69,7 +104,7 @@ def opened(content: Any, scale: Scale | None = None) -> Any:
         return storable(content)
     pillow = need("PIL.Image", "images")
     try:
-        return _rgb(content, scale)
+        return _rgb(loaded(content), scale)
     except pillow.UnidentifiedImageError:
         raise UnreadableError("it is not an image") from None
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
@@ -91,54 +126,52 @@ def _pillow() -> Any:
 
 
 def plain(content: Any) -> Any:
-    """For JSON: a text as it is, a file by its path, and any other image as PNG."""
-    if isinstance(content, str):
+    """For JSON: a text as it is, a file by its path, an image as PNG and an array as NPY."""
+    content, file = loaded(content), io.BytesIO()
+    if isinstance(content, str | int | float):
         return content
     if isinstance(content, Path):
         return {"path": str(content.absolute())}
-    opened(content).save(png := io.BytesIO(), "PNG")
-    return {"png": base64.b64encode(png.getvalue()).decode()}
+    if isinstance(content, Mapping):
+        return {"dict": [[key, plain(each)] for key, each in content.items()]}
+    if isinstance(content, list | tuple):
+        return {"list": [*map(plain, content)]}
+    if is_picture(content):
+        is_lossless = content.mode in ("L", "RGBA") and not content.getexif()
+        (content if is_lossless else opened(content)).save(file, "PNG")
+    else:
+        np.save(file, _array(content), allow_pickle=False)
+    kind = "png" if is_picture(content) else "tensor" if hasattr(content, "detach") else "array"
+    return {kind: base64.b64encode(file.getvalue()).decode()}
 
 
 def from_plain(value: Any) -> Any:
-    if isinstance(value, str):
+    if not isinstance(value, dict):
         return value
-    if "path" in value:
-        return Path(value["path"])
-    return image_file(io.BytesIO(base64.b64decode(value["png"])))
+    ((kind, held),) = value.items()
+    if kind == "path":
+        return Path(held)
+    if kind == "dict":
+        return {key: from_plain(each) for key, each in held}
+    if kind == "list":
+        return [*map(from_plain, held)]
+    file = io.BytesIO(base64.b64decode(held))
+    if kind == "png":
+        return image_file(file)
+    return np.load(file) if kind == "array" else import_module("torch").from_numpy(np.load(file))
 
 
-def view_of(content: Any, key: bytes, view: int) -> Any:
-    """View 0 is the opened content. The others are random, but fixed by `key` and their number."""
-    if not view:
-        return content
-    random = np.random.default_rng([view, *key])
-    return _fewer_words(content, random) if isinstance(content, str) else _crop(content, random)
-
-
-def _fewer_words(text: str, random: np.random.Generator) -> str:
-    words = text.split()
-    dropped = min(max(random.binomial(len(words), _DROPPED_WORDS), 1), len(words) - 1)
-    return " ".join(words[kept] for kept in sorted(random.permutation(len(words))[dropped:]))
-
-
-def _crop(image: Any, random: np.random.Generator) -> Any:
-    """A random part, perhaps mirrored, with its brightness, contrast and saturation changed."""
-    enhance, operations = need("PIL.ImageEnhance", "images"), need("PIL.ImageOps", "images")
-    area, aspect = random.uniform(_LEAST_AREA, 1), (4 / 3) ** random.uniform(-1, 1)
-    shares = np.minimum([math.sqrt(area * aspect), math.sqrt(area / aspect)], 1)
-    size = np.maximum(np.round(shares * image.size), 1).astype(int)
-    corner = random.integers(image.size - size + 1)
-    image = image.crop((*corner.tolist(), *(corner + size).tolist()))
-    if random.random() < 0.5:
-        image = operations.mirror(image)
-    for change in (enhance.Brightness, enhance.Contrast, enhance.Color):
-        image = change(image).enhance(random.uniform(1 - _COLOUR, 1 + _COLOUR))
-    return image
+def _array(content: Any) -> NDArray[Any]:
+    if hasattr(content, "detach"):  # NumPy has no bfloat16.
+        content = (content.float() if "bfloat" in str(content.dtype) else content).numpy(force=True)
+    if (array := np.asarray(content)).dtype.hasobject:
+        kinds = "texts, paths, PIL images, arrays, tensors, and lists or dicts of those"
+        raise InputError(f"items can be {kinds}, but not a {type(content).__name__}")
+    return array
 
 
 def _rgb(content: Any, scale: Scale | None = None) -> Any:
-    """A path, an array or a PIL image: upright, opaque on white, and in 8 bits."""
+    """A path or a PIL image: upright, opaque on white, and in 8 bits."""
     pillow, operations = need("PIL.Image", "images"), need("PIL.ImageOps", "images")
     deep = None
     if isinstance(content, Path):
@@ -146,8 +179,7 @@ def _rgb(content: Any, scale: Scale | None = None) -> Any:
             image = operations.exif_transpose(file)
         deep = _deep_colour(content, image)
     else:
-        is_array = isinstance(content, np.ndarray)
-        image = pillow.fromarray(content) if is_array else operations.exif_transpose(content)
+        image = operations.exif_transpose(content)
     if image.mode[0] in "IF":
         deep = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
     pixels = None if deep is None else scale(deep, image) if scale else eight_bits(deep)
@@ -165,7 +197,7 @@ def fixed_image() -> Any:
     """Smooth waves, which every library resizes alike."""
     y, x = np.mgrid[:256, :256] / 256
     waves = np.sin([9 * x + 4 * y, 14 * y * x, 20 * np.hypot(x - 0.3, y - 0.6)])
-    return _rgb((127 + 120 * waves).transpose(1, 2, 0).astype(np.uint8))
+    return _pillow().fromarray((127 + 120 * waves).transpose(1, 2, 0).astype(np.uint8))
 
 
 def eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:

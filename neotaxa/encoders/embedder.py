@@ -13,19 +13,19 @@ import numpy as np
 import torch
 from more_itertools import chunked, peekable
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from neotaxa.base.errors import InputError
 from neotaxa.base.executor import on_ray
 from neotaxa.base.progress import displayed, tracked
 from neotaxa.encoders import contents
-from neotaxa.encoders.blocks.activations import Activations
-from neotaxa.encoders.blocks.layers import Blocks
-from neotaxa.encoders.cache import Cache, Entries, Vector, cache_keys, confirm, open_cache
+from neotaxa.encoders.blocks.activations import Activations, Trunk
+from neotaxa.encoders.cache import Cache, Entries, Vector, confirm, open_cache
 from neotaxa.encoders.encoder import Encoder, TextTower
 from neotaxa.encoders.lookup import DEFAULTS, Loaded, encoder_for, full_name
 from neotaxa.encoders.losses import Losses, loss_of
 from neotaxa.encoders.options import EncoderOptions
+from neotaxa.encoders.views import PLAIN, View
 from neotaxa.ops.device import resolve_device
 from neotaxa.storage.encoder_version import Kind, Version
 
@@ -56,6 +56,9 @@ class Embedder:
     loaded: the encoders to share with other embedders.
     """
 
+    is_pretrained = True
+    """Whether the encoder is known to tell classes apart before any training."""
+
     def __init__(
         self,
         options: EncoderOptions,
@@ -66,7 +69,7 @@ class Embedder:
     ) -> None:
         self.options, self.kind, self.n_blocks = options, kind, n_blocks
         self._version, self._loaded = version, loaded or Loaded()
-        self._in_use: tuple[Weights, Blocks] | None = None
+        self._in_use: tuple[Weights, nn.Module] | None = None
 
     def for_kind(self, kind: Kind) -> "Embedder":
         """Itself if that is its kind. Otherwise a new one, so that a failure settles nothing."""
@@ -102,13 +105,13 @@ class Embedder:
         return encoder
 
     @cached_property
-    def activations(self) -> Activations:
+    def activations(self) -> Trunk:
         return Activations(self.encoder, self.n_blocks, self.options.cache)
 
     def embed(self, every: Sequence[Any], losses: Losses, is_cached: bool = True) -> Embedded:
         """By the encoder as it came. losses: hears what that does not read of the contents."""
         with self._cache(is_cached) as cache, _shown(every):
-            through = self._pass(cache, self.options.views, losses)
+            through = self._pass(cache, _views(self.options), losses)
             if self.options.ray:
                 through.ready = self._from_ray(cache, every)
             listed = tracked(every, "Embedding") if len(every) > _SILENT_ROWS else every
@@ -120,21 +123,25 @@ class Embedder:
         keep: whether the blocks' input will be needed again.
         """
         if self.n_blocks:
-            if self._in_use is None or self._in_use[0] is not weights:
-                self._in_use = weights, self.blocks(weights)
-            with _shown(every):
-                return self.activations.through(self._in_use[1], every, keep)
+            return self._through_blocks(every, weights, keep)
         with self._cache() as cache:
-            features, _, failed = self._pass(cache, 0, losses := Losses()).run(every, len(every))
+            through = self._pass(cache, [PLAIN], losses := Losses())
+            features, _, failed = through.run(every, len(every))
         for row, cause in failed.items():
             raise InputError(f"row {row} of x cannot be read: {cause}")
         losses.warn(self.encoder.name)
         return torch.from_numpy(features).to(self.encoder.device)
 
-    def blocks(self, weights: Weights) -> Blocks:
+    def _through_blocks(self, every: Sequence[Any], weights: Weights, keep: bool) -> Tensor:
+        if self._in_use is None or self._in_use[0] is not weights:
+            self._in_use = weights, self.blocks(weights)
+        with _shown(every):
+            return self.activations.through(self._in_use[1], every, keep)
+
+    def blocks(self, weights: Weights) -> nn.Module:
         """A copy of its own for the caller."""
         with torch.inference_mode(False):
-            blocks = self.activations.cut.blocks()
+            blocks = self.activations.first_blocks()
         if weights:
             blocks.load_state_dict(weights)
         return blocks
@@ -142,7 +149,7 @@ class Embedder:
     def prompts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """The rows of a few texts by its text tower, whatever its kind."""
         with self._cache() as cache:
-            return self._pass(cache, 0, Losses()).run(texts, len(texts)).features
+            return self._pass(cache, [PLAIN], Losses()).run(texts, len(texts)).features
 
     def cached_version(self) -> Version:
         """The encoder's version in full. Its model is loaded only if the cache has not met it."""
@@ -160,14 +167,14 @@ class Embedder:
     def _cache(self, is_cached: bool = True) -> AbstractContextManager[Cache]:
         return open_cache(self.encoder.identity if self.options.cache and is_cached else None)
 
-    def _pass(self, cache: Cache, n_views: int, losses: Losses) -> "_Pass":
-        return _Pass(self.encoder, cache, self._batch_size, n_views, losses)
+    def _pass(self, cache: Cache, views: Sequence[View], losses: Losses) -> "_Pass":
+        return _Pass(self.encoder, cache, self._batch_size, views, losses)
 
     def _from_ray(self, cache: Cache, every: Sequence[Any]) -> Entries:
         """Workers get the contents and return vectors, so they need no shared disk."""
         options, encoder, ready = self.options, self.encoder, Entries({}, {})
         assert options.ray
-        missing = _missing(cache, every, options.views, self._batch_size)
+        missing = _missing(cache, every, _views(options), self._batch_size)
         shards = peekable(chunked(missing, _BATCHES_IN_A_SHARD * self._batch_size))
         if not shards:
             return ready
@@ -203,7 +210,8 @@ class _Pass:
     encoder: Encoder
     cache: Cache
     batch_size: int
-    n_views: int
+    views: Sequence[View]
+    """The first is the content itself."""
     losses: Losses
     ready: Entries = field(default_factory=lambda: Entries({}, {}))
     failed: dict[int, str] = field(default_factory=dict)
@@ -215,11 +223,12 @@ class _Pass:
     """What the tokenizer loses of some of them."""
 
     def run(self, every: Iterable[Any], n: int) -> Embedded:
-        features, views = np.empty((0, 0), np.float32), np.empty((0, self.n_views, 0), np.float32)
+        n_views = len(self.views) - 1
+        features, views = np.empty((0, 0), np.float32), np.empty((0, n_views, 0), np.float32)
         for row, view, vector in self._vectors(every):
             if not len(features):
                 features = np.empty((n, len(vector)), np.float32)
-                views = np.empty((n, self.n_views, len(vector)), np.float32)
+                views = np.empty((n, n_views, len(vector)), np.float32)
             (views[:, view - 1] if view else features)[row] = vector
         for row, digest in enumerate(self.digests):
             if (first := self.first[digest]) != row:
@@ -228,13 +237,13 @@ class _Pass:
             self.losses.add(digest, np.frombuffer(loss, "<f4") if loss else None)
         kept = len(self.digests)
         failed = dict(sorted(self.failed.items()))
-        return Embedded(features[:kept], views[:kept] if self.n_views else None, failed)
+        return Embedded(features[:kept], views[:kept] if n_views else None, failed)
 
     def _vectors(self, every: Iterable[Any]) -> Iterator[tuple[int, int, Vector]]:
         """The row, view and vector of each distinct content, in any order."""
         due: list[_Due] = []
         for part in chunked(enumerate(every), self.batch_size):
-            digested = _digested(part, self.n_views, self.failed)
+            digested = _digested(part, self.views, self.failed)
             new = (key for *_, keys in digested if keys[0] not in self.first for key in keys)
             known = self._known(new)
             for position, content, keys in digested:
@@ -269,7 +278,7 @@ class _Pass:
             return []
         opened, prepare = self.encoder.opened(content, self.losses), self.encoder.prepare
         confirm(content, keys[0])
-        return [_Due(row, n, keys[n], prepare(contents.view_of(opened, keys[0], n))) for n in views]
+        return [_Due(row, n, keys[n], prepare(self.views[n].of(opened, keys[0]))) for n in views]
 
     def _encoded(self, due: list[_Due]) -> Iterator[tuple[int, int, Vector]]:
         vectors = self.encoder.encode([each.input for each in due]).cpu().numpy()
@@ -289,14 +298,19 @@ class _Pass:
         return {key: e.astype("<f4").tobytes() for key, e in losses.items() if e is not None}
 
 
+def _views(options: EncoderOptions) -> list[View]:
+    return [View(n, options.augmentation) for n in range(1 + options.views)]
+
+
 def _digested(
-    part: Iterable[tuple[int, Any]], n_views: int, failed: dict[int, str]
+    part: Iterable[tuple[int, Any]], views: Sequence[View], failed: dict[int, str]
 ) -> list[tuple[int, Any, list[bytes]]]:
     """Each position and content with its keys. Those that have none go to `failed`."""
     found = []
     for position, content in part:
         try:
-            found.append((position, content, cache_keys(contents.digest(content), n_views)))
+            digest = contents.digest(content)
+            found.append((position, content, [view.key(digest) for view in views]))
         except contents.UnreadableError as error:
             failed[position] = str(error)
     return found
@@ -317,15 +331,18 @@ def _shown(every: Sequence[Any]) -> AbstractContextManager[None]:
     return displayed() if len(every) > _SILENT_ROWS else nullcontext()
 
 
-def _missing(cache: Cache, every: Sequence[Any], n_views: int, batch_size: int) -> Iterator[Any]:
+def _missing(
+    cache: Cache, every: Sequence[Any], views: Sequence[View], batch_size: int
+) -> Iterator[Any]:
     """The contents that the cache lacks, with a file as its bytes."""
     for part in chunked(enumerate(tracked(every, "Embedding")), batch_size):
-        digested = _digested(part, n_views, {})
+        digested = _digested(part, views, {})
         known = cache.get(key for *_, keys in digested for key in keys).values
         for _, content, keys in digested:
             if any(key not in known for key in keys):
                 with suppress(OSError):
-                    yield content.read_bytes() if isinstance(content, Path) else content
+                    is_file = isinstance(content, Path)
+                    yield content.read_bytes() if is_file else contents.loaded(content)
 
 
 class _Outbox(Cache):
@@ -357,5 +374,5 @@ def _on_a_worker(recipe: tuple[EncoderOptions, Kind, Version, str], shard: list[
                 shard[position] = Path(scratch, str(position))
                 shard[position].write_bytes(content)
         assert options.batch_size
-        _Pass(encoder, cache, options.batch_size, options.views, Losses()).run(shard, len(shard))
+        _Pass(encoder, cache, options.batch_size, _views(options), Losses()).run(shard, len(shard))
     return cache.entries

@@ -1,6 +1,7 @@
 """Frozen encoders, by hub name or local folder. None loads its model until it must encode."""
 
 import re
+from os import PathLike
 from pathlib import Path
 
 import torch
@@ -22,8 +23,10 @@ _OPEN_CLIP = re.compile(
 )
 
 
-def full_name(name: str | Path) -> str:
+def full_name(name: object) -> str:
     """One spelling for each encoder: a folder's whole path, or a hub name with its owner."""
+    if not isinstance(name, str | PathLike):
+        raise InputError(f"an encoder is a name, a folder or a Backbone, not {type(name).__name__}")
     folder, name = Path(name).expanduser(), str(name).strip()
     if name and folder.is_dir():
         return str(folder.resolve())

@@ -1,18 +1,18 @@
 """How texts or images are embedded."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from neotaxa.base.executor import check_ray_options
 from neotaxa.base.settings import option
+from neotaxa.encoders.views import Augmentation
 
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderOptions:
-    encoder: str | Path | None = option(
+    encoder: Any = option(
         None,
         "A hub name, open_clip's ARCHITECTURE/WEIGHTS, or a folder. Default: "
         "facebook/dinov2-small for images, all-MiniLM-L6-v2 for texts.",
@@ -22,6 +22,9 @@ class EncoderOptions:
         None, "Side of an image in pixels. Default: the encoder's own."
     )
     views: Annotated[int, Field(ge=0, le=256)] = option(0, "Augmented views to embed for each row.")
+    augmentation: Augmentation = option(
+        "crop", "How an image's views are drawn.", "crop|shift|simsiam|augmix"
+    )
     batch_size: PositiveInt | None = option(None, "Inputs encoded, and cached, at a time.")
     cache: bool = option(True, "Keep embeddings in $NEOTAXA_CACHE, to resume and reuse.")
     device: Annotated[str, BeforeValidator(str)] = option("auto", "auto, cpu, cuda or cuda:N.")

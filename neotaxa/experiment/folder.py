@@ -21,10 +21,12 @@ from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.metrics.scorer import Predictions
 from neotaxa.scenarios.scenario import Plan
 from neotaxa.storage.atomic import PARTIAL, named_in_errors, write_atomically
+from neotaxa.storage.migrations import as_formerly
 from neotaxa.storage.outputs import refuse_reserved
 from neotaxa.storage.pointer import FORMAT, DamagedError
 from neotaxa.storage.runs import CHECKPOINT, CONFIG, EVENTS, SUMMARY, SWEEP, read_config, stage_file
 from neotaxa.storage.summary import Cost, Summary
+from neotaxa.stream.strategy import Strategy
 
 _EVENT_LINE = re.compile(rb'^\{"event": "\w+", "stage": (\d+).*\n', re.MULTILINE)
 _CLASSES = ("ids", "names", "prototypes")
@@ -49,6 +51,12 @@ class RunFolder:
     def default_discoverer(self) -> str:
         """A run goes on with the default that it began with."""
         return self._saved()["default_discoverer"] if self._config.is_file() else DEFAULT_DISCOVERER
+
+    def keep_defaults(self, strategy: Strategy) -> None:
+        """So it does with the defaults of its strategy."""
+        if self._config.is_file() and (former := self._saved().get("former_defaults")):
+            kept = as_formerly(former, vars(strategy.settings))
+            strategy.settings = dataclasses.replace(strategy.settings, **kept)
 
     def begin(self, config: Mapping[str, Any], stage: int) -> None:
         """Get ready to run from `stage`, dropping the events of any stage that never finished."""
@@ -104,7 +112,10 @@ class RunFolder:
 def identity_of(plan: Plan, options: RunOptions) -> dict[str, Any]:
     """What a saved folder knows its stages and words by."""
     words = hashlib.sha256(ascii(options.vocabulary).encode()).hexdigest()
-    return {
+    own = {}
+    if (contents := plan.dataset.contents) and contents.network:
+        own = {"views_sha256": contents.network.fingerprint(contents.values)}
+    return own | {
         "stages": plan.recipe(),
         "order": options.class_order,
         "data_sha256": plan.dataset.fingerprint(),

@@ -35,4 +35,5 @@ class RunOptions(MethodOptions):
 
     @property
     def for_the_engine(self) -> dict[str, Any]:
-        return among(MethodOptions, vars(self))
+        """Without `train_blocks`, which may differ between the runs."""
+        return {k: v for k, v in among(MethodOptions, vars(self)).items() if k != "train_blocks"}

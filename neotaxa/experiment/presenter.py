@@ -83,7 +83,9 @@ class Presenter:
         return "vocabulary" if lexicon.vocabulary else "visual (an adaptation)"
 
 
-def refuse_untrainable(plan: Plan) -> None:
+def refuse_untrainable(plan: Plan, n_blocks: int) -> None:
+    if not n_blocks:
+        return
     if plan.dataset.contents is None:
         raise InputError(
             "--train-blocks needs the texts or images, and the data holds embeddings; pass the "
@@ -93,22 +95,31 @@ def refuse_untrainable(plan: Plan) -> None:
         raise InputError(
             "outliers are made from embeddings, so --train-blocks takes no outlier_share"
         )
+    if plan.dataset.network:
+        plan.dataset.network.check_blocks(n_blocks)
+
+
+def engine_for(plan: Plan, options: RunOptions, n_blocks: int | None, **arguments: Any) -> Engine:
+    """n_blocks: None trains a Backbone's trained part, if the strategy can, and nothing else."""
+    arguments |= options.for_the_engine | {"recent_rows": plan.spec.recent_rows}
+    arguments |= {} if n_blocks is None else {"train_blocks": n_blocks}
+    use_encoder_of(plan, engine := Engine(**arguments | {"encoder": plan.dataset.network}))
+    return engine
 
 
 def use_encoder_of(plan: Plan, engine: Engine) -> None:
-    """An engine that trains gets the dataset's texts or images, and not its embeddings."""
-    if engine.trains:
-        refuse_untrainable(plan)
-        dataset = plan.dataset
-        assert dataset.contents is not None
+    """An engine that trains gets the dataset's texts or images. Any other gets its embeddings."""
+    dataset, n_blocks = plan.dataset, engine.options.train_blocks
+    refuse_untrainable(plan, n_blocks)
+    if not (n_blocks and dataset.contents):
+        engine.embedder = None
+    elif not dataset.network:
         size, is_cached = dataset.contents.size, dataset.contents.is_cached
         options = EncoderOptions(
             encoder=dataset.encoder, size=size, cache=is_cached, device=str(engine.device)
         )
         version = engine.embedder.version if engine.embedder else Version()
-        engine.embedder = Embedder(
-            options, dataset.contents.kind, engine.options.train_blocks, version
-        )
+        engine.embedder = Embedder(options, dataset.contents.kind, n_blocks, version)
 
 
 def raw_inputs(engine: Engine, dataset: Dataset, rows: Rows) -> dict[str, Any]:

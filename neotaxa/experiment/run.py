@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -21,7 +21,7 @@ from neotaxa.experiment.evaluator import Evaluator, StageEvaluated
 from neotaxa.experiment.folder import RunFolder, identity_of
 from neotaxa.experiment.meter import Meter
 from neotaxa.experiment.options import RunOptions
-from neotaxa.experiment.presenter import Presenter, lexicon_for, use_encoder_of
+from neotaxa.experiment.presenter import Presenter, engine_for, lexicon_for, use_encoder_of
 from neotaxa.experiment.references import References
 from neotaxa.metrics.scorer import Scorer
 from neotaxa.ops.device import without_autocast
@@ -30,14 +30,12 @@ from neotaxa.scenarios.scenario import Plan, Scenario, plan_of
 from neotaxa.scenarios.stage_rows import StageRows
 from neotaxa.storage.runs import SavedRun
 from neotaxa.storage.snapshots import has_snapshot, read_current
-from neotaxa.storage.summary import Discovered, Summary
+from neotaxa.storage.summary import Discovered, Summary, last_blocks
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.events import StageFinished
 from neotaxa.stream.options import MethodOptions
 from neotaxa.stream.results import Tabular
 from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
-
-_STAGE_COLUMNS = ("stream", "classes_found", "classes_true", "ece", "seconds", "peak_memory_mb")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,17 +48,11 @@ class Outcome(Tabular):
 
     def __repr__(self) -> str:
         s = self.summary
-        return f"<Outcome of {s.strategy} on {s.scenario}: final All {s.final.all:.1f}>"
+        flag = "; it learned no new class" * s.learned_nothing
+        return f"<Outcome of {s.strategy} on {s.scenario}: final All {s.final.all:.1f}{flag}>"
 
     def _table(self) -> list[dict[str, Any]]:
-        return [
-            {"stage": stage.stage}
-            | stage.figures()
-            | {key: getattr(stage, key) for key in _STAGE_COLUMNS}
-            | {"privileged": ", ".join(self.summary.privileged)}
-            | {"nmi": stage.nmi, "ari": stage.ari}
-            for stage in self.summary.stages
-        ]
+        return self.summary.by_stage()
 
 
 def run(
@@ -90,14 +82,16 @@ def run(
     plan = plan_of(scenario)
     if discoverer is None and out is not None:
         discoverer = RunFolder(Path(out)).default_discoverer()
-    engine = Engine(
-        strategy,
-        seed,
-        device,
+    engine = engine_for(
+        plan,
+        chosen,
+        options.get("train_blocks"),
+        strategy=strategy,
+        seed=seed,
+        device=device,
         discoverer=discoverer,
         classifier=classifier,
         settings=settings,
-        **chosen.for_the_engine,
     )
     outcome = run_stages(
         plan, engine, chosen, None if out is None else Path(out), resume, listeners
@@ -126,8 +120,9 @@ def run_stages(
     parts, seed, presenter = engine.components, engine.seed, Presenter(options)
     dataset, stages = plan.dataset, plan.stages(seed, options.class_order, options.eval)
     parts.refuse_if_used()
-    use_encoder_of(plan, engine)
-    engine.options = kept = replace(engine.options, recent_rows=plan.spec.recent_rows)
+    folder = None if out is None else RunFolder(out)
+    if folder:
+        folder.keep_defaults(parts.strategy)
     start, scoring = stages[0].given, plan.spec.scoring
     is_whole = scoring == "whole_stream"
     if options.spectral and start != "labels":
@@ -157,14 +152,13 @@ def run_stages(
     for listener in listeners:
         events.subscribe(Event, listener)
 
-    folder = None if out is None else RunFolder(out)
     if folder:
         config = _config(header | {"spectral": options.spectral}, plan, stages, engine, options)
         folder.check(config["run"], resume)
         if has_snapshot(folder.checkpoint):
-            engine = Engine.restored(
-                read_current(folder.checkpoint), engine.device, parts.by_role()
-            )
+            kept, given = engine.options, dict[str, Any](parts.by_role())
+            given["encoder"] = dataset.network if engine.trains else None
+            engine = Engine.restored(read_current(folder.checkpoint), engine.device, given)
             engine.lexicon, engine.options = lexicon, kept
             use_encoder_of(plan, engine)
         for index in range(engine.stage):
@@ -208,10 +202,20 @@ def run_stages(
         unsubscribe()
 
     half = second_half(stages) if is_whole and options.eval == "test" else None
+    header |= {"encoder": dataset.encoder_name, "trained": _trained(engine)}
     summary = scorer.summary(half, **header, discovered=_discovered(engine, dataset, stages))
     if folder:
         folder.write_summary(summary)
     return Outcome(summary=summary, engine=engine, folder=folder.path if folder else None)
+
+
+def _trained(engine: Engine) -> str:
+    """A strategy that was given blocks may have left them as they were."""
+    if not engine.state.block_weights:
+        return "nothing"
+    if (backbone := engine.backbone) is None:
+        return last_blocks(engine.n_blocks)
+    return "all" if backbone.frozen is None else type(backbone.trained).__name__
 
 
 def _discovered(engine: Engine, dataset: Dataset, stages: Sequence[StageRows]) -> list[Discovered]:

@@ -22,7 +22,7 @@ from neotaxa.experiment.comparison import Comparison
 from neotaxa.experiment.folder import identity_of, refuse_other, refuse_used
 from neotaxa.experiment.meter import release_memory
 from neotaxa.experiment.options import RunOptions
-from neotaxa.experiment.presenter import refuse_untrainable
+from neotaxa.experiment.presenter import engine_for, refuse_untrainable
 from neotaxa.experiment.run import run_stages, write_report
 from neotaxa.experiment.variants import Variant, variants
 from neotaxa.ops.device import resolve_device
@@ -32,7 +32,6 @@ from neotaxa.storage.migrations import formerly_hashed
 from neotaxa.storage.pointer import POINTER
 from neotaxa.storage.runs import CHECKPOINT, CONFIG, SUMMARY, SWEEP, Entry, SavedRun, Sweep
 from neotaxa.storage.summary import Summary
-from neotaxa.stream.engine import Engine
 from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
 
 
@@ -64,7 +63,7 @@ Results = Iterator[tuple[Job, Summary | Exception]]
 
 def compare(
     scenario: Scenario,
-    strategies: Sequence[str | Strategy] = (DEFAULT_STRATEGY,),
+    strategies: Sequence[str | Strategy] | Mapping[str, str | Strategy] = (DEFAULT_STRATEGY,),
     seeds: Iterable[int] = (0, 1, 2),
     out: str | PathLike[str] | None = None,
     listeners: Iterable[Callable[[Event], object]] = (),
@@ -72,6 +71,7 @@ def compare(
     discoverers: Sequence[str | Discoverer] = (),
     classifiers: Sequence[str | Classifier] = (),
     settings: Mapping[str, Any] | None = None,
+    train_blocks: int | Iterable[int] | None = None,
     device: str | torch.device = "auto",
     ray: str | None = None,
     gpus_per_task: float | None = None,
@@ -80,7 +80,9 @@ def compare(
 ) -> Comparison:
     """Run each strategy with each seed. The further `options` are those of `run`.
 
-    Each strategy is crossed with the `classifiers`, and with the `discoverers` if it asks one.
+    In a mapping, the keys are the strategies' labels in the tables.
+    Each is crossed with the `classifiers`, with the `discoverers` if it asks one, and with a list
+    of `train_blocks`, such as [0, 1], if it can train.
     `settings` maps `lr`, `happy.lr` or `discoverer.cut` to a value, or to a list of values to try.
     A run that is finished in `out` is not repeated. One that fails is listed in the result, and the
     rest go on.
@@ -95,16 +97,15 @@ def compare(
     if not seeds:
         raise InputError("name at least one seed")
     plan.stages(seeds[0], chosen.class_order, chosen.eval)
-    if chosen.train_blocks:
-        refuse_untrainable(plan)
-    else:  # They would travel to every worker.
+    blocks = _block_counts(train_blocks, plan)
+    if not any(blocks) and not plan.dataset.network:  # They would travel to every worker.
         plan = replace(plan, dataset=replace(plan.dataset, contents=None))
     if not ray:
         resolve_device(device)
-    crossed = variants(strategies, settings or {}, discoverers, classifiers)
+    crossed = variants(strategies, settings or {}, discoverers, classifiers, blocks)
     jobs = [Job(each, seed) for each in crossed for seed in seeds]
 
-    folder = None if out is None else SweepFolder(Path(out), plan, chosen, jobs)
+    folder = None if out is None else SweepFolder(Path(out), plan, chosen, blocks, jobs)
     jobs = folder.jobs if folder else jobs
     done, errors = folder.finished() if folder else {}, dict[str, str]()
     if done and progress:
@@ -122,6 +123,7 @@ def compare(
             line = f"failed: {errors[job.folder]}"
         else:
             done[job.folder], line = result, f"All {result.final.all:.1f}"
+            line += "; it learned no new class" * result.learned_nothing
         if folder:
             folder.record(job, result, errors)
         line = f"{job.variant.name}, seed {job.seed}: {line}"
@@ -139,11 +141,30 @@ def compare(
     return Comparison(summaries=summaries, failures=failures, folder=path)
 
 
+def _block_counts(given: int | Iterable[int] | None, plan: Plan) -> list[int | None]:
+    if given is None:
+        return [None if plan.dataset.network else 0]
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not (counts := [*dict.fromkeys(whole_number(each, "train_blocks") for each in listed)]):
+        raise InputError("train_blocks has no value")
+    refuse_untrainable(plan, max(counts))
+    return [*counts]
+
+
 class SweepFolder:
     """Refuses a folder that holds anything but a sweep over the same stages and options."""
 
-    def __init__(self, path: Path, plan: Plan, options: RunOptions, jobs: Sequence[Job]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        plan: Plan,
+        options: RunOptions,
+        blocks: Sequence[int | None],
+        jobs: Sequence[Job],
+    ) -> None:
         flags = {key: value for key, value in vars(options).items() if key != "vocabulary"}
+        # Of several counts, each is in its runs' names. So a frozen sweep can gain trained runs.
+        flags["train_blocks"] = blocks[0] if len(blocks) == 1 else 0
         self.path, self.default_discoverer = path, DEFAULT_DISCOVERER
         self._shared = {"scenario": plan.spec.name, **flags, **identity_of(plan, options)}
         if (path / SWEEP).is_file():
@@ -231,9 +252,9 @@ def _run_here(shared: Shared, job: Job, out: Path | None, scratch: Path | None =
     if out and not job.variant.resumable:
         shutil.rmtree(out / CHECKPOINT, ignore_errors=True)
     release_memory()
-    arguments = job.variant.arguments(scratch) | shared.options.for_the_engine
+    arguments = job.variant.arguments(scratch) | {"seed": job.seed, "device": shared.device}
     arguments.setdefault("discoverer", shared.discoverer)
-    engine = Engine(seed=job.seed, device=shared.device, **arguments)
+    engine = engine_for(shared.plan, shared.options, job.variant.train_blocks, **arguments)
     return run_stages(shared.plan, engine, shared.options, out, bool(out), shared.listeners).summary
 
 

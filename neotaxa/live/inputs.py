@@ -27,9 +27,9 @@ from neotaxa.data.labels import kept_apart, spellings
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import Input
 from neotaxa.data.source import Row, Source, image_folder
-from neotaxa.data.tables import Columns, Table, is_picture
+from neotaxa.data.tables import Columns, Table
 from neotaxa.encoders import contents
-from neotaxa.encoders.contents import storable
+from neotaxa.encoders.contents import is_picture, storable
 from neotaxa.encoders.embedder import Embedder, unreadable
 from neotaxa.encoders.losses import Losses
 from neotaxa.live.journal import Fingerprint, Setup

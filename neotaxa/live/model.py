@@ -297,10 +297,11 @@ class Model:
         discoverer: str | None = None,
     ) -> Outcome:
         """Move to another encoder or discoverer, with every id, name and correction."""
+        name = ModelOptions().updated({"encoder": encoder}, ["encoder"]).encoder
         from neotaxa.live.commands.reencode import reencode
 
         with self._changing() as edit:
-            outcome = reencode(edit, None if encoder is None else str(encoder), size, discoverer)
+            outcome = reencode(edit, name, size, discoverer)
         # What was named in place of a part that the model no longer has is forgotten.
         if encoder is not None:
             self._kept.options = replace(self._kept.options, encoder=None)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from os import PathLike
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator
 
 from neotaxa.base import limits
 from neotaxa.base.checks import whole_number
+from neotaxa.base.errors import InputError
 from neotaxa.base.settings import option, refuse_unknown, validated
 from neotaxa.data.options import EmbedOptions
 
@@ -31,9 +32,7 @@ class ModelOptions(EmbedOptions):
     id_column: str | None = option(
         None, "The column of ids, which name the rows and tell repeated ones."
     )
-    encoder: str | Path | None = option(
-        None, "The model's encoder, if its folder has moved.", "NAME"
-    )
+    encoder: str | None = option(None, "The model's encoder, if its folder has moved.", "NAME")
     strategy: Any = option(
         None, "The model's module:Class or file.py:Class, if it is not installed.", "NAME"
     )
@@ -51,6 +50,11 @@ class ModelOptions(EmbedOptions):
         refuse_unknown(given, known)
         changes = {key: each for key, each in given.items() if each is not None}
         if "encoder" in changes:
+            if not isinstance(changes["encoder"], str | PathLike):
+                raise InputError(
+                    "a live model's encoder is a name or a folder, since its commands run none of "
+                    "your code; a Backbone is for an Engine or a Scenario"
+                )
             changes["encoder"] = str(changes["encoder"])
         return validated(type(self), vars(self) | changes, "option") if changes else self
 

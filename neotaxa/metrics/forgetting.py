@@ -15,14 +15,17 @@ def forgetting(
 
     final_old: the last stage's accuracy on all classes that came before it.
     """
-    first, *later = initial
-    lowest = min((value for value in later if value is not None), default=None)
     return ForgettingVariants(
-        initial_max_drop=_drop(first, lowest),
-        initial_minus_final_old=_drop(first, final_old),
+        initial_max_drop=max_drop(initial),
+        initial_minus_final_old=_drop(initial[0], final_old),
         mean_class_drop=mean_of(_drop(_best(row[:-1]), row[-1]) for row in matrix),
         mean_since_arrival=mean_of(_drop(_first(row[:-1]), row[-1]) for row in matrix),
     )
+
+
+def max_drop(initial: Series) -> float | None:
+    """Happy's Mf, which is what tables call forgetting."""
+    return _drop(initial[0], min((each for each in initial[1:] if each is not None), default=None))
 
 
 def _first(values: Series) -> float | None:

@@ -23,7 +23,7 @@ from neotaxa.metrics.accuracy import (
 )
 from neotaxa.metrics.calibration import calibration_error, reliability
 from neotaxa.metrics.findings import Timeline, dominant, findings
-from neotaxa.metrics.forgetting import forgetting
+from neotaxa.metrics.forgetting import forgetting, max_drop
 from neotaxa.storage.summary import (
     Accuracy,
     ClassMatrix,
@@ -106,6 +106,7 @@ class Scorer:
         self._n_initial = 0
         self._frozen: dict[int, int] = {}
         self._initial_held: list[float | None] = []
+        self._initial_of: dict[str, list[float | None]] = {"floor": [], "ceiling": []}
         self.stages: list[StageScores] = []
 
     def add(self, stage: Predictions, cost: Cost) -> StageScores:
@@ -131,6 +132,7 @@ class Scorer:
             return correct_when_matched(ids, truth, is_old, is_initial)
 
         correct, held = matched(predicted), correct_under(self._frozen, predicted, truth)
+        floor, ceiling = matched(scored.floor), matched(scored.ceiling)
         names = [self._names[class_] for class_ in self._arrived]
         per_class = class_accuracy(correct, truth, self._arrived)
         per_class_held = class_accuracy(held, truth, self._arrived)
@@ -147,8 +149,8 @@ class Scorer:
             **cost.model_dump(),
             hard=split_accuracy(correct, is_initial),
             frozen_ids=split_accuracy(held, is_old),
-            floor=split_accuracy(matched(scored.floor), is_old),
-            ceiling=split_accuracy(matched(scored.ceiling), is_old),
+            floor=split_accuracy(floor, is_old),
+            ceiling=split_accuracy(ceiling, is_old),
             stage=index,
             rows=len(stage.stream_rows),
             stream=None if is_start else stream,
@@ -169,6 +171,8 @@ class Scorer:
         )
         self.stages.append(scores)
         self._initial_held.append(percent(held[is_initial]))
+        self._initial_of["floor"].append(percent(floor[is_initial]))
+        self._initial_of["ceiling"].append(percent(ceiling[is_initial]))
         return scores
 
     def _follow(self, index: int, stage: Predictions) -> None:
@@ -234,12 +238,13 @@ class Scorer:
         )
         matched = forgetting([s.hard.old for s in stages], last.old, matrix.matched)
         frozen = forgetting(self._initial_held, last.frozen_ids.old, matrix.frozen_ids)
+        references = {key: max_drop(each) for key, each in self._initial_of.items()}
         mean = _mean_scores(stages[self._first_unlabelled :])
         return Summary(
             **header,
             final=_mean_scores([last]),
             mean=mean,
-            forgetting=Forgetting(**matched.model_dump(), frozen_ids=frozen),
+            forgetting=Forgetting(**matched.model_dump(), frozen_ids=frozen, **references),
             discovery=Discovery(mean_new=mean.new, final_discovered=last.hard.new),
             count_error=count_error([s.new_found for s in stages], [s.new_true for s in stages]),
             stages=stages,

@@ -20,7 +20,10 @@ class Component(ABC):  # noqa: B024
     """A part of the engine that a user can replace. It has typed settings and a saved state."""
 
     Settings: ClassVar[type[Any]] = NoSettings
-    """A dataclass with a default for every field. `self.settings` is an instance of it."""
+    """A dataclass with a default for every field. `self.settings` is an instance of it.
+
+    If it has a field `recipe`, its `RECIPES` maps values of that to other defaults.
+    """
 
     resumable: ClassVar[bool] = False
     """Declares that its settings and `state_dict` are all that its results depend on.
@@ -37,7 +40,8 @@ class Component(ABC):  # noqa: B024
     _serves_an_engine = False
 
     def __init__(self, **settings: Any) -> None:
-        self.settings = validated(self.Settings, settings, "setting")
+        recipe = getattr(self.Settings, "RECIPES", {}).get(str(settings.get("recipe")), {})
+        self.settings = validated(self.Settings, recipe | settings, "setting")
         super().__init__()
 
     @cached_property

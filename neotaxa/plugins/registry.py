@@ -1,8 +1,5 @@
 """Finds a component by entry-point name, `package.module:Class` or `file.py:Class`."""
 
-import hashlib
-import importlib
-import importlib.util
 import inspect
 import sys
 from collections.abc import Mapping
@@ -11,12 +8,12 @@ from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from pkgutil import resolve_name
-from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import validated
 from neotaxa.plugins.component import Component
+from neotaxa.plugins.files import import_file
 
 C = TypeVar("C", bound=Component)
 
@@ -109,27 +106,16 @@ def load_class(reference: str, role: str) -> Any:
     is_file = source.endswith(".py")
     if not (is_file or all(part.isidentifier() for part in source.split("."))):
         raise InputError(f"{source!r} is neither a module's name nor a .py file")
+    if is_file and not Path(source).is_file():
+        raise InputError(f"there is no {role} file {source}")
     try:
-        module = _import_file(Path(source), role) if is_file else resolve_name(f"{source}:")
+        module = import_file(Path(source)) if is_file else resolve_name(f"{source}:")
     except (ImportError, SyntaxError) as error:
         raise InputError(f"cannot import {source}: {error}") from error
     if not hasattr(module, attribute):
         classes = [name for name, value in vars(module).items() if isinstance(value, type)]
         raise unknown(f"class in {source}:", attribute, classes)
     return getattr(module, attribute)
-
-
-def _import_file(path: Path, role: str) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"there is no {role} file {path}")
-    # A name of its own keeps a user's random.py from replacing the standard module.
-    name = "_neotaxa_file_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 @lru_cache(maxsize=16)

@@ -1,13 +1,15 @@
 """The tables of a sweep: means, spreads and paired differences."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 from neotaxa.report.cells import Cell, Number, OutOf
-from neotaxa.report.scores import Variants, kept_rows, one_per_seed, privileges
+from neotaxa.report.scores import Variants, idle_flags, kept_rows, one_per_seed, privileges
 from neotaxa.report.table import Table
 from neotaxa.storage.summary import Summary
 
@@ -19,9 +21,10 @@ _SCORES = {
 }
 _OWN: dict[str, Callable[[Summary], float | None]] = {
     "Frozen ids": attrgetter("final.frozen_ids.all"),
-    "Forgetting": attrgetter("forgetting.mean_class_drop"),
+    "Forgetting": attrgetter("forgetting.initial_max_drop"),
     "Classes": lambda run: run.stages[-1].classes_found,
 }
+_FORGETTING = "Forgetting is the most points that the classes of stage 0 lost, Happy's Mf."
 
 _FINDINGS = {
     "All": "accuracy",
@@ -37,27 +40,67 @@ _FINDINGS = {
 
 
 def results(variants: Variants) -> Table:
-    def row(name: str, runs: Sequence[Summary], prefix: str = "") -> list[Cell]:
-        measures = [attrgetter(key.format(prefix)) for key in _SCORES.values()]
-        cells = [_spread([*map(measure, runs)]) for measure in measures]
-        cells += [_spread([] if prefix else [*map(measure, runs)]) for measure in _OWN.values()]
-        return [name, len(runs), *cells]
+    def cells(runs: Sequence[Summary], measures: Iterable[Callable[[Summary], Any]]) -> list[Cell]:
+        return [_spread([*map(measure, runs)]) for measure in measures]
 
-    seeds = one_per_seed(variants)
-    rows: list[list[Cell]] = [
-        [*row(name, runs), privileges(runs[0])] for name, runs in variants.items()
-    ]
-    rows += [
-        [*row("floor", seeds, "floor."), "none"],
-        [*row("ceiling", seeds, "ceiling."), "labels"],
-    ]
+    rows: list[list[Cell]] = []
+    for name, runs, prefix, network, privileged in _rows(variants):
+        scores = cells(runs, (attrgetter(key.format(prefix)) for key in _SCORES.values()))
+        others = cells(runs, _OWN.values())
+        if prefix:
+            others = [Number(None), *cells(runs, [attrgetter(f"forgetting.{name}")]), Number(None)]
+        rows.append([name, len(runs), *scores, *others, privileged, *network])
+    first = one_per_seed(variants)[0]
     caption = (
-        f"{seeds[0].rows_scored.capitalize()} accuracy in percent after the last stage, and its "
-        "mean over the unlabelled stages: mean ± standard deviation over seeds. Forgetting is the "
-        f"mean of the points that a class lost. The true number of classes is "
-        f"{seeds[0].stages[-1].classes_true}.{kept_rows(variants)}"
+        f"{first.rows_scored.capitalize()} accuracy in percent after the last stage, and its "
+        f"mean over the unlabelled stages: mean ± standard deviation over seeds. {_FORGETTING} "
+        f"The true number of classes is {first.stages[-1].classes_true}.{_remarks(variants)}"
     )
-    return Table("results", caption, ["Strategy", "Seeds", *_SCORES, *_OWN, "Privileged"], rows)
+    header = ["Strategy", "Seeds", *_SCORES, *_OWN, "Privileged", "Encoder", "Trained"]
+    return Table("results", caption, header, rows)
+
+
+def stages(variants: Variants) -> Table:
+    """The papers' table."""
+    first = one_per_seed(variants)[0]
+    is_labelled = first.stages[0].stream is None and len(first.stages) > 1
+    columns = [(n, key) for n in range(len(first.stages)) for key in ("all", "old", "new")]
+    columns = [(n, key) for n, key in columns if n or key == "all" or not is_labelled]
+
+    def mean(values: Iterable[float | None]) -> Number:
+        return Number(_spread([*values]).value)
+
+    rows: list[list[Cell]] = []
+    for name, runs, prefix, network, privileged in _rows(variants):
+        lost = f"forgetting.{name if prefix else 'initial_max_drop'}"
+        figures = [mean(attrgetter(prefix + k)(r.stages[n]) for r in runs) for n, k in columns]
+        figures += [mean(map(attrgetter(key), runs)) for key in (lost, f"mean.{prefix}new")]
+        rows.append([name, *network, *figures, privileged])
+    caption = (
+        f"{first.rows_scored.capitalize()} accuracy in percent after each stage, as the mean over "
+        "seeds: on all classes so far, on the earlier ones and on the stage's new ones. "
+        f"{_FORGETTING} Discovery is the mean of New, Happy's Md.{_remarks(variants)}"
+    )
+    header = ["Strategy", "Encoder", "Trained", *(key.title() for _, key in columns)]
+    groups = ["", "", "", *(f"Stage {n}" for n, _ in columns), "", "", ""]
+    return Table(
+        "stages", caption, [*header, "Forgetting", "Discovery", "Privileged"], rows, groups
+    )
+
+
+def _rows(variants: Variants) -> Iterator[tuple[str, Sequence[Summary], str, list[str], str]]:
+    """Each variant and then each reference, with its figures' prefix, network and privileges."""
+    for name, runs in variants.items():
+        encoder = runs[0].network["encoder"]
+        encoder = PurePath(encoder).name if PurePath(encoder).is_absolute() else encoder
+        trained = dict.fromkeys(run.network["trained"] for run in runs)
+        yield name, runs, "", [encoder, " or ".join(trained)], privileges(runs[0])
+    for name, privileged in {"floor": "none", "ceiling": "labels"}.items():
+        yield name, one_per_seed(variants), f"{name}.", [encoder, "nothing"], privileged
+
+
+def _remarks(variants: Variants) -> str:
+    return kept_rows(variants) + "".join(f" {each}" for each in idle_flags(variants))
 
 
 def differences(variants: Variants) -> Table:

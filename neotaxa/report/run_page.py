@@ -19,6 +19,7 @@ def run_page(run: SavedRun) -> Page:
     settings = ", ".join(f"{key}={value}" for key, value in run.config["run"]["settings"].items())
     facts = [
         f"Seed {summary.seed}, {summary.rows_scored} rows, on {run.config['device']}.",
+        "Encoder: {encoder}. Trained: {trained}.".format(**summary.network),
         "" if summary.privileged else "No privileged input.",
         scores.kept_rows(variants).strip(),
         f"Anchors: {summary.anchors}." if summary.anchors else "",
@@ -28,7 +29,7 @@ def run_page(run: SavedRun) -> Page:
         "Final accuracy": f"{number(last.all)}%",
         "Floor / ceiling": f"{number(last.floor.all, 0)} / {number(last.ceiling.all, 0)}",
         "Classes found / true": f"{last.classes_found:,} / {last.classes_true:,}",
-        "Points lost per class": number(summary.forgetting.mean_class_drop, missing="-"),
+        "Forgetting": number(summary.forgetting.initial_max_drop, missing="-"),
         "Time": f"{summary.seconds:,.1f} s",
     }
     accuracy = np.array(summary.class_matrix.matched, float)
@@ -43,7 +44,8 @@ def run_page(run: SavedRun) -> Page:
         *classes_of(run),
     ]
     title = f"{summary.method} on {summary.scenario}"
-    return Page(title, " ".join(facts), scores.privilege_flags(variants), headline, parts)
+    flags = scores.privilege_flags(variants) + scores.idle_flags(variants)
+    return Page(title, " ".join(facts), flags, headline, parts)
 
 
 def classes_of(run: SavedRun) -> list[Section]:

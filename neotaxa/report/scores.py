@@ -31,6 +31,16 @@ def privilege_flags(variants: Variants) -> list[str]:
     ]
 
 
+def idle_flags(variants: Variants) -> list[str]:
+    idle = {name: sum(run.learned_nothing for run in runs) for name, runs in variants.items()}
+    return [
+        f"{name} learned no new class"
+        + (f" in {n} of {len(variants[name])} runs." if len(variants[name]) > 1 else ".")
+        for name, n in idle.items()
+        if n
+    ]
+
+
 def kept_rows(variants: Variants) -> str:
     """A sentence to follow others, or nothing."""
     kept = {name: runs[0].recent_rows for name, runs in variants.items() if runs[0].recent_rows}

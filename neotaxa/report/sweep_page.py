@@ -38,6 +38,7 @@ def sweep_page(folder: Path, out: Path) -> Page:
     ranked = sorted(variants, key=lambda name: -means[name])
     tables = [
         comparison.results(variants),
+        comparison.stages(variants),
         comparison.differences(variants),
         comparison.findings(variants),
     ]
@@ -62,7 +63,7 @@ def sweep_page(folder: Path, out: Path) -> Page:
         + "".join(f" Anchors of {n}: {r[0].anchors}." for n, r in variants.items() if r[0].anchors)
     )
     headline = {name: f"{means[name]:.1f}%" for name in ranked[:7]}
-    return Page(title, subtitle, privileged + flags, headline, parts)
+    return Page(title, subtitle, privileged + flags + scores.idle_flags(variants), headline, parts)
 
 
 def _seeds(variants: scores.Variants) -> Figure:
@@ -70,7 +71,7 @@ def _seeds(variants: scores.Variants) -> Figure:
     panels: dict[str, dict[str, plots.Series]] = {
         "Final All (%)": {name: [run.final.all for run in runs] for name, runs in rows},
         "Forgetting (points)": {
-            name: [run.forgetting.mean_class_drop for run in runs] for name, runs in rows
+            name: [run.forgetting.initial_max_drop for run in runs] for name, runs in rows
         },
         "Seconds": {name: [run.seconds for run in runs] for name, runs in rows},
     }

@@ -5,6 +5,9 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+
+from more_itertools import run_length
 
 from neotaxa.base.text import as_text
 from neotaxa.report.cells import Cell, Number, number
@@ -34,6 +37,14 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    groups: Sequence[str] = ()
+    """For each column, a heading that it shares with its neighbours, or "". If any has one."""
+
+    @property
+    def titles(self) -> list[str]:
+        """The header in one line."""
+        pairs = zip_longest(self.groups, self.header, fillvalue="")
+        return [f"{group} {name}".lstrip() for group, name in pairs]
 
     @property
     def texts(self) -> list[list[str]]:
@@ -51,7 +62,7 @@ class Table:
     def csv(self) -> str:
         """A spread gets a column of its own, so that both are numbers."""
         columns = []
-        for name, cells in zip(self.header, self._columns(), strict=True):
+        for name, cells in zip(self.titles, self._columns(), strict=True):
             values, spreads = [*map(_csv_value, cells)], [*map(_csv_spread, cells)]
             columns.append([as_text(name), *values])
             if any(spreads):
@@ -64,7 +75,7 @@ class Table:
         def plain(text: str) -> str:
             return _MARKDOWN.sub(r"\\\g<0>", _one_line(text)).translate(_HTML)
 
-        header, *rows = ([plain(cell) for cell in row] for row in (self.header, *self.texts))
+        header, *rows = ([plain(cell) for cell in row] for row in (self.titles, *self.texts))
         rule = ["---:" if is_numeric else "---" for is_numeric in self.numeric]
         lines = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
         return f"{plain(self.caption)}\n\n{lines}"
@@ -76,10 +87,19 @@ class Table:
             for row in (self.header, *self.texts)
         )
         columns = "".join("r" if is_numeric else "l" for is_numeric in self.numeric)
-        lines = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""]
+        lines = [r"\toprule", *self._latex_groups(), header, r"\midrule", *rows, r"\bottomrule"]
+        lines += [r"\end{tabular}", ""]
         return "\n".join(
             [f"% {_one_line(self.caption)}", rf"\begin{{tabular}}{{{columns}}}", *lines]
         )
+
+    def _latex_groups(self) -> list[str]:
+        cells, rules, last = [], "", 0
+        for group, width in run_length.encode(self.groups):
+            cells.append(rf"\multicolumn{{{width}}}{{c}}{{{group.translate(_LATEX)}}}")
+            rules += rf"\cmidrule(lr){{{last + 1}-{last + width}}}" if group else ""
+            last += width
+        return [" & ".join(cells) + r" \\", rules] if cells else []
 
     def _columns(self) -> list[list[Cell]]:
         return [[row[n] for row in self.rows] for n in range(len(self.header))]

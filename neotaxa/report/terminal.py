@@ -1,5 +1,6 @@
 """Results as tables for the terminal."""
 
+import re
 from functools import partial
 
 from rich import box
@@ -30,8 +31,7 @@ _LEGEND = {
     "Frozen ids": "All, if a class keeps the meaning that its id first had",
     "Stream": "accuracy on the stage's own unlabelled rows",
     "Floor, Ceiling": "All without any discovery, and with every row labelled",
-    "initial_max_drop": "the most points that the first classes lost in any stage",
-    "mean_class_drop": "points that a class ends below its best, on average",
+    "Forgetting": "the most points that the first classes lost in any stage",
     "mean_new": "New, averaged over the stages",
     "final_discovered": "accuracy on all discovered classes, at the end",
     "Count error": "how far the number of new classes is off, as a share of it",
@@ -53,8 +53,8 @@ def run_table(summary: Summary) -> Group:
 
     lost, found = summary.forgetting, summary.discovery
     notes = {
-        "Forgetting": f"{_number(lost.initial_max_drop)} initial_max_drop, "
-        f"{_number(lost.mean_class_drop)} mean_class_drop",
+        "Encoder": "{encoder}; trained: {trained}".format(**summary.network),
+        "Forgetting": f"{_number(lost.initial_max_drop)}; the ceiling's is {_number(lost.ceiling)}",
         "Discovery": f"{_number(found.mean_new)} mean_new, "
         f"{_number(found.final_discovered)} final_discovered",
         "Count error": _number(summary.count_error, decimals=2),
@@ -110,6 +110,8 @@ def _in_words(summary: Summary) -> str:
             f"{last.classes_true - first.classes_true} new ones, and it created "
             f"{last.classes_found - first.classes_found}."
         ]
+    if summary.learned_nothing:
+        said.append("It learned none of the new classes.")
     if last.all is not None:
         said.append(f"In the end it gets {last.all:.1f}% of the rows right.")
     if last.floor.all is not None and last.ceiling.all is not None:
@@ -145,8 +147,9 @@ def _cells(scores: Scores, stream: float | None) -> list[str]:
 def shown(table: plain.Table) -> Group:
     """With its caption below."""
     grid = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
-    for name, is_numeric in zip(table.header, table.numeric, strict=True):
-        grid.add_column(_text(name), justify="right" if is_numeric else "left", overflow="fold")
+    for name, is_numeric in zip(table.titles, table.numeric, strict=True):
+        title = _text(re.sub(r"^Stage (\d+) ", r"\1\n", name))
+        grid.add_column(title, justify="right" if is_numeric else "left", overflow="fold")
     for row in table.texts:
         grid.add_row(*map(_text, row))
     return Group(grid, _text(table.caption, "dim"))

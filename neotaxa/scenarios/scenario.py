@@ -1,7 +1,7 @@
 """A labelled dataset and the recipe that cuts it into stages."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -17,6 +17,7 @@ from neotaxa.data.embeddings import Embeddings
 from neotaxa.data.labels import spellings
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.tables import is_frame
+from neotaxa.data.torch_datasets import is_dataset
 from neotaxa.scenarios.flaws import with_flaws
 from neotaxa.scenarios.presets import read_scenario_file
 from neotaxa.scenarios.protocols import (
@@ -42,8 +43,10 @@ from neotaxa.scenarios.stage_rows import StageRows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from torch.utils.data import Dataset as TorchDataset
 
-Data: TypeAlias = "str | PathLike[str] | Embeddings | DataFrame"
+Pair: TypeAlias = "tuple[TorchDataset[Any], TorchDataset[Any]]"
+Data: TypeAlias = "str | PathLike[str] | Embeddings | DataFrame | TorchDataset[Any] | Pair"
 _ANY_NUMBER_OF_CLASSES = 1000
 """Lets the keys be checked before the data is read, which may take long."""
 
@@ -97,6 +100,21 @@ class Plan:
         return cut_stages(spec, dataset, order, seed, validation)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ScenarioStage:
+    """One stage, for a training loop of your own. Rows are positions in the scenario's data."""
+
+    index: int
+    rows: NDArray[np.int64] = field(repr=False)
+    """Those that a strategy is given, in order."""
+    labels: list[str] | None = field(repr=False)
+    """Their class names in a labelled stage, any wrong ones included. Otherwise None."""
+    test_rows: NDArray[np.int64] = field(repr=False)
+    """Those that it is scored on afterwards."""
+    new_classes: tuple[str, ...]
+    """The classes that first appear here, which only the scoring should know."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenario:
     """A simulated stream, and its hidden labels. Build one with `load` or `from_arrays`."""
@@ -110,12 +128,31 @@ class Scenario:
     def name(self) -> str:
         return self._plan.spec.name
 
+    def stages(
+        self, seed: int = 0, *, class_order: str = "seeded", eval: str = "test"
+    ) -> list[ScenarioStage]:
+        """Those that `run` plays with the same arguments."""
+        dataset, stages = self._plan.dataset, self._plan.stages(seed, class_order, eval)
+        if any(stage.outliers is not None for stage in stages):
+            raise InputError("outliers are no rows of the data, so stages takes no outlier_share")
+        return [
+            ScenarioStage(
+                index=stage.index,
+                rows=dataset.positions[stage.rows],
+                labels=stage.labelled(dataset)["labels"] if stage.given == "labels" else None,
+                test_rows=dataset.positions[stage.test_rows],
+                new_classes=tuple(dataset.names[each] for each in stage.introduced),
+            )
+            for stage in stages
+        ]
+
     @classmethod
     def load(cls, source: str | PathLike[str], data: "Data | None" = None, **keys: Any) -> Self:
         """A preset by name or a YAML file. `keys` override the file's.
 
         `data` is an `.npz` file, the result of `embed`, or any input of `embed`, whose options are
-        keys too.
+        keys too. A torch Dataset holds (item, label), and a pair of them is a training and a test
+        set. `encoder` may be a `Backbone`.
         """
         values = read_scenario_file(source) | keys
         named = values.pop("data", None)
@@ -132,9 +169,11 @@ class Scenario:
 
         if isinstance(data, str | PathLike):
             data = Path(data)
-        elif not (data is None or isinstance(data, Embeddings) or is_frame(data)):
+        elif not (
+            data is None or isinstance(data, Embeddings) or is_frame(data) or is_dataset(data)
+        ):
             raise InputError(
-                f"data is a path, a DataFrame or the result of embed, not {type(data)}"
+                f"data is a path, a DataFrame, a Dataset or the result of embed, not {type(data)}"
             )
         domains = [name for weights in spec.domain_weights for name in weights]
         wanted = Wanted(spec.subset, domains, check, spec.needs_dates)

@@ -108,6 +108,8 @@ class SavedEncoder(BaseModel):
     size: int | None
     blocks: int
     version: Version
+    is_backbone: bool = False
+    """Whether it is a network of the user's own, whose weights are among the tensors."""
 
 
 class SavedDigests(BaseModel):

@@ -34,6 +34,32 @@ _ADDED_SETTINGS: dict[str, Json] = {
     "tpobge": {"from_names": False},
 }
 """What format 2 added, with the values that a folder of format 1 was run with."""
+_LATER_HAPPY: Json = {"recipe": "default", "within_groups": None, "random_heads": False}
+_LATER_HAPPY |= {"noise_rows": 2048, "augmentation": "crop"}
+_LATER_NSCL = {"recipe": "default", "labels": True, "cross_weight": 1.0, "augmentation": "crop"}
+_LATER_SETTINGS: dict[str, Json] = {
+    **dict.fromkeys(("happy", "simgcd", "simgcd-lwf"), _LATER_HAPPY),
+    **dict.fromkeys(("tpobge", "soc"), {"recipe": "default"}),  # noqa: RUF024
+    "pgl": {"recipe": "default", "node_loss": 1.0},
+    "nscl": _LATER_NSCL,
+}
+"""Likewise, what format 3 added."""
+_CHANGED_DEFAULTS: dict[str, dict[str, tuple[Any, Any]]] = {
+    "nscl": {"known_weight": (1.125, None)},
+    "tpobge": {
+        "from_names": (False, None),
+        "rounds": (3, None),
+        "transport_temperature": (0.03, None),
+        "prompt_temperature": (0.1, None),
+    },
+    "pgl in the paper's mode": {
+        "recipe": ("default", "paper"),
+        "damping": (0.05, 0),
+        "balance": (True, False),
+        "ways": (8, 1000),
+    },
+}
+"""Each as it was before format 3, and as it is."""
 _KINDS = {"renamed": "rename", "merged": "merge", "discarded": "discard", "split": "split"}
 
 
@@ -59,7 +85,9 @@ def run_config(config: Json) -> Json:
     if is_first := "false_class_rate" not in run:
         settings = _ADDED_SETTINGS.get(run["strategy"], {}) | run["settings"]
         run = run | {"discoverer": _FIRST_DISCOVERER, "settings": settings}
+    changed = _changed_defaults(run["strategy"], run["settings"]).items()
     return config | {
+        "former_defaults": {k: e for k, e in changed if run["settings"].get(k, e[0]) == e[0]},
         "default_discoverer": _FIRST_DISCOVERER if is_first else "sieve",
         "run": {"classifier": None} | _with_added_keys(run),
     }
@@ -76,8 +104,19 @@ def sweep_list(sweep: Json) -> Json:
 
 def formerly_hashed(strategy: str, settings: Json) -> Json:
     """The settings by whose hash formats 1 and 2 named the folders of a sweep's variant."""
-    added = _ADDED_SETTINGS.get(strategy, {}).items()
+    settings = settings | as_formerly(_changed_defaults(strategy, settings), settings)
+    added = (_ADDED_SETTINGS.get(strategy, {}) | _LATER_SETTINGS.get(strategy, {})).items()
     return {key: value for key, value in settings.items() if (key, value) not in added}
+
+
+def as_formerly(changed: Mapping[str, Any], settings: Json) -> Json:
+    """The former default of each of these settings that has today's."""
+    return {key: former for key, (former, today) in changed.items() if settings[key] == today}
+
+
+def _changed_defaults(strategy: str, settings: Json) -> Mapping[str, tuple[Any, Any]]:
+    is_paper = strategy == "pgl" and settings.get("mode") == "paper"
+    return _CHANGED_DEFAULTS.get(strategy + " in the paper's mode" * is_paper, {})
 
 
 def dataset_version(is_embedded: bool) -> Version:

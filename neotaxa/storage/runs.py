@@ -60,6 +60,8 @@ class SavedRun:
             raise InputError(f"the run in {folder} has not finished; go on with it by --resume")
         with reading(folder / SUMMARY) as path:
             self.summary = Summary.model_validate_json(path.read_bytes())
+        if self.summary.encoder is None:
+            self.summary = self.summary.model_copy(update={"encoder": self.config.get("encoder")})
 
     def events(self) -> list[dict[str, Any]]:
         with reading(self.folder / EVENTS) as path:

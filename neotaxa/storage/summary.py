@@ -1,8 +1,13 @@
 """The schema of `summary.json`. Accuracies are in percent; None marks a group with no rows."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 from neotaxa.base.text import counted
+
+_STAGE_COLUMNS = ("stream", "classes_found", "classes_true", "ece", "seconds", "peak_memory_mb")
+_NEARLY_ALL = 99
 
 
 class _Record(BaseModel):
@@ -131,6 +136,9 @@ class ForgettingVariants(_Record):
 
 class Forgetting(ForgettingVariants):
     frozen_ids: ForgettingVariants
+    floor: float | None = None
+    """Its `initial_max_drop`. None in a run that was saved before it was measured."""
+    ceiling: float | None = None
 
 
 class Discovery(_Record):
@@ -154,6 +162,10 @@ class Discovered(_Record):
     typical: list[int | str]
     """Items of the dataset, or its row numbers if it has none."""
     terms: list[str]
+
+
+def last_blocks(n: int) -> str:
+    return {0: "nothing", 1: "last block"}.get(n, f"last {n} blocks")
 
 
 class Summary(_Record):
@@ -184,6 +196,33 @@ class Summary(_Record):
     """Of the encoder's last blocks, how many the strategy trained."""
     recent_rows: int = 0
     """The most rows of earlier stages that it kept beside the waiting ones."""
+    encoder: str | None = None
+    """None if the data does not name it."""
+    trained: str | None = None
+    """What of it the run changed, in words. None in a run that was saved before it was noted."""
+
+    @property
+    def learned_nothing(self) -> bool:
+        """Whether new classes came, and all their rows were wrong or went to old classes."""
+        stages = [each for each in self.stages if each.new_true and each.new is not None]
+        is_lost = (not e.new or (e.bias.new_as_old or 0) > _NEARLY_ALL for e in stages)
+        return bool(stages) and all(is_lost) and self.strategy != "frozen"
+
+    @property
+    def network(self) -> dict[str, str]:
+        """Its encoder and what was trained, as tables give them."""
+        trained = self.trained or last_blocks(self.train_blocks)
+        return {"encoder": self.encoder or "not named", "trained": trained}
+
+    def by_stage(self) -> list[dict[str, Any]]:
+        """The main figures, flat."""
+        return [
+            {"stage": stage.stage}
+            | stage.figures()
+            | {key: getattr(stage, key) for key in _STAGE_COLUMNS}
+            | {"privileged": ", ".join(self.privileged), "nmi": stage.nmi, "ari": stage.ari}
+            for stage in self.stages
+        ]
 
     @property
     def method(self) -> str:

@@ -12,6 +12,8 @@ from torch import Tensor
 from neotaxa.base.progress import report
 from neotaxa.base.settings import setting
 from neotaxa.classifiers.linear import fit_linear, linear_scores
+from neotaxa.encoders.blocks.activations import evaluating
+from neotaxa.encoders.blocks.layers import Blocks
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.groups import distinct_rows, group_sizes, sample
 from neotaxa.ops.neighbours import nearest_others
@@ -41,7 +43,7 @@ class Views:
     def __init__(self, stage: Stage, n_views: int) -> None:
         assert stage.blocks is not None
         self._stage, self._blocks, self._n_views = stage, stage.blocks, n_views
-        self._first_blocks = deepcopy(stage.blocks).requires_grad_(False)
+        self._first_blocks = deepcopy(stage.blocks).requires_grad_(False).eval()
         # What those give for a cached view never changes, and is zero until it is known.
         self._known = stage.features.new_zeros(n_views and n_views + 1, *stage.features.shape)
 
@@ -175,6 +177,7 @@ def _train(
         return contrastive_loss(rows, pairs.related(batch), pairs.temperature)
 
     @torch.no_grad()
+    @evaluating(blocks)
     def held_out_loss() -> float:
         losses = [len(e) * loss(e, blocks(stage.activations(e, 0))) for e in checks]
         return float(torch.stack(losses).sum()) / (2 * len(held))
@@ -182,7 +185,7 @@ def _train(
     def step_loss() -> Tensor:
         batch = taught[sample(len(taught), _PAIRS, generator)]
         batch = torch.cat([batch, pairs.partners(batch)])
-        total = loss(batch, blocks(_thinned(stage.activations(batch, 0), stage)))
+        total = loss(batch, blocks(_cheap_view(batch, stage)))
         if len(old) and settings.hold:
             kept = old[sample(len(old), _PAIRS // 2, generator)]
             moved = blocks(stage.activations(kept, 0)) - stage.features[kept]
@@ -209,8 +212,11 @@ def _train(
         last = now
 
 
-def _thinned(activations: Tensor, stage: Stage) -> Tensor:
-    """A fresh view at no cost: some tokens become padding, but never the first."""
+def _cheap_view(rows: Tensor, stage: Stage) -> Tensor:
+    """Some tokens become padding, but never the first. Other blocks get one of three views."""
+    if not isinstance(stage.blocks, Blocks):
+        return stage.activations(rows, int(torch.randint(3, (), device="cpu")))
+    activations = stage.activations(rows, 0)
     kept = torch.empty_like(activations[:, :, :1]).bernoulli_(
         1 - _DROPPED_TOKENS, generator=stage.generator
     )

@@ -7,14 +7,16 @@ import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, Self
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import RECIPE_HELP, Recipe, Recipes, setting
+from neotaxa.encoders.views import Augmentation
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.ops.clustering import kmeans, silhouette
@@ -29,15 +31,32 @@ Terms = dict[str, Tensor]
 # A cosine head learns at a rate that depends on its length; this is a fresh nn.Linear row's.
 _HEAD_LENGTH = 3**-0.5
 _SUPERVISED_SHARE = 0.35
-# Drawing noise anew would take a third of a step, so each step picks from this many drawn rows.
-_NOISE_ROWS = 2048
+# Drawing anew would take a third of a step, so each step picks from this many drawn rows.
+_MASKS = 2048
+_MOST_PROJECTED = 256
 _HARDNESS_TEMPERATURE = 0.1
+_PAPER = {
+    "adapter": False,
+    "views": 0,
+    "augmentation": "shift",
+    "blocks_distillation": 1,
+    "random_heads": True,
+    "noise_rows": 0,
+    "labelled_epochs": 100,
+    "labelled_steps": 10**9,
+    "hidden_width": 2048,
+    "count": "silhouette",
+}
 
 
 @dataclass(frozen=True)
 class HappySettings:
+    RECIPES: ClassVar[Recipes] = {"paper": _PAPER | {"group_entropy": 1}}
+
+    recipe: Recipe = setting("default", RECIPE_HELP)
     cluster_init: bool = setting(True, "Start new heads at the stage's least familiar centroids.")
     group_entropy: Weight = setting(2.0, "Balances old against new, and the classes within each.")
+    within_groups: Weight | None = setting(None, "Another weight for the two terms within each.")
     plain_entropy: Weight = setting(0.0, "Balances all classes alike, as SimGCD does.")
     self_distillation: Weight = setting(1.0, "Each view learns the other's sharpened prediction.")
     contrastive: Weight = setting(1.0, "Pulls two views of a row together. Needs views or blocks.")
@@ -47,7 +66,10 @@ class HappySettings:
     logit_distillation: Weight = setting(0.0, "Holds the old heads to their old output, as in LwF.")
     adapter: bool = setting(True, "Train a residual adapter when a stage has views.")
     views: NonNegativeInt = setting(2, "With --train-blocks: views of a row. 0 draws them afresh.")
+    augmentation: Augmentation = setting("crop", "How those are drawn. The authors' is shift.")
     blocks_distillation: Weight = setting(10.0, "Multiplies feature_distillation there.")
+    random_heads: bool = setting(False, "Start labelled classes at random, not at their means.")
+    noise_rows: NonNegativeInt = setting(2048, "Replay picks from this much noise. 0 draws anew.")
     joint: bool = setting(False, "Privileged: keep the labelled rows, and train on them too.")
 
     epochs: NonNegativeInt = setting(30, "Passes over an unlabelled stage.")
@@ -70,6 +92,8 @@ class HappySettings:
 
 @dataclass(frozen=True)
 class SimGCDSettings(HappySettings):
+    RECIPES: ClassVar[Recipes] = {"paper": _PAPER}
+
     cluster_init: bool = False
     group_entropy: Weight = 0.0
     plain_entropy: Weight = 1.0
@@ -86,10 +110,8 @@ class SimGCDLwFSettings(SimGCDSettings):
 
 def projector(width: int, hidden: int, device: torch.device) -> nn.Module:
     """The MLP whose output only the contrastive terms see."""
-    layers = [
-        nn.Linear(inputs, hidden, device=device, dtype=torch.float32)
-        for inputs in (width, hidden, hidden)
-    ]
+    widths = width, hidden, hidden, min(hidden, _MOST_PROJECTED)
+    layers = [nn.Linear(*each, device=device, dtype=torch.float32) for each in pairwise(widths)]
     for layer in layers:
         nn.init.trunc_normal_(layer.weight, std=0.02)
         nn.init.zeros_(layer.bias)
@@ -145,6 +167,8 @@ class Happy(Strategy):
         stage = stage if vouches_for(labels, n_old) else replace(stage, blocks=None)
         with torch.no_grad():
             new_heads = previous.embed(memory.prototypes[n_old:])
+        if self.settings.random_heads:
+            new_heads = torch.empty_like(new_heads).normal_(generator=stage.generator)
 
         model = Student(previous, new_heads, stage, self.settings).study_labelled(labels)
 
@@ -251,9 +275,9 @@ class Student:
             self.views = torch.cat([self.views, stage.features[:, None]], dim=1)
         odds = replay_odds(previous.prototypes)
         self.odds = odds if settings.hardness else torch.ones_like(odds)
-        blank, generator = heads.new_empty(_NOISE_ROWS, width), stage.generator
-        self.masks = blank.clone().bernoulli_(1 - settings.dropout, generator=generator)
-        self.noise = blank.normal_(generator=generator).mul_(previous.radius)
+        self.masks = heads.new_empty(_MASKS, width)
+        self.masks.bernoulli_(1 - settings.dropout, generator=stage.generator)
+        self.noise = self._drawn(settings.noise_rows)
 
     def study_labelled(self, labels: Tensor) -> Model:
         """SimGCD's objective on labelled rows, and what keeps any earlier classes."""
@@ -295,8 +319,10 @@ class Student:
             if s.self_distillation:
                 distilled = self_distillation(cosines, s.temperature, s.teacher_temperature)
                 found["self_distillation"] = s.self_distillation * distilled
-            if s.group_entropy and self.n_new:
-                found["group_entropy"] = s.group_entropy * group_entropy(marginal, self.n_old)
+            within = s.group_entropy if s.within_groups is None else s.within_groups
+            if (s.group_entropy or within) and self.n_new:
+                weights = s.group_entropy, within
+                found["group_entropy"] = group_entropy(marginal, self.n_old, *weights)
             if s.plain_entropy:
                 found["plain_entropy"] = s.plain_entropy * imbalance(marginal)
             if self.adapts and s.contrastive:
@@ -336,12 +362,9 @@ class Student:
         if not self.n_old:
             return {}
         if s.replay:
-            replayed, classes = replay_rows(
-                previous.prototypes,
-                self._picked(self.noise, len(embedded)),
-                self.odds,
-                self.stage.generator,
-            )
+            n, generator = len(embedded), self.stage.generator
+            noise = self._picked(self.noise, n) if s.noise_rows else self._drawn(n)
+            replayed, classes = replay_rows(previous.prototypes, noise, self.odds, generator)
             logits = replayed @ heads / s.temperature
             found["replay"] = s.replay * cross_entropy(logits, classes)
         if self.adapts and s.feature_distillation:
@@ -377,6 +400,10 @@ class Student:
         draws = self.views.new_empty(len(rows), self.views.shape[1]).uniform_(generator=generator)
         return self.views[rows, draws.topk(2).indices.T].flatten(0, 1)
 
+    def _drawn(self, n: int) -> Tensor:
+        blank = self.masks.new_empty(n, self.masks.shape[1])
+        return blank.normal_(generator=self.stage.generator).mul_(self.previous.radius)
+
     def _picked(self, bank: Tensor, n: int) -> Tensor:
         picks = torch.randint(len(bank), (n,), generator=self.stage.generator, device=bank.device)
         return bank.index_select(0, picks)
@@ -394,10 +421,11 @@ def imbalance(mass: Tensor) -> Tensor:
     return math.log(len(mass)) + (shares * shares.log()).sum()
 
 
-def group_entropy(marginal: Tensor, n_old: int) -> Tensor:
+def group_entropy(marginal: Tensor, n_old: int, between: float = 1, within: float = 1) -> Tensor:
     """0 exactly when old and new heads hold half of `marginal` (K,) each, spread evenly."""
     old, new = marginal[:n_old], marginal[n_old:]
-    return imbalance(torch.stack([old.sum(), new.sum()])) + imbalance(old) + imbalance(new)
+    groups = imbalance(torch.stack([old.sum(), new.sum()]))
+    return between * groups + within * (imbalance(old) + imbalance(new))
 
 
 def self_distillation(cosines: Tensor, temperature: float, teacher_temperature: float) -> Tensor:

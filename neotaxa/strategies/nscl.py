@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import RECIPE_HELP, Recipe, Recipes, setting
 from neotaxa.classifiers.linear import fit_linear
+from neotaxa.encoders.blocks.activations import evaluating
+from neotaxa.encoders.views import Augmentation
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.replay import completed
 from neotaxa.memory.stage import Stage
@@ -23,13 +25,24 @@ from neotaxa.stream.strategy import Proposal
 from neotaxa.stream.train import train
 
 _ROWS_AT_A_TIME = 256
+_ALPHA = 0.0225
 
 
 @dataclass(frozen=True)
 class NSCLSettings:
+    RECIPES: ClassVar[Recipes] = {
+        "paper": {"labelled_rows": True, "cross_weight": 2, "views": 0, "augmentation": "simsiam"}
+        | {"epochs": 1200, "blocks_lr": 0.06, "hidden_width": 2048, "restarts": 5}
+    }
+
+    recipe: Recipe = setting("default", RECIPE_HELP)
     labelled_rows: bool = setting(False, "Privileged: keep the labelled rows, as the paper does.")
-    known_weight: NonNegativeFloat = setting(1.125, "Of all known classes together: alpha x K.")
+    labels: bool = setting(True, "Off: the control, in which the known rows count as unlabelled.")
+    known_weight: NonNegativeFloat | None = setting(
+        None, "Of all K known classes together: alpha x K. Default: 0.0225 x K."
+    )
     unlabelled_weight: PositiveFloat = setting(2.0, "Of the unlabelled rows: beta.")
+    cross_weight: NonNegativeFloat = setting(1.0, "Multiplies the cross term. The code has 2.")
     neighbours: PositiveInt = setting(2, "Without views, a row and this many neighbours stand in.")
     replay: PositiveInt = setting(64, "Rows drawn from the memory for each old class.")
     hidden_width: PositiveInt = setting(512, "Of the adapter.")
@@ -37,6 +50,7 @@ class NSCLSettings:
     batch_size: PositiveInt = setting(256, "Unlabelled rows in a batch; as many known ones join.")
     lr: PositiveFloat = setting(0.06, "First rate of SGD.")
     views: NonNegativeInt = setting(2, "With --train-blocks: views of a row. 0 draws them afresh.")
+    augmentation: Augmentation = setting("crop", "How those are drawn. The authors' is simsiam.")
     blocks_lr: PositiveFloat = setting(0.01, "First rate of SGD there, in place of lr.")
     restarts: PositiveInt = setting(10, "Seedings of k-means.")
 
@@ -99,9 +113,10 @@ class NSCL(LinearHead):
         blocks, n_kept = stage.blocks, len(stage.labelled.labels) if stage.labelled else 0
         through = None if blocks is None else Views(stage, settings.views)
         adapter = Adapter(rows.shape[1], settings.hidden_width, rows.device)
+        alpha = _ALPHA if settings.known_weight is None else settings.known_weight / k
         near = (
             nearest_among(rows, settings.neighbours + 1)[1]
-            if views is None and not blocks
+            if views is None and blocks is None
             else None
         )
 
@@ -115,23 +130,26 @@ class NSCL(LinearHead):
             return rows[near[batch, pick(near.shape[1], len(batch))]]
 
         def losses(batch: Tensor, epoch: int) -> dict[str, Tensor]:
-            # Every pair within a class is a positive, so a known row can be both of its views.
             chosen = pick(len(known), settings.batch_size)
-            if blocks is None or through is None:
-                inputs = torch.cat([known[chosen], view(batch), view(batch)])
+            # Only a kept row that goes through the blocks has views. Another stands for both.
+            labelled = known[chosen].repeat(2, 1, 1)
+            if through is None:
+                unlabelled = torch.stack([view(batch), view(batch)])
             else:
-                inputs = torch.cat([known[chosen], through.encoded(batch)])
-                if len(kept := (chosen < n_kept).nonzero()[:, 0]):
-                    inputs[kept] = blocks(stage.activations(len(rows) + chosen[kept], 0))
-            both, one, other = clipped(adapter.residual(inputs)).split(
-                [len(chosen), len(batch), len(batch)]
-            )
-            weights = settings.known_weight / k, settings.unlabelled_weight
-            return spectral_terms((both, both), classes[chosen], (one, other), *weights)
+                kept = (chosen < n_kept).nonzero()[:, 0]
+                both = through.encoded(torch.cat([batch, len(rows) + chosen[kept]]))
+                unlabelled, labelled[:, kept] = both.unflatten(0, (2, -1)).tensor_split(
+                    [len(batch)], dim=1
+                )
+            one, other = clipped(adapter.residual(torch.cat([labelled, unlabelled], dim=1)))
+            n = len(chosen) * settings.labels
+            pairs = (one[:n], other[:n]), classes[chosen[:n]], (one[n:], other[n:])
+            terms = spectral_terms(*pairs, alpha, settings.unlabelled_weight)
+            return terms | {"cross_push": settings.cross_weight * terms["cross_push"]}
 
         schedule = {"epochs": settings.epochs, "batch_size": settings.batch_size}
-        trained = [*adapter.parameters(), *(blocks.parameters() if blocks else ())]
-        lr = settings.blocks_lr if blocks else settings.lr
+        trained = [*adapter.parameters(), *(() if blocks is None else blocks.parameters())]
+        lr = settings.lr if blocks is None else settings.blocks_lr
         train(stage, trained, losses, lr=lr, weight_decay=5e-4, **schedule)
         return adapter
 
@@ -144,7 +162,8 @@ def _encoded(stage: Stage, known: Tensor, features: Tensor) -> Tensor:
     n_kept = len(stage.labelled.labels) if stage.labelled else 0
     for start in range(0, n_kept, _ROWS_AT_A_TIME):
         rows = torch.arange(start, min(start + _ROWS_AT_A_TIME, n_kept), device=known.device)
-        moved[rows] = stage.blocks(stage.activations(len(features) + rows, 0))
+        with evaluating(stage.blocks):
+            moved[rows] = stage.blocks(stage.activations(len(features) + rows, 0))
     return moved
 
 

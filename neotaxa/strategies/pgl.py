@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
 
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import RECIPE_HELP, Recipe, Recipes, setting
 from neotaxa.classifiers.linear import fit_linear, linear_scores
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.replay import completed
@@ -31,13 +31,19 @@ UNKNOWN, UNDECIDED = -1, -2
 
 @dataclass(frozen=True)
 class PGLSettings:
+    RECIPES: ClassVar[Recipes] = {
+        "paper": {"mode": "paper", "damping": 0, "balance": False, "ways": 1000}
+    }
+
+    recipe: Recipe = setting("default", RECIPE_HELP)
     mode: Literal["continual", "paper"] = setting(
         "continual",
-        "paper is privileged: it keeps the labelled rows, and leaves the unknown at -1.",
+        "paper keeps the labelled rows (privileged), leaves the unknown at -1, and is that recipe.",
     )
     rounds: PositiveInt = setting(10, "Of pseudo-labelling: one over the paper's alpha. 1 is off.")
     graph: bool = setting(True, "Pass messages along learned edges.")
     focus: NonNegativeFloat = setting(2.0, "Exponent of the focal loss. 0 is cross-entropy.")
+    node_loss: NonNegativeFloat = setting(1.0, "Its weight. The authors' code has 0.3.")
     edge_loss: NonNegativeFloat = setting(0.3, "Weight of the edges' loss. 0 is off.")
     adversarial: NonNegativeFloat = setting(0.4, "A shifted stage's domain loss. 0 is off.")
     mix_up: bool = setting(True, "In a shifted stage, let pseudo-labelled rows be supports.")
@@ -155,7 +161,8 @@ class PGL(LinearHead):
     _network: Network | None = None
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
+        implied = {"recipe": "paper"} if settings.get("mode") == "paper" else {}
+        super().__init__(**implied | settings)
         by_mode = "labelled_rows" if self.settings.mode == "paper" else "n_new"
         self.requires = frozenset({"unknown_share", "shift", by_mode})
 
@@ -321,7 +328,7 @@ class Trainer:
             (updated,), (affinity,) = network.graph(embedded[None])
             terms["edge"] = settings.edge_loss * edge_loss(affinity, labels)
         logits = updated[labels >= 0] @ network.heads.T / settings.temperature
-        terms["node"] = focal_loss(logits, labels[labels >= 0], settings.focus)
+        terms["node"] = settings.node_loss * focal_loss(logits, labels[labels >= 0], settings.focus)
         if align and settings.adversarial:
             guesses = self._critic(reversed_gradient(embedded))[:, 0]
             counted = (labels != UNKNOWN).float()

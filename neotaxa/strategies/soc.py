@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import Recipe, setting
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.encoders.encoder import Prompts
 from neotaxa.encoders.text_encoder import TextEncoder
@@ -20,11 +20,13 @@ from neotaxa.stream.strategy import STRATEGIES, Proposal, Strategy, classifier_o
 
 _WEIGHTS = {"soc": 30.0, "o-tpt": 18.0, "c-tpt": 50.0, "tpt": 0.0}
 _CONTEXT_FOR_TEXTS = "this text is about"
+_PAPERS_VIEWS = 63
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
 class SoCSettings:
+    recipe: Recipe = setting("default", "paper: refuse fewer than its 63 views beside each row.")
     wraps: str = setting("tpobge", "The installed strategy that discovers the classes.")
     wrapped_settings: dict[str, Any] | None = setting(None, "Its settings, as {key: value}.")
     method: Literal["soc", "o-tpt", "c-tpt", "tpt"] = setting("soc", "soc, o-tpt, c-tpt or tpt.")
@@ -80,6 +82,11 @@ class SoC(Strategy):
         settings = self.settings
         if settings.steps and views is None:
             raise InputError("soc needs views= with the rows that it predicts")
+        if settings.recipe == "paper" and views is not None and views.shape[1] < _PAPERS_VIEWS:
+            raise InputError(
+                f"soc's paper has {_PAPERS_VIEWS} views of each row, and these have "
+                f"{views.shape[1]}; embed with --views {_PAPERS_VIEWS} --augmentation augmix"
+            )
         with torch.inference_mode(False), torch.enable_grad():
             prompts = self._text_encoder.prompts(memory.names, settings.context, _CONTEXT_FOR_TEXTS)
             tuner = _Tuner(prompts, settings)

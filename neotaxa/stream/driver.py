@@ -28,7 +28,7 @@ from neotaxa.stream.finetuning import Move, Tuning
 from neotaxa.stream.options import Options
 from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.state import State
-from neotaxa.stream.strategy import CheckedProposal, Proposal, Strategy, checked
+from neotaxa.stream.strategy import CheckedProposal, Proposal, Strategy, augmentation_of, checked
 
 _DRAWN_ROWS = 64
 """For each old class."""
@@ -111,6 +111,10 @@ class Driver:
     def trains(self) -> bool:
         return self.options.train_blocks > 0
 
+    def tuning(self, state: State, batch: Batch) -> Tuning:
+        assert self.embedder is not None
+        return Tuning(self.embedder, state, batch, augmentation_of(self.strategy))
+
     def counted(self, batch: Batch, positions: Tensor) -> Tensor:
         """(N,) the rows of these classes that are evidence, which repeats seldom are."""
         if not self.parts.searches or self.parts.discoverer.sees_repeats:
@@ -152,8 +156,7 @@ class Driver:
         memory: PrototypeMemory,
         held_out: Tensor,
     ) -> Move | None:
-        assert self.embedder is not None
-        tuning = Tuning(self.embedder, state, batch)
+        tuning = self.tuning(state, batch)
         fields = tuning.fields() | {"held_out": held_out.clone()}
         self._teach_strategy(state.stage, batch, positions, memory, **fields)
         return tuning.move()
@@ -193,7 +196,8 @@ class Driver:
         untold = {key for key in ("n_new", "unknown_share") if fields[key] is None}
         found = None
         if not len(memory) or requires & {"clusters", "shift", *untold}:
-            if tuning and state.block_weights and prior.n_new is None:
+            was_pretrained = state.block_weights and self.embedder and self.embedder.is_pretrained
+            if tuning and was_pretrained and prior.n_new is None:
                 found = self._search_twice(state, batch, fields, tuning)
             else:
                 found = self._search(state, batch, fields)

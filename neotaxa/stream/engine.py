@@ -20,10 +20,12 @@ from neotaxa.base.events import Dispatcher, E
 from neotaxa.base.settings import validated
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.data.labels import encode_labels, one_per_row, spellings
-from neotaxa.data.rows import holds_contents, read_list
+from neotaxa.data.rows import holds_contents, read_items, read_list
 from neotaxa.data.source import Source
-from neotaxa.data.tables import is_picture, refuse_frame
+from neotaxa.data.tables import refuse_frame
+from neotaxa.data.torch_datasets import holds_arrays, is_dataset, read_dataset, unpacked
 from neotaxa.discovery.discoverer import Discoverer
+from neotaxa.encoders.backbone import Backbone, Network, OwnEmbedder
 from neotaxa.encoders.blocks.activations import digests_of
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.embedder import Embedder
@@ -44,6 +46,7 @@ from neotaxa.stream.components import Components
 from neotaxa.stream.corrections import Held
 from neotaxa.stream.driver import Driver, PriorKnowledge, Undo
 from neotaxa.stream.options import Options
+from neotaxa.stream.randomness import Purpose, stage_randomness
 from neotaxa.stream.results import Classes, Commit, Ids, StageResult
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import DEFAULT_STRATEGY, Strategy
@@ -56,7 +59,7 @@ _PREDICTED_ROWS = {"cpu": 2**12, "cuda": 2**17}
 
 _NEEDS = {
     "views": "needs views= with its rows",
-    "blocks": "trains the encoder, so it needs --train-blocks or train_blocks=",
+    "blocks": "trains the encoder, so it needs --train-blocks, or a Backbone with a trained part",
     "text_encoder": "needs an engine with a text_encoder",
 }
 
@@ -75,7 +78,8 @@ class Engine:
     text_encoder: the text tower of the rows' encoder, by name, or a function from texts to rows.
     template: the prompt around a name, such as "a photo of a {}.".
     encoder: a hub name or a folder. Rows may then be a list of texts, or of images as paths or
-        PIL objects, whose side in pixels is `size`.
+        PIL objects, whose side in pixels is `size`. Or a `Backbone`, for which rows are any items;
+        a bare `nn.Module` is a frozen one. A torch `Dataset` will do in place of a list or array.
     options: `reject_rate`, `min_class_rows`, `pool_rows`, `recent_rows`, `stage_rows`,
         `alarm_rate`, `false_class_rate`, `granularity` and `train_blocks`. The guide to the engine
         and `neotaxa init --help` say what each means.
@@ -93,22 +97,27 @@ class Engine:
         vocabulary: Vocabulary | None = None,
         text_encoder: TextSource | None = None,
         template: str | None = None,
-        encoder: str | PathLike[str] | None = None,
+        encoder: str | PathLike[str] | Backbone | torch.nn.Module | None = None,
         size: int | None = None,
         **options: Any,
     ) -> None:
         self.options = validated(Options, options, "argument")
         self.seed, self.device = whole_number(seed, "seed"), resolve_device(device)
-        has_encoder = encoder is not None or bool(self.options.train_blocks)
-        if size is not None and not has_encoder:
-            raise InputError("size is for an engine that has an encoder=")
-        if has_encoder and text_encoder is None and not (vocabulary is None and template is None):
-            text_encoder = DEFAULTS["texts"] if encoder is None else encoder
+        network = Network.given(encoder, self.device)
+        name = None if network or encoder is None else full_name(encoder)
+        is_named = not network and bool(name or self.options.train_blocks)
+        if size is not None and not is_named:
+            raise InputError("size is for an engine that has an encoder= by name")
+        if is_named and text_encoder is None and not (vocabulary is None and template is None):
+            text_encoder = name or DEFAULTS["texts"]
         lexicon = Lexicon.given(vocabulary, text_encoder, template, self.device)
-        self.components = parts = Components.build(strategy, discoverer, classifier, settings)
+        with stage_randomness(self.seed, 0, self.device, Purpose.BUILDING):
+            self.components = parts = Components.build(strategy, discoverer, classifier, settings)
         for component in parts.by_role().values():
             if isinstance(component, torch.nn.Module):
                 component.to(self.device)
+        if network and network.is_trainable and "train_blocks" not in options:
+            self.options = replace(self.options, train_blocks=int(parts.can_train_blocks))
         if self.options.train_blocks and not parts.can_train_blocks:
             warnings.warn(
                 f"{parts.name} trains no blocks, so its encoder stays frozen", stacklevel=2
@@ -117,8 +126,9 @@ class Engine:
 
         self.lexicon = lexicon
         self.embedder: Embedder | None = None
-        if encoder is not None or self.trains:
-            name = None if encoder is None else full_name(str(encoder))
+        if network:
+            self.embedder = OwnEmbedder(network, self.options.train_blocks)
+        elif name or self.trains:
             side = size and whole_number(size, "size", least=1)
             embedding = EncoderOptions(encoder=name, size=side, device=str(self.device))
             self.embedder = Embedder(embedding, None, self.options.train_blocks, Version())
@@ -173,6 +183,13 @@ class Engine:
         """None if the strategy scores rows in its own way."""
         return self.components.classifier
 
+    @property
+    def backbone(self) -> Backbone | None:
+        """A copy of the one that it was given, with today's weights."""
+        if not isinstance(self.embedder, OwnEmbedder):
+            return None
+        return self.embedder.network.backbone(self._state.block_weights)
+
     def subscribe(self, kind: type[E], listener: Callable[[E], object]) -> Callable[[], None]:
         """Call `listener` with every event of this type. Returns a function that unsubscribes."""
         return self._events.subscribe(kind, listener)
@@ -180,7 +197,7 @@ class Engine:
     def learn(
         self,
         x: Any,
-        labels: Any,
+        labels: Any = None,
         *,
         items: Any = None,
         views: Any = None,
@@ -189,10 +206,16 @@ class Engine:
     ) -> StageResult:
         """Take a labelled stage. A label seen before adds to its class; any other creates one.
 
+        Without `labels`, `x` is a torch `Dataset` of (item, label).
         `same_as={label: id}` gives a label to a class that exists, such as a discovered one.
         `warn_of_case` is for labels that differ only in letter case or outer spaces.
         """
         with self._transaction("learn"):
+            x = read_dataset(x) if is_dataset(x) else x
+            if labels is None and isinstance(x, Source) and x.labels:
+                labels = x.names
+            elif labels is None:
+                raise InputError("learn needs labels, or a Dataset of (item, label)")
             batch = self._batch(x, items, views)
             distinct, codes = encode_labels(labels, len(batch))
             names = [str(label) for label in distinct]
@@ -209,7 +232,7 @@ class Engine:
     def learn_names(self, names: Any) -> StageResult:
         """Create a class for each name, from its embedding alone. Needs a text encoder."""
         with self._transaction("learn_names"):
-            if own := self.embedder:
+            if (own := self.embedder) and own.is_pretrained:
                 name = own.name or DEFAULTS["texts"]
                 if own.kind != "images" or is_clip(name):
                     self._read_names_with(name)
@@ -323,16 +346,17 @@ class Engine:
         discoverer: str | Discoverer | None = None,
         classifier: str | Classifier | None = None,
         text_encoder: TextSource | None = None,
-        encoder: str | PathLike[str] | None = None,
+        encoder: str | PathLike[str] | Backbone | torch.nn.Module | None = None,
     ) -> Self:
         """Open a saved engine, without listeners.
 
         Pass a component if it is not installed, and `text_encoder` if it is a function or has
-        moved. Pass `encoder` if its folder has moved.
+        moved. Pass `encoder` if its folder has moved, or if it is a `Backbone`: the saved engine
+        has that one's weights, and none of its code.
         """
         given = {"strategy": strategy, "discoverer": discoverer, "classifier": classifier}
-        engine = cls.restored(read_current(Path(folder)), device, given)
-        if encoder is not None:
+        engine = cls.restored(read_current(Path(folder)), device, given | {"encoder": encoder})
+        if isinstance(encoder, str | PathLike):
             if engine.embedder is None:
                 raise InputError(f"{folder} was saved without an encoder")
             if (tower := engine.lexicon.encoder) and tower.name == engine.embedder.name:
@@ -369,7 +393,7 @@ class Engine:
 
     def embedded(self, x: Any, views: Any = None, keep: bool = False) -> Any:
         """A caller's `x` as embeddings. keep: whether these rows will come again."""
-        read = self._read(x, views, keep)
+        read = self._read(x := self._unpacked(x), views, keep)
         return read.features if read else x
 
     @without_autocast()
@@ -465,7 +489,7 @@ class Engine:
     def restored(
         cls, current: Current, device: str | torch.device, given: Mapping[str, Any]
     ) -> Self:
-        """given: by role, the components that are not installed."""
+        """given: by role, the components that are not installed, and any Backbone as "encoder"."""
         saved = snapshot.read(current, resolve_device(device), given)
         arguments: dict[str, Any] = saved.parts.by_role() | vars(saved.options)
         engine = cls(seed=saved.seed, device=device, **arguments)
@@ -548,7 +572,7 @@ class Engine:
 
     def _batch(self, x: Any, items: Any = None, views: Any = None) -> Batch:
         """A caller's rows, checked."""
-        read = self._read(x, views, keep=self.trains or not self.n_blocks)
+        read = self._read(x := self._unpacked(x), views, keep=self.trains or not self.n_blocks)
         width = self.memory.width or None
         features, views = unit_inputs(read.features if read else x, views, width, self.device)
         first, rows = self._state.rows_seen, len(features)
@@ -563,9 +587,16 @@ class Engine:
             )
         return batch
 
+    def _unpacked(self, x: Any) -> Any:
+        """A Dataset as a `Source`, or as an array if it holds embeddings. A Backbone takes all."""
+        x = read_dataset(x) if is_dataset(x) else x
+        if isinstance(self.embedder, OwnEmbedder):
+            return x if isinstance(x, Source) else read_items(x)
+        return unpacked(x)[0] if isinstance(x, Source) and holds_arrays(x) else x
+
     @without_autocast()
     def _read(self, x: Any, views: Any, keep: bool) -> Batch | None:
-        """None if `x` holds embeddings. A PIL image gets no item."""
+        """None if `x` holds embeddings. Only texts and paths are items; the rest are numbered."""
         if not (holds_contents(x) or self.n_blocks):
             return None
         if self.embedder is None:
@@ -586,9 +617,10 @@ class Engine:
         embedder, contents = self.embedder.for_kind(source.kind), source.contents
         features = embedder.rows(contents, self._state.block_weights, keep)
         self.embedder = embedder
-        if isinstance(embedder.encoder, TextTower):
+        if embedder.is_pretrained and isinstance(embedder.encoder, TextTower):
             self._read_names_with(embedder.encoder)
-        items = () if is_picture(contents[0]) else tuple(storable(row.item) for row in source.rows)
+        has_items = isinstance(contents[0], str | Path)
+        items = tuple(storable(row.item) for row in source.rows) if has_items else ()
         if not self.n_blocks:
             return Batch(features, None, items)
         digests = tuple(each.hex() for each in digests_of(contents)) if keep else ()

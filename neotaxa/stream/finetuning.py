@@ -12,6 +12,7 @@ from neotaxa.base.errors import StrategyError
 from neotaxa.drift.events import EncoderMoved
 from neotaxa.drift.measures import encoder_shift
 from neotaxa.encoders.embedder import Embedder
+from neotaxa.encoders.views import PLAIN, Augmentation, View
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch
 from neotaxa.memory.stage import Labelled
@@ -75,7 +76,10 @@ class Move(NamedTuple):
 class Tuning:
     """The blocks that one stage's strategy gets. `batch` is the stage's own rows."""
 
-    def __init__(self, embedder: Embedder, state: State, batch: Batch) -> None:
+    def __init__(
+        self, embedder: Embedder, state: State, batch: Batch, augmentation: Augmentation
+    ) -> None:
+        self._augmentation = augmentation
         self._state, self._own, self._activations = state, batch.features, embedder.activations
         self._contents = (*batch.contents, *state.labelled_contents)
         self._blocks = embedder.blocks(state.block_weights)
@@ -89,12 +93,11 @@ class Tuning:
         def activations(rows: Any, view: int | None = 0) -> Tensor:
             places = self._places(torch.as_tensor(rows).cpu(), n_waiting)
             if view is None:
-                drawn = int(torch.randint(1, 2**31, (), device="cpu"))
+                drawn = View(int(torch.randint(1, 2**31, (), device="cpu")), self._augmentation)
                 return self._activations.fresh([self._contents[n] for n in places], drawn)
             if not isinstance(view, int) or view < 0:
                 raise StrategyError(f"a view is a number from 0 on, or None, not {view!r}")
-            found: Tensor = self._view(view)[places]
-            return found
+            return self._view(View(view, self._augmentation) if view else PLAIN)(places)
 
         def encoded() -> Tensor:
             pool = self._state.waiting.rows.features[:n_waiting]
@@ -121,7 +124,9 @@ class Tuning:
 
     def undoing(self) -> Move:
         """Back to the encoder as it came."""
-        every = self._activations.through(self._activations.cut.blocks(), self._contents, keep=True)
+        every = self._activations.through(
+            self._activations.first_blocks(), self._contents, keep=True
+        )
         after, kept = every.split([len(self._own), len(every) - len(self._own)])
         return Move({}, *fit_affine(self._own, after), self._own, after, kept)
 

@@ -1,12 +1,13 @@
 """The randomness of a stage."""
 
-import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
 import torch
+
+from neotaxa.ops.seeding import drawing
 
 
 class Purpose(IntEnum):
@@ -15,6 +16,7 @@ class Purpose(IntEnum):
     STRATEGY = 0
     CALIBRATION = 1
     SEARCH = 2
+    BUILDING = 3
 
 
 @contextmanager
@@ -23,17 +25,9 @@ def stage_randomness(
 ) -> Iterator[torch.Generator]:
     """A generator that depends on the seed and the stage alone, so there is no state to save.
 
-    The global generators, which `nn.Linear`, dropout and scikit-learn draw from, are seeded
-    likewise for the length of the block and then put back.
+    The global generators are seeded likewise for the length of the block.
     """
     own, shared = np.random.SeedSequence([seed, stage, purpose]).generate_state(2).tolist()
-    gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus), ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        random.seed(shared)
-        np.random.seed(shared)
-        torch.default_generator.manual_seed(shared)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu].manual_seed(shared)
+    with drawing(device) as seed_all:
+        seed_all(shared)
         yield torch.Generator(device).manual_seed(own)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import among, as_json
 from neotaxa.encoders import contents
+from neotaxa.encoders.backbone import Network, OwnEmbedder
 from neotaxa.encoders.embedder import Embedder
 from neotaxa.encoders.options import EncoderOptions
 from neotaxa.encoders.text_encoder import TextEncoder
@@ -79,7 +80,7 @@ def write(folder: Path, saved: Saved, keep: int) -> None:
 
 
 def as_files(saved: Saved) -> dict[str, bytes]:
-    state, open_stage = saved.state, saved.open_stage
+    state, open_stage, own = saved.state, saved.open_stage, saved.embedder
     learned = {}
     for role, component in saved.parts.with_own_state().items():
         learned[role], held = component.state_dict(), vars(component).values()
@@ -100,6 +101,7 @@ def as_files(saved: Saved) -> dict[str, bytes]:
             "weights": state.recent.weights,
         },
         "labelled": state.labelled._asdict() if state.labelled else {},
+        "backbone": own.network.weights() if isinstance(own, OwnEmbedder) else {},
         "blocks": state.block_weights,
         "moved": state.drift._asdict() if state.drift else {},
         **learned,
@@ -116,7 +118,7 @@ def as_files(saved: Saved) -> dict[str, bytes]:
 
 
 def read(snapshot: snapshots.Current, device: torch.device, given: Mapping[str, Any]) -> Saved:
-    """given: by role, the components that are not installed."""
+    """given: by role, the components that are not installed, and any Backbone as "encoder"."""
     said = Description.read(snapshot.files)
     groups: dict[str, dict[str, Tensor]] = {}
     for name, tensor in safetensors.torch.load(snapshot.files[TENSORS]).items():
@@ -134,7 +136,8 @@ def read(snapshot: snapshots.Current, device: torch.device, given: Mapping[str, 
     for component in parts.by_role().values():
         set_in_use(component, bool(said.stage))
 
-    open_stage, lexicon, embedder = None, Lexicon(), None
+    embedder: Embedder | None = None
+    open_stage, lexicon = None, Lexicon()
     if rows := groups.get("open"):
         kept = tuple(map(contents.from_plain, said.contents.open))
         open_stage = Batch(
@@ -143,7 +146,18 @@ def read(snapshot: snapshots.Current, device: torch.device, given: Mapping[str, 
     if names := said.lexicon:
         tower = TextEncoder(names.encoder, names.template, device, names.version or Version())
         lexicon = Lexicon(names.vocabulary, tower)
-    if own := said.encoder:  # The folder that it names need not exist until a row is embedded.
+    network = Network.given(given.get("encoder"), device)
+    if (own := said.encoder) and own.is_backbone:
+        if not network:
+            raise InputError(
+                f"{snapshot.folder} was saved with the Backbone {own.name}, and has its weights "
+                "but no code; pass it to Engine.load as encoder="
+            )
+        network = network.with_weights(groups.get("backbone", {}), snapshot.folder)
+        embedder = OwnEmbedder(network, own.blocks)
+    elif network:
+        raise InputError(f"{snapshot.folder} was saved without a Backbone")
+    elif own:  # The folder that it names need not exist until a row is embedded.
         options = EncoderOptions(encoder=own.name, size=own.size, device=str(device))
         embedder = Embedder(options, own.kind, own.blocks, own.version)
     state = _state(said, groups, max(said.next_id, snapshot.pointer.next_id))
@@ -180,6 +194,7 @@ def _described(saved: Saved) -> Description:
             size=embedder.options.size,
             blocks=embedder.n_blocks,
             version=embedder.version,
+            is_backbone=isinstance(embedder, OwnEmbedder),
         )
     return Description(
         strategy=parts["strategy"],

@@ -23,7 +23,6 @@ from neotaxa.stream import events
 from neotaxa.stream.calibration import calibrate
 from neotaxa.stream.corrections import as_correction
 from neotaxa.stream.driver import Driver, PriorKnowledge
-from neotaxa.stream.finetuning import Tuning
 from neotaxa.stream.results import Commit, StageResult
 from neotaxa.stream.state import State
 from neotaxa.stream.strategy import CheckedProposal
@@ -123,7 +122,7 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
     before = replace(before, recent=before.recent.latest_stages(room))
     rows = joined([batch, before.pool.rows.with_plain_views(batch.n_views)]).with_exact_repeats()
     batch = rows.sliced(0, len(batch))
-    tuning = Tuning(driver.embedder, before, batch) if driver.embedder and driver.trains else None
+    tuning = driver.tuning(before, batch) if driver.trains else None
     proposal, found = driver.discover(before, rows, prior, tuning)
     if tuning and (move := tuning.move()):
         before, rows, batch = driver.follow(move, before), move.rows(rows), move.rows(batch)

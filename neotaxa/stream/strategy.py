@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast, get_args
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from neotaxa.base.errors import StrategyError
 from neotaxa.classifiers.classifier import Classifier
 from neotaxa.classifiers.prototype import cosine_scores
 from neotaxa.encoders.text_encoder import TextEncoder
+from neotaxa.encoders.views import Augmentation
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.stage import Stage
 from neotaxa.plugins.component import Component
@@ -104,6 +105,12 @@ class Strategy(Component):
 
     def on_text_encoder(self, encoder: TextEncoder | None) -> None:
         """Take the engine's, if it is needed between stages. It comes again after loading."""
+
+
+def augmentation_of(strategy: Strategy) -> Augmentation:
+    """How the views of an image are drawn for its blocks: by its setting of that name, if any."""
+    named = getattr(strategy.settings, "augmentation", None)
+    return cast(Augmentation, named if named in get_args(Augmentation) else "crop")
 
 
 def classifier_of(strategy: Strategy) -> Classifier | None:

@@ -9,41 +9,39 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neotaxa.encoders.blocks.activations import Picker, Trunk
 from neotaxa.encoders.blocks.layers import Block, Blocks
 from neotaxa.encoders.embedder import Embedder
 from neotaxa.encoders.options import EncoderOptions
+from neotaxa.encoders.views import View
 from neotaxa.storage.encoder_version import Version
 
 _TOKENS = 3
 _NOISE = 0.1
 
 
-class StandIn(Embedder):
+class StandIn(Embedder, Trunk):
     """One block that starts near the identity. It is also its own `activations`."""
 
     def __init__(self, width: int, device: torch.device) -> None:
         super().__init__(EncoderOptions(), "texts", n_blocks=1)
         self._width, self.device = width, device
-        self.cut = SimpleNamespace(blocks=self._first_blocks)
         vars(self).update(activations=self, encoder=SimpleNamespace(version=Version()))
 
-    def of(self, every: Sequence[str], view: int) -> Tensor:
+    def of(self, every: Sequence[str], view: View) -> Picker:
+        tokens = self.fresh(every, view)
+        return lambda rows: tokens[[*rows]]
+
+    def fresh(self, every: Sequence[str], view: View) -> Tensor:
         """(N, T, w): the row, and noisy copies of it. Only in view 0 is the first one exact."""
         tokens = np.array([*map(json.loads, every)])[:, None].repeat(_TOKENS, 1)
         for row, content in zip(tokens, every, strict=True):
-            noise = np.random.default_rng([view, crc32(content.encode())]).normal(size=row.shape)
-            row[not view :] += _NOISE * noise[not view :] / self._width**0.5
+            random, first = np.random.default_rng([view[0], crc32(content.encode())]), not view[0]
+            row[first:] += _NOISE * random.normal(size=row.shape)[first:] / self._width**0.5
         return torch.tensor(tokens, dtype=torch.float32, device=self.device)
 
-    fresh = of
-
     @torch.no_grad()
-    def through(self, blocks: Blocks, every: Sequence[str], keep: bool) -> Tensor:
-        rows: Tensor = blocks(self.of(every, 0))
-        return rows
-
-    @torch.no_grad()
-    def _first_blocks(self) -> Blocks:
+    def first_blocks(self) -> Blocks:
         width, random = self._width, np.random.default_rng(0)
         linears = [
             nn.utils.skip_init(nn.Linear, width, width, device=self.device) for _ in range(6)

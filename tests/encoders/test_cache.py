@@ -19,6 +19,7 @@ from neotaxa.encoders.blocks.activations import Activations
 from neotaxa.encoders.cache import Cache, cache_folder, purge
 from neotaxa.encoders.contents import digest
 from neotaxa.encoders.lookup import encoder_for
+from neotaxa.encoders.views import PLAIN
 
 from desks import Desk, files_in, tickets
 from faults import fill_the_disk
@@ -85,7 +86,7 @@ def test_damage_during_a_run_changes_no_activation(deep_sentences, damage, monke
     encoder = encoder_for("texts", deep_sentences, torch.device("cpu"), None)
     monkeypatch.setattr("neotaxa.encoders.blocks.activations._AT_A_TIME", 2)
     activations = Activations(encoder, 1)
-    expected, run, calls = activations.fresh(TEXTS, 0), activations.cut.activations, count()
+    expected, run, calls = activations.fresh(TEXTS, PLAIN), activations.cut.activations, count()
 
     def damaging(texts):
         if next(calls) == 1:
@@ -94,7 +95,7 @@ def test_damage_during_a_run_changes_no_activation(deep_sentences, damage, monke
 
     monkeypatch.setattr(activations.cut, "activations", damaging)
     for each in (activations, Activations(encoder, 1)):
-        assert torch.allclose(each.of(TEXTS, 0)[np.arange(4)], expected, atol=5e-3)
+        assert torch.allclose(each.of(TEXTS, PLAIN)(np.arange(4)), expected, atol=5e-3)
 
 
 def test_a_changed_byte_of_a_vector_is_noticed(sentences):

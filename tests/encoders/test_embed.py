@@ -13,6 +13,7 @@ from neotaxa import InputError, Scenario, embed
 from neotaxa.encoders import contents
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.lookup import encoder_for, same_encoder
+from neotaxa.encoders.views import View
 from neotaxa.scenarios.scenario import plan_of
 
 from models import WIDTH, picture, write_pictures
@@ -117,16 +118,31 @@ def test_views_differ_from_each_other_but_not_between_runs(folder, vision):
 
 
 def test_a_texts_view_drops_some_words_but_never_all():
-    views = {contents.view_of("one two three four", b"key", view) for view in range(1, 30)}
+    views = {View(view).of("one two three four", b"key") for view in range(1, 30)}
     assert {"one two three", "two three four"} <= views
     assert all(0 < len(view.split()) < 4 for view in views)
-    assert contents.view_of("one", b"key", 1) == "one"
+    assert View(1).of("one", b"key") == "one"
+
+
+def test_each_augmentation_has_its_own_views_in_the_cache(folder, vision):
+    ways = "crop", "shift", "simsiam", "augmix"
+    views = [embed(folder, vision, views=1, augmentation=way).views for way in ways]
+    assert len(np.unique(np.concatenate(views).round(4), axis=0)) == 4 * len(views[0])
+    again = embed(folder, vision, views=1, augmentation="augmix", cache=False).views
+    np.testing.assert_allclose(again, views[-1], atol=1e-5)
+
+
+def test_happys_view_is_seven_eighths_of_the_image_in_its_own_colours():
+    image = picture(0, size=(32, 40))
+    view = np.asarray(View(1, "shift").of(image, b"key"))
+    windows = np.lib.stride_tricks.sliding_window_view(np.asarray(image), (28, 28, 3))
+    assert any((windows == each).all((3, 4, 5)).any() for each in (view, view[:, ::-1]))
 
 
 def test_an_interrupted_run_resumes_and_a_rerun_loads_no_model(
     folder, vision, encoded, monkeypatch
 ):
-    expected, view_of = embed(folder, vision, cache=False).features, contents.view_of
+    expected, view_of = embed(folder, vision, cache=False).features, View.of
 
     def interrupting(*arguments):
         if len(encoded) == 2:
@@ -134,7 +150,7 @@ def test_an_interrupted_run_resumes_and_a_rerun_loads_no_model(
         return view_of(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(contents, "view_of", interrupting)
+        patch.setattr(View, "of", interrupting)
         embed(folder, vision, batch_size=2)
     embed(folder, vision)
     monkeypatch.setitem(sys.modules, "transformers", None)

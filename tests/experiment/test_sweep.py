@@ -3,7 +3,9 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from scipy import stats
 
 from neotaxa import Engine, InputError, compare, run
@@ -13,6 +15,7 @@ from neotaxa.strategies.references import Frozen
 from neotaxa.strategies.scout import Scout
 
 from desks import files_in, read_table
+from models import topic_texts
 from pages import Page
 from worlds import Scripted, small_scenario, without_costs
 
@@ -112,6 +115,133 @@ def test_an_edited_strategy_runs_again(tmp_path):
         compare(SCENARIO, [f"{file}:Outliers"], [0], tmp_path / "sweep", true_count=True)
         file.write_text(file.read_text().replace("<= fit", "< fit"))
     assert len([*tmp_path.glob("sweep/Outliers-*/summary.json")]) == 2
+
+
+PLUG_IN = """
+import torch
+from helper import Scale
+from neotaxa import Proposal, Strategy
+
+class Mine(Strategy):
+    def __init__(self):
+        self.weight, self.scale = torch.nn.Parameter(torch.randn(3)), Scale()
+
+    def discover(self, stage, memory):
+        from tools.late import VALUE
+        stage.log(value=VALUE * self.scale.by, weight=self.weight[0])
+        return Proposal(self.scores(stage.features, memory).argmax(1))
+
+    def state_dict(self):
+        return {}
+
+    load_state_dict = lambda self, state: None
+"""
+
+
+def write_plug_in(folder, by=1):
+    (folder / "tools").mkdir(parents=True, exist_ok=True)
+    (folder / "mine.py").write_text(PLUG_IN)
+    (folder / "helper.py").write_text(f"import tools.late\nclass Scale:\n    by = {by}\n")
+    (folder / "tools/__init__.py").write_text("")
+    (folder / "tools/late.py").write_text("VALUE = 1")
+    return f"{folder}/mine.py:Mine"
+
+
+@pytest.mark.usefixtures("without_pages")
+def test_a_plug_in_with_weights_runs_again_only_if_a_file_that_it_imports_changes(tmp_path):
+    def logged(name):
+        events = []
+        compare(SCENARIO, [name], [0], tmp_path / "sweep", [events.append])
+        return [(e.values["value"], e.values["weight"]) for e in events if hasattr(e, "values")][:1]
+
+    ((value, weight),) = logged(name := write_plug_in(tmp_path / "a"))
+    assert value == 1
+    assert logged(name) == []
+    (tmp_path / "a/unused.py").write_text("")
+    assert logged(name) == []
+    (tmp_path / "a/tools/late.py").write_text("VALUE = 2")
+    assert logged(name) == [(2, weight)]
+    assert logged(write_plug_in(tmp_path / "b", by=3)) == [(3, weight)]
+
+
+def test_a_plug_in_travels_with_the_files_beside_it(tmp_path):
+    (variant,) = variants([write_plug_in(tmp_path / "home", by=5)], {})
+    shutil.rmtree(tmp_path / "home")
+    assert Engine(**variant.arguments(tmp_path)).strategy.scale.by == 5
+
+
+def test_an_instance_is_known_by_the_values_of_its_weights():
+    def stem(value):
+        (mine := Unsaved(1)).net = torch.nn.Linear(2, 2)
+        for each in mine.net.parameters():
+            torch.nn.init.constant_(each, value)
+        return variants([mine], {})[0].stem
+
+    assert stem(1) == stem(1) != stem(2)
+
+
+def test_the_papers_table_has_each_stage_and_one_meaning_of_forgetting():
+    result = compare(SCENARIO, {"K-means & co": "kmeans", "Floor": "frozen"}, [0, 1])
+    frame, runs = result.to_pandas(by="stage"), result.summaries["K-means & co"]
+    assert frame.groupby(["strategy", "seed"]).size().tolist() == [4] * 4
+    own = frame[frame.strategy == "K-means & co"]
+    assert own["all"].tolist() == [stage.all for each in runs for stage in each.stages]
+    lost = [max(each.stages[0].all - s.hard.old for s in each.stages[1:]) for each in runs]
+    assert own.groupby("seed").forgetting.first().tolist() == pytest.approx(lost)
+    assert result.to_pandas().forgetting[:2].tolist() == pytest.approx(lost)
+    assert runs[0].forgetting.floor == result.summaries["Floor"][0].forgetting.initial_max_drop
+    ceiling = run(SCENARIO, "supervised").summary.forgetting.initial_max_drop
+    assert runs[0].forgetting.ceiling == pytest.approx(ceiling)
+
+    lines = result.to_latex().splitlines()
+    assert r"\multicolumn{3}{c}{Stage 3}" in lines[3]
+    cells = next(each for each in lines if each.startswith("K-means")).split(" & ")
+    assert cells[:3] == [r"K-means \& co", "not named", "nothing"]
+    assert cells[4:7] == [f"{own[own.stage == 1][key].mean():.1f}" for key in ("all", "old", "new")]
+    assert cells[-3:-1] == [f"{np.mean(lost):.1f}", f"{own.discovery.mean():.1f}"]
+    assert next(each for each in lines if each.startswith("ceiling")).split(" & ")[-3]
+    with pytest.raises(InputError, match="did you mean 'stage'"):
+        result.to_pandas(by="stages")
+
+
+@pytest.mark.usefixtures("without_pages")
+def test_a_label_names_a_row_and_takes_settings_but_repeats_no_run(tmp_path):
+    grid = {"Small.rank": 2, "shrinkage": [0.1, 0.2]}
+    names = [each.name for each in variants({"Small": "scout", "Usual": "scout"}, grid)]
+    assert names[::3] == ["Small shrinkage=0.1", "Usual shrinkage=0.2"]
+    with pytest.raises(InputError, match="B is listed twice"):
+        variants({"A": "scout", "B": "scout"}, {})
+    compare(SCENARIO, ["frozen"], [0], tmp_path)
+    again = compare(SCENARIO, {"Nothing": "frozen"}, [0], tmp_path, [lambda event: 1 / 0])
+    assert [*again.summaries] == ["Nothing"]
+
+
+@pytest.mark.filterwarnings("ignore:too few labelled rows")
+def test_frozen_and_trained_runs_share_a_paired_table(neotaxa, deep_sentences):
+    texts, labels = topic_texts(range(4), 30)
+    pd.DataFrame({"text": texts, "label": labels}).to_csv("texts.csv", index=False)
+    line = f"compare folder --data texts.csv --encoder {deep_sentences} --seeds 0 --out sweep"
+    line += " --strategies Happy=happy,kmeans --true-count --set epochs=1 --set labelled_epochs=1"
+    assert neotaxa(line)[0] == 0
+    code, _, error = neotaxa(f"{line} --train-blocks 0,1")
+    assert (code, "2 of 3 runs are finished already" in error) == (0, True)
+    rows = read_table("sweep/tables/stages.csv")
+    assert [(row["Strategy"], row["Encoder"], row["Trained"]) for row in rows[:3]] == [
+        ("Happy", "model", "nothing"),
+        ("Happy train_blocks=1", "model", "last block"),
+        ("kmeans", "model", "nothing"),
+    ]
+    assert rows[0]["Stage 1 New"]
+    assert read_table("sweep/tables/differences.csv")[0]["Strategy"] == "Happy train_blocks=1"
+
+
+def test_a_run_that_learns_no_new_class_is_flagged(tmp_path):
+    result = compare(SCENARIO, [Unsaved(1), "kmeans", "frozen"], [0], tmp_path, true_count=True)
+    assert result.to_pandas().learned_nothing.tolist() == [True, False, False]
+    for text in (str(result), result.to_latex(), Page(tmp_path).text):
+        assert "Unsaved k=1 learned no new class." in text
+        assert "kmeans learned" not in text
+    assert "it learned no new class" in repr(run(SCENARIO, Unsaved(1)))
 
 
 class Unsaved(Frozen):

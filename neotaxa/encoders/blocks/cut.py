@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from neotaxa.base.errors import InputError, need
-from neotaxa.encoders.blocks.layers import Block, Blocks, PositionBias
+from neotaxa.encoders.blocks.layers import Block, Blocks, PositionBias, ResidualBlocks
 from neotaxa.encoders.clip import Clip
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.text import Sentences
@@ -21,6 +21,8 @@ _LEAST_COSINE = 0.9999
 _PROJECTIONS = [
     re.compile(rf"\.({word}|{word[0]}(_proj|_lin)?)$") for word in ("query", "key", "value")
 ]
+_RESIDUAL = re.compile(r"timm_model\.layer\d\.\d+|encoder\.stages\.\d\.layers\.\d+")
+"""The names of a ResNet's blocks, in timm and in transformers."""
 _SHORT_TEXT = "Hello"
 
 
@@ -48,35 +50,41 @@ class Cut:
         self._encoder, self._n_blocks = encoder, n_blocks
         encoder.model  # noqa: B018  # A failure to load has its own message.
         try:
-            self._anatomy = _anatomy(encoder)
+            residual = [m for name, m in encoder.model.named_modules() if _RESIDUAL.fullmatch(name)]
+            self._anatomy = None if residual else _anatomy(encoder)
+            self._layers = self._anatomy.layers if self._anatomy else residual
             is_faithful = self._is_faithful()
         except Exception:  # Another architecture can fail to fit in any way.
             is_faithful = False
         if not is_faithful:
             raise InputError(
                 f"the blocks of {encoder.name} cannot be trained; those of BERT, RoBERTa, "
-                "DistilBERT and MPNet can, and of ViT, DINO, DINOv2 and open_clip's ViTs for images"
+                "DistilBERT and MPNet can, and of ResNet, ViT, DINO, DINOv2 and open_clip's ViTs "
+                "for images. Any other network can be trained as a Backbone"
             )
-        if n_blocks > (most := len(self._anatomy.layers)):
+        if n_blocks > (most := len(self._layers)):
             raise InputError(f"{encoder.name} has {most} blocks, so {n_blocks} cannot be trained")
 
-    def blocks(self) -> Blocks:
+    def blocks(self) -> Blocks | ResidualBlocks:
         """A new copy of the last blocks, with the encoder's own weights."""
-        parts = self._anatomy
-        layers = [_copied(layer, parts) for layer in parts.layers[-self._n_blocks :]]
-        blocks = Blocks(layers, parts.reads_first_token, parts.head, parts.position_bias)
+        blocks: Blocks | ResidualBlocks
+        if parts := self._anatomy:
+            layers = [_copied(layer, parts) for layer in self._layers[-self._n_blocks :]]
+            blocks = Blocks(layers, parts.reads_first_token, parts.head, parts.position_bias)
+        else:
+            blocks = ResidualBlocks(deepcopy(self._layers[-self._n_blocks :]))
         blocks.is_mixed = self._encoder.is_mixed
         return blocks.requires_grad_()
 
     def activations(self, prepared: Sequence[Any], is_mixed: bool | None = None) -> list[Tensor]:
-        """For each input, the (tokens, w) output of the frozen blocks."""
+        """For each input, the output of the frozen blocks."""
         found, encoder = [], self._encoder
 
         def stop(layer: nn.Module, arguments: tuple[Any, ...], keys: dict[str, Any]) -> None:
             found.append(arguments[0] if arguments else keys["hidden_states"])
             raise _Reached
 
-        first = self._anatomy.layers[-self._n_blocks :][0]
+        first = self._layers[-self._n_blocks :][0]
         is_mixed = encoder.is_mixed if is_mixed is None else is_mixed
         inputs = encoder._tokens(prepared)[0] if isinstance(encoder, Sentences) else None
         with (

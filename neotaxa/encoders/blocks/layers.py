@@ -1,7 +1,7 @@
-"""An encoder's last transformer blocks, in a form that trains quickly."""
+"""An encoder's last blocks, in a form that trains quickly."""
 
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -159,6 +159,24 @@ class Blocks(nn.Module):
         if not self.reads_first_token:
             return torch.cat([part.mean(1) for part in parts])
         return torch.cat([last.first_token(e, self._position_bias(e.shape[1])) for e in parts])
+
+
+class ResidualBlocks(nn.Module):
+    """From a ResNet's activations (B, channels, height, width) to (B, d) unit rows."""
+
+    def __init__(self, layers: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.layers, self.is_mixed = nn.Sequential(*layers), False
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch norms keep their statistics, which a stage of a few new classes would bend."""
+        return super().train(False)
+
+    def forward(self, activations: Tensor) -> Tensor:
+        with torch.autocast(activations.device.type, torch.bfloat16, self.is_mixed):
+            maps = self.layers(activations)
+        return unit(maps.float().mean((2, 3)))
 
 
 def _present(activations: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ from neotaxa.stream.options import Options
 _FLAG = "--ingest-unlabelled"
 
 _OPTIONS = {key for each in (StartOptions, ModelOptions, Options) for key in descriptions(each)}
-_OPTIONS -= {"ray", "gpus_per_task", "uploads"}
+_OPTIONS -= {"augmentation", "ray", "gpus_per_task", "uploads"}
 
 
 def create(

@@ -180,7 +180,7 @@ def _stages(saved: Snapshot, record: Record) -> Section:
         ]
         for each in saved.journal.stages
     ]
-    header = ["Stage", "Command", "Input", "Date", "Rows", "New", "Waiting", "Probe", "Forgetting"]
+    header = ["Stage", "Command", "Input", "Date", "Rows", "New", "Waiting", "Probe", "Class drop"]
     table = Table("stages", "What each stage brought.", header[: len(cells[0])], cells)
     return Section(
         "Stages", [_rows_by_class(saved, record)] if saved.catalogue.classes else [], [table]
