@@ -12,7 +12,7 @@ from torch import Tensor
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.clip import Clip
 from neotaxa.encoders.encoder import Prompts, TextTower
-from neotaxa.encoders.lookup import text_tower
+from neotaxa.encoders.lookup import is_clip, text_tower
 from neotaxa.encoders.templates import TEMPLATES, check_template, prompt
 from neotaxa.ops.affine import Affine
 from neotaxa.ops.rows import unit_inputs
@@ -50,6 +50,11 @@ class TextEncoder:
     @property
     def version(self) -> Version | None:
         return self._source.version if isinstance(self._source, TextTower) else self._version
+
+    @property
+    def is_clip(self) -> bool:
+        """Whether names and rows come from two towers, and so lie far apart."""
+        return bool(self.name and is_clip(self.name))
 
     @classmethod
     def given(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from neotaxa.base.errors import InputError
-from neotaxa.base.settings import setting
+from neotaxa.base.settings import RECIPE_HELP, Recipe, Recipes, setting
 from neotaxa.memory.prototypes import PrototypeMemory
 from neotaxa.memory.replay import replay
 from neotaxa.memory.stage import Stage
@@ -25,24 +25,51 @@ _Fraction = Annotated[float, Field(gt=0, lt=1)]
 _CHECK_EVERY = 10
 
 
+class Family(NamedTuple):
+    """The settings whose defaults follow the encoder."""
+
+    from_names: bool
+    rounds: int
+    transport_temperature: float
+    prompt_temperature: float
+
+
+_CLIP = Family(True, 1, 0.01, 0.04)
+"""Its cosines span a narrow range, and its texts lie far from all its images."""
+_OTHERS = Family(False, 3, 0.03, 0.1)
+
+
 @dataclass(frozen=True)
 class TPOBGESettings:
+    RECIPES: ClassVar[Recipes] = {
+        "paper": _CLIP._asdict()
+        | {"labelled_rows": True, "new_share": "uniform", "degree_correction": False}
+        | {"steps": 2000, "tolerance": 0}
+    }
+
+    recipe: Recipe = setting("default", RECIPE_HELP)
     labelled_rows: bool = setting(False, "Privileged: keep the labelled rows, as the paper does.")
-    from_names: bool = setting(False, "With labelled_rows, start known prompts at names too.")
-    rounds: PositiveInt = setting(3, "Times that transport and prompt learning take turns.")
+    from_names: bool | None = setting(None, "Solve for all prompts anew. Default: with CLIP.")
+    rounds: PositiveInt | None = setting(
+        None, "Times that transport and prompt learning take turns. Default: 3, or 1 with CLIP."
+    )
 
     transport: bool = setting(True, "Balance the pseudo-labels. Off: a plain softmax.")
     new_share: Literal["estimated", "uniform"] | _Fraction = setting(
         "estimated", "The new classes' part of the column target: a fraction, estimated or uniform."
     )
-    transport_temperature: PositiveFloat = setting(0.03, "Weight of the plan's entropy.")
+    transport_temperature: PositiveFloat | None = setting(
+        None, "Weight of the plan's entropy. Default: 0.03, or 0.01 with CLIP."
+    )
     transport_iterations: PositiveInt = setting(20, "Sinkhorn iterations.")
 
     hardening: bool = setting(True, "Make confident pseudo-labels one-hot.")
     confident: _Fraction = setting(0.5, "The probability above which one is confident.")
 
     prompt_learning: bool = setting(True, "Learn the prompts. Off: they stay at their anchors.")
-    prompt_temperature: PositiveFloat = setting(0.1, "Temperature of their softmax.")
+    prompt_temperature: PositiveFloat | None = setting(
+        None, "Temperature of their softmax. Default: 0.1, or 0.04 with CLIP."
+    )
     lr: PositiveFloat = setting(10.0, "First rate of the descent.")
     steps: PositiveInt = setting(100, "Most passes over the rows.")
     tolerance: NonNegativeFloat = setting(1e-4, "It stops when no prompt moves further in a pass.")
@@ -80,18 +107,18 @@ class TPOBGE(Strategy):
         replayed, targets = self._replay(stage, memory, len(old), len(memory), weight)
         rows = torch.cat([stage.features, replayed])
         targets = torch.cat([one_hot(labels, len(memory)), targets])
-        self._prompts = self._learned(rows, targets, prompts, frozen=0)
+        self._prompts = self._learned(stage, rows, targets, prompts, frozen=0)
 
     def discover(self, stage: Stage, memory: PrototypeMemory) -> Proposal:
         assert self._prompts is not None
         anchors, names = new_anchors(stage, memory)
-        old = self._prompts
-        if self.settings.from_names and stage.labelled and names and stage.text_encoder:
+        old, frozen = self._prompts, 0 if stage.labelled else len(memory)
+        if self._family(stage).from_names and names and stage.text_encoder:
             # Learned prompts lie among the images, and so far nearer to every row than a text does.
-            old = stage.text_encoder(memory.names)
+            old, frozen = stage.text_encoder(memory.names), 0
         prompts = torch.cat([old, anchors])
         if len(anchors) and self.settings.prompt_learning:
-            prompts = self._solve(stage, memory, prompts)
+            prompts = self._solve(stage, memory, prompts, frozen)
         self._prompts = prompts
 
         assignments = self.predict_jointly(stage.features, memory)
@@ -120,22 +147,27 @@ class TPOBGE(Strategy):
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._prompts = state.get("prompts")
 
-    def _solve(self, stage: Stage, memory: PrototypeMemory, prompts: Tensor) -> Tensor:
+    def _family(self, stage: Stage) -> Family:
+        usual = _CLIP if stage.text_encoder and stage.text_encoder.is_clip else _OTHERS
+        given = {key: getattr(self.settings, key) for key in Family._fields}
+        return usual._replace(**{key: each for key, each in given.items() if each is not None})
+
+    def _solve(self, stage: Stage, memory: PrototypeMemory, prompts: Tensor, frozen: int) -> Tensor:
         """Transport, harden, learn; and again from the learned prompts."""
         settings, rows, n_old, k = self.settings, stage.features, len(memory), len(prompts)
-        if stage.labelled:  # The paper's protocol: they are transported too, and all prompts move.
+        if stage.labelled:  # The paper's protocol: they are transported too.
             known, known_targets = stage.labelled.features, one_hot(stage.labelled.labels, k)
-            moved, frozen = torch.cat([rows, known]), 0
+            moved = torch.cat([rows, known])
         else:  # An old class weighs as much as a new one.
             weight = len(rows) * (stage.unknown_share or (k - n_old) / k) / (k - n_old)
             known, known_targets = self._replay(stage, memory, n_old, k, weight)
-            moved, frozen = rows, n_old
-        everything = torch.cat([rows, known])
+            moved = rows
+        everything, family = torch.cat([rows, known]), self._family(stage)
         shares = self._shares(stage, n_old, k, len(rows) / len(moved))
         iterations = settings.transport_iterations if settings.transport else 0
 
-        for round_ in range(settings.rounds):
-            plan = sinkhorn(moved @ prompts.T, shares, settings.transport_temperature, iterations)
+        for round_ in range(family.rounds):
+            plan = sinkhorn(moved @ prompts.T, shares, family.transport_temperature, iterations)
             stage.log(
                 round=round_ + 1,
                 new_share=shares[n_old:].sum(),
@@ -143,7 +175,7 @@ class TPOBGE(Strategy):
             )
             plan = hardened(plan, settings.confident) if settings.hardening else plan
             plan = torch.cat([plan[: len(rows)], known_targets])
-            prompts = self._learned(everything, plan, prompts, frozen)
+            prompts = self._learned(stage, everything, plan, prompts, frozen)
         return prompts
 
     def _shares(self, stage: Stage, n_old: int, k: int, unlabelled: float) -> Tensor:
@@ -168,7 +200,9 @@ class TPOBGE(Strategy):
         rows, classes = replay(memory, n_old, n, stage.generator)
         return rows, one_hot(classes, k) * (weight / max(n, 1))
 
-    def _learned(self, rows: Tensor, targets: Tensor, prompts: Tensor, frozen: int) -> Tensor:
+    def _learned(
+        self, stage: Stage, rows: Tensor, targets: Tensor, prompts: Tensor, frozen: int
+    ) -> Tensor:
         settings = self.settings
         if not settings.prompt_learning:
             return prompts
@@ -177,7 +211,7 @@ class TPOBGE(Strategy):
             targets,
             prompts,
             frozen=frozen,
-            temperature=settings.prompt_temperature,
+            temperature=self._family(stage).prompt_temperature,
             lr=settings.lr,
             steps=settings.steps,
             tolerance=settings.tolerance,

@@ -24,7 +24,7 @@ _MOST_PROGRESS = 0.99
 
 @dataclass(frozen=True)
 class VBCGCDSettings:
-    RECIPES: ClassVar[Recipes] = {"paper": {"around_old": False, "refits": 1}}
+    RECIPES: ClassVar[Recipes] = {"paper": {"around_old": False}}
 
     recipe: Recipe = setting("default", RECIPE_HELP)
     dimensions: PositiveInt = setting(384, "Principal components kept, of the first stage.")
@@ -33,7 +33,7 @@ class VBCGCDSettings:
     )
     early_stop: bool = setting(True, "Stop a new class's when it is as large as the old ones'.")
     around_old: bool = setting(True, "Cluster with the old classes in place. Off: all rows anew.")
-    refits: PositiveInt = setting(3, "Times that rows are relabelled, and new classes refitted.")
+    refits: PositiveInt = setting(1, "Times that rows are relabelled, and new classes refitted.")
 
 
 class Gaussians(NamedTuple):
