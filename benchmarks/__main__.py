@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import all_tables
 from benchmarks.bench import Bench, note
-from benchmarks.tables import ROOT, Table, page_of, write
+from benchmarks.tables import ROOT, Row, Table, page_of, write
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,6 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--runs", type=Path, help="keep run folders here, and reuse them")
     add("--discoverers", default="", metavar="A,B", help="those to run on streams; by default all")
     add("--images", type=Path, help="CIFAR-100 as PNG files, in train/CLASS/ and test/CLASS/")
+    add("--eurosat", type=Path, help="EuroSAT's RGB images, in a folder for each class")
     add("--weights", type=Path, help="for the survey: the LOGS of benchmarks.sieve_fit")
     add("--before", type=Path, help="for operations and export: an earlier checkout, as peer")
     add(
@@ -62,6 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         runs=options.runs,
         discoverers=tuple(filter(None, options.discoverers.split(","))),
         images=options.images and options.images.resolve(),
+        eurosat=options.eurosat and options.eurosat.resolve(),
         weights=options.weights,
         before=options.before,
         encoders=dict(pair.split("=", 1) for pair in options.encoder),
@@ -79,12 +82,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     torch.set_num_threads(bench.threads)
     for table in (tables[name] for name in options.names):
         with threadpool_limits(bench.threads):
-            rows, left_out = table.measure(replace(bench, split=options.eval or table.split))
-        print(text := table.markdown(rows), flush=True)
+            rows, left_out = table.measure(
+                replace(bench, split=options.eval or table.split),
+                partial(_keep, table, options.write),
+            )
+        print(table.markdown(rows), flush=True)
         for each in left_out:
             note(f"{table.name} lacks the row of {each.label}: {each.reason}")
-        if options.write:
-            note(f"written to {write(table.name, text)}")
+
+
+def _keep(table: Table, writes: bool, rows: list[Row]) -> None:
+    """Each row as it comes, so that an interrupted table keeps those that it has."""
+    note(" | ".join(rows[-1]))
+    if writes:
+        write(table.name, table.markdown(rows))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Happy, NSCL and PGL, with each part switched off in turn."""
 
+from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.ndimage import rotate, shift
@@ -29,14 +30,15 @@ from neotaxa.strategies.happy import Happy
 HAPPY_COLUMNS = ["final All", "mean All", "mean New", "forgetting"]
 HEAD_PARTS = ("cluster_init", "group_entropy", "self_distillation", "replay", "hardness")
 ADAPTER_PARTS = ("adapter", "contrastive", "feature_distillation")
-BLOCK_PARTS = (*HEAD_PARTS[:3], "contrastive", *HEAD_PARTS[3:], "feature_distillation")
 BLOCK_EPOCHS = {"labelled_epochs": 15, "epochs": 10}
-SIMGCD = {"cluster_init": False, "group_entropy": 0, "plain_entropy": 1}
+RECIPE = {"recipe": "paper", "views": 2}
 BLOCK_VARIANTS: dict[str, dict[str, Any]] = {
-    "defaults": {},
-    **{f"`{part}=false`": {part: False} for part in BLOCK_PARTS},
-    "The authors' weights": {"group_entropy": 1, "blocks_distillation": 1},
-    "SimGCD": SIMGCD | {"replay": 0, "feature_distillation": 0},
+    "The recipe": RECIPE,
+    "With `group_entropy=0`": RECIPE | {"group_entropy": 0},
+    "With `feature_distillation=0`": RECIPE | {"feature_distillation": 0},
+    "With `blocks_distillation=10`": RECIPE | {"blocks_distillation": 10},
+    "The defaults": {},
+    "With `labelled_lr=0.1`": {"labelled_lr": 0.1},
 }
 PGL_TARGETS = ("art_painting", "cartoon", "sketch")
 PGL_CHANGES = [
@@ -46,8 +48,8 @@ PGL_CHANGES = [
     {"adversarial": 0},
     {"mix_up": False},
     {"rounds": 1, "steps": 150},
-    {"damping": 0},
-    {"balance": False},
+    {"damping": 0.05},
+    {"balance": True},
 ]
 
 
@@ -113,38 +115,44 @@ def _fifth_of_cifar(bench: Bench) -> Embeddings:
 
 @table(
     "happy-blocks",
-    ["A fifth of CIFAR-100", *HAPPY_COLUMNS, "new as old", "hardest class"],
+    ["Data", "Happy", *HAPPY_COLUMNS, "new as old", "hardest class"],
     [IMAGES],
+    labels=2,
+    is_long=True,
 )
 def happy_blocks(bench: Bench) -> Rows:
-    """Happy's parts with the last block of DINOv2-S trained."""
+    """Happy with the last block of DINOv2-S trained, on a fifth of CIFAR-100 and then on all."""
     rows = {"new_rows": min(80, bench.most.class_rows), "old_rows": 5}
-    scenario = bench.scenario("cifar100", _fifth_of_cifar(bench), name="cifar100-fifth", **rows)
-    for label, settings in {"Frozen": BLOCK_EPOCHS, "Frozen, 30 epochs": {}}.items():
-        runs = bench.summaries(scenario, "happy", true_count=True, settings=settings)
-        yield _blocks_row(label, runs)
-    starts: dict[int, Any] = {}
+    fifth = bench.scenario("cifar100", _fifth_of_cifar(bench), name="cifar100-fifth", **rows)
+    yield from (["A fifth", *row] for row in _trained_happy(bench, fifth))
+    data = bench.embedded(bench.cifar_images(train=500, test=100), DINOV2, size=168)
+    whole = bench.scenario("cifar100", data, name="cifar100-images")
+    yield from (["All", *row] for row in _trained_happy(bench, whole))
 
-    class FromOneStart(Happy):
-        """All variants go on from the same stage 0, which each seed then trains only once."""
 
-        def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
-            assert stage.blocks is not None
-            if (seed := stage.generator.initial_seed()) not in starts:
-                usual = Happy(**bench.settings("happy", BLOCK_EPOCHS))
-                usual.learn(stage, labels, memory)
-                starts[seed] = deepcopy((stage.blocks.state_dict(), usual.state_dict()))
-            blocks, own = deepcopy(starts[seed])
-            stage.blocks.load_state_dict(blocks)
-            self.load_state_dict(own)
+class _FromOneStart(Happy):
+    """Variants with the same stage 0 train that only once for each seed."""
 
+    resumable = True
+    starts: ClassVar[dict[object, Any]] = {}
+
+    def learn(self, stage: Stage, labels: Tensor, memory: PrototypeMemory) -> None:
+        assert stage.blocks is not None
+        own = self.settings.recipe, self.settings.labelled_lr
+        key = own, stage.generator.initial_seed(), float(stage.features.sum())
+        if key not in self.starts:
+            super().learn(stage, labels, memory)
+            self.starts[key] = deepcopy((stage.blocks.state_dict(), self.state_dict()))
+        blocks, learned = deepcopy(self.starts[key])
+        stage.blocks.load_state_dict(blocks)
+        self.load_state_dict(learned)
+
+
+def _trained_happy(bench: Bench, scenario: Scenario) -> Iterator[Row]:
+    yield _blocks_row("Frozen", bench.summaries(scenario, "happy", true_count=True))
     for label, changes in BLOCK_VARIANTS.items():
-        settings = bench.settings("happy", BLOCK_EPOCHS | changes)
-        outcomes = (
-            bench.run(scenario, FromOneStart(**settings), seed, train_blocks=1, true_count=True)
-            for seed in bench.seeds()
-        )
-        yield _blocks_row(label, [each.summary for each in outcomes])
+        options = {"settings": BLOCK_EPOCHS | changes, "train_blocks": 1, "true_count": True}
+        yield _blocks_row(label, bench.summaries(scenario, "happy", kind=_FromOneStart, **options))
 
 
 def _blocks_row(label: str, runs: list[Summary]) -> Row:
@@ -164,11 +172,12 @@ def _blocks_row(label: str, runs: list[Summary]) -> Row:
 def nscl_blocks(bench: Bench) -> Rows:
     """NSCL with an adapter, and with the last block of DINOv2-S."""
     scenario = bench.scenario("cifar100-novel", _fifth_of_cifar(bench), name="cifar100-novel-fifth")
-    told, kept = {"true_count": True, "true_unknown_share": True}, {"labelled_rows": True}
+    told = {"true_count": True, "true_unknown_share": True}
+    kept = {"labelled_rows": True, "augmentation": "shift"}
     for label, strategy, blocks, settings in [
         ("An adapter on the frozen encoder", "nscl", 0, kept),
         ("The last block", "nscl", 1, kept),
-        ("The last block, `known_weight=0`", "nscl", 1, kept | {"known_weight": 0}),
+        ("The last block, `labels=false`", "nscl", 1, kept | {"labels": False}),
         ("Nothing: `kmeans`", "kmeans", 0, {}),
     ]:
         runs = bench.summaries(scenario, strategy, train_blocks=blocks, settings=settings, **told)

@@ -29,10 +29,11 @@ SURVEY = (
 MET = ("tweets", "reuters", "stackoverflow", "clinc150", "news")
 """The other embedded datasets that lie beside those of the survey."""
 DATED = (*SURVEY[:3], "tweets", "reuters", "news")
-IMAGES, WEIGHTS, CUDA = "--images", "--weights", "CUDA"
+IMAGES, EUROSAT, WEIGHTS, CUDA = "--images", "--eurosat", "--weights", "CUDA"
 
 MINILM, MPNET = "all-MiniLM-L6-v2", "all-mpnet-base-v2"
 DINOV2, CLIP = "facebook/dinov2-small", "ViT-B-32-quickgelu/openai"
+CLIP_16 = "ViT-B-16-quickgelu/openai"
 
 SEEDS = range(3)
 FIXED_DISCOVERER = "mixture"
@@ -72,6 +73,7 @@ class Bench:
     runs: Path | None = None
     discoverers: Sequence[str] = ()
     images: Path | None = None
+    eurosat: Path | None = None
     weights: Path | None = None
     before: Path | None = None
     encoders: Mapping[str, str] = field(default_factory=dict)
@@ -82,7 +84,7 @@ class Bench:
     def has(self, need: str) -> bool:
         if need == CUDA:
             return self.torch_device.type == "cuda" and torch.cuda.is_available()
-        path = {IMAGES: self.images, WEIGHTS: self.weights}.get(need, self.data / need)
+        path = getattr(self, need[2:]) if need.startswith("--") else self.data / need
         return path is not None and path.exists()
 
     @property
@@ -151,16 +153,26 @@ class Bench:
         )
 
     def summaries(
-        self, scenario: Scenario, strategy: str = "scout", seeds: range = SEEDS, **options: Any
+        self,
+        scenario: Scenario,
+        strategy: str = "scout",
+        seeds: range = SEEDS,
+        kind: type[Strategy] | None = None,
+        **options: Any,
     ) -> list[Summary]:
-        """One run for each seed. Strategies other than scout get the fixed discoverer."""
+        """One run for each seed. Strategies other than scout get the fixed discoverer.
+
+        kind: a subclass to run in place of that strategy.
+        """
         options.setdefault("discoverer", "sieve" if strategy == "scout" else FIXED_DISCOVERER)
         name = f"{scenario.name}-{strategy}-{_digest(self.split, sorted(options.items()))}"
         note(f"{name} {str(options)[:150]}")
 
         def summary(seed: int) -> Summary:
             out = self.runs and self.runs / f"{name}-{seed}"
-            return self.run(scenario, strategy, seed, out=out, resume=bool(out), **options).summary
+            rest = {**options, "out": out, "resume": bool(out)}
+            own = kind(**self.settings(strategy, rest.pop("settings"))) if kind else strategy
+            return self.run(scenario, own, seed, **rest).summary
 
         return [self.once(f"{name}-{n}", lambda n=n: summary(n)) for n in self.seeds(seeds)]
 

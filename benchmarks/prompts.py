@@ -3,13 +3,16 @@
 import csv
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.preprocessing import normalize
 
-from benchmarks.bench import BANKING77, BANKING77_TEXTS, CLIP, IMAGES, Bench
+from benchmarks.bench import BANKING77, BANKING77_TEXTS, CLIP, CLIP_16, EUROSAT, IMAGES, Bench
 from benchmarks.costs import timed
 from benchmarks.tables import Row, Rows, mean, settings_label, spread, table
 from neotaxa import Embeddings, Engine, Scenario
@@ -18,13 +21,8 @@ from neotaxa.storage.summary import Summary
 
 COLUMNS = ["final All", "mean All", "mean New", "stream", "seconds"]
 NAMED = {"true_count": True, "true_names": True}
-PAPER = {
-    "rounds": 1,
-    "new_share": "uniform",
-    "transport_temperature": 0.01,
-    "prompt_temperature": 0.04,
-    "degree_correction": False,
-}
+PAPER = {"recipe": "paper"}
+ZERO_SHOT = {"from_names": True, "prompt_learning": False, "propagation": False}
 CHANGES = [
     {"transport": False},
     {"new_share": "uniform"},
@@ -58,6 +56,21 @@ TUNINGS = {
     "O-TPT": {"method": "o-tpt"},
     "SoC": {"method": "soc"},
 }
+EUROSAT_NAMES = {
+    "AnnualCrop": "Annual Crop Land",
+    "Forest": "Forest",
+    "HerbaceousVegetation": "Herbaceous Vegetation Land",
+    "Highway": "Highway or Road",
+    "Industrial": "Industrial Buildings",
+    "Pasture": "Pasture Land",
+    "PermanentCrop": "Permanent Crop Land",
+    "Residential": "Residential Buildings",
+    "River": "River",
+    "SeaLake": "Sea or Lake",
+}
+"""By folder, as the papers name them."""
+EUROSAT_SIZES = [(1000, 1), (300, 12), (300, 64)]
+"""Images, and views of each, itself included."""
 KEPT_VIEWS = 6
 RESAMPLES = 1000
 
@@ -95,23 +108,21 @@ def tpobge_ablation(bench: Bench) -> Rows:
 def tpobge_one_stage(bench: Bench) -> Rows:
     """TPOBGE in its paper's protocol, on BANKING77."""
     scenario = bench.scenario("one-stage", BANKING77)
-    for label, settings in {"defaults": {}, "the paper's settings": PAPER}.items():
+    for label, settings in {"defaults": {}, "the paper's recipe": PAPER}.items():
         yield [label, *_groups(_with_labelled_rows(bench, scenario, settings))]
 
 
 @table("tpobge-clip", ["One stage", "All", "Known", "Unknown", "Unknown taken for known"], [IMAGES])
 def tpobge_clip(bench: Bench) -> Rows:
     """TPOBGE in its paper's protocol with CLIP, beside SimGCD."""
-    data = bench.embedded(bench.cifar_images(train=60, test=1), CLIP)
-    scenario = bench.scenario("one-stage", data, name="one-stage-clip")
-    paper = PAPER | {"from_names": True}
+    scenario = bench.scenario("one-stage", _by_clip(bench), name="one-stage-clip")
     changes = {
-        "The paper's settings": paper,
-        "Those with `transport=false`": paper | {"transport": False},
-        "Those with `propagation=false`": paper | {"propagation": False},
-        "Those with `from_names=false`": PAPER,
         "The defaults": {},
-        "Zero-shot": {"prompt_learning": False, "propagation": False},
+        "With `from_names=false`": {"from_names": False},
+        "The paper's recipe": PAPER,
+        "With `transport=false`": PAPER | {"transport": False},
+        "With `propagation=false`": PAPER | {"propagation": False},
+        "Zero-shot": ZERO_SHOT,
     }
     found = {label: _with_labelled_rows(bench, scenario, each) for label, each in changes.items()}
     # From random heads, SimGCD gives no row to a new class here.
@@ -119,6 +130,20 @@ def tpobge_clip(bench: Bench) -> Rows:
     found["SimGCD"] = bench.summaries(scenario, "simgcd", true_count=True, settings=started)
     for label, runs in found.items():
         yield [label, *_groups(runs), spread(run.stages[-1].bias.new_as_old for run in runs)]
+
+
+@table("tpobge-clip-stages", ["Five stages", *COLUMNS], [IMAGES])
+def tpobge_clip_stages(bench: Bench) -> Rows:
+    """TPOBGE with CLIP over five stages, with no labelled row kept."""
+    rows = {"new_rows": 0.8, "old_rows": 3}
+    scenario = bench.scenario("cifar100", _by_clip(bench), name="cifar100-clip", **rows)
+    changes = {"The defaults": {}, "With `from_names=false`": {"from_names": False}}
+    for label, settings in (changes | {"Zero-shot": ZERO_SHOT}).items():
+        yield [label, *_stages(bench.summaries(scenario, "tpobge", settings=settings, **NAMED))]
+
+
+def _by_clip(bench: Bench) -> Embeddings:
+    return bench.once(CLIP, lambda: bench.embedded(bench.cifar_images(train=60, test=10), CLIP))
 
 
 def _with_labelled_rows(
@@ -202,7 +227,31 @@ def soc_clip(bench: Bench) -> Rows:
         ]
 
 
+@table(
+    "soc-eurosat",
+    ["Images", "Views", "Method", "Accuracy", "Confidence", "ECE"],
+    [EUROSAT],
+    labels=3,
+    is_long=True,
+)
+def soc_eurosat(bench: Bench) -> Rows:
+    """Zero-shot and the four tunings on EuroSAT with CLIP ViT-B/16, on ever more views."""
+    assert bench.eurosat is not None
+    files = np.random.default_rng(0).permutation(sorted(map(str, bench.eurosat.glob("*/*.jpg"))))
+    for n, views in EUROSAT_SIZES:
+        images = pd.DataFrame({"image": files[: min(n, bench.most.rows)]})
+        labels = np.array([EUROSAT_NAMES[Path(each).parent.name] for each in images.image])
+        drawn = {"views": min(views - 1, bench.most.repeats), "augmentation": "augmix"}
+        data = bench.embedded(images, CLIP_16, **drawn)
+        for method in TUNINGS if views > 1 else ["zero-shot"]:
+            own = _tuned(bench, data, labels, method)
+            figures = own.accuracy(), 100 * own.confidence.mean(), own.ece()
+            yield [f"{n:,}", str(views), method, *(f"{each:.1f}" for each in figures)]
+
+
 def _tuned(bench: Bench, data: Embeddings, labels: np.ndarray, method: str) -> Predictions:
+    if data.views is None:
+        data = replace(data, views=data.features[:, None])
     names, kept = np.unique(labels), min(KEPT_VIEWS / (1 + data.views.shape[1]), 1)
     settings = {"wraps": "frozen", "kept_views": kept} | TUNINGS[method]
     tower = {"text_encoder": data.encoder, "template": data.template}

@@ -1,12 +1,9 @@
-"""Time beside a peer with the same threads: whole runs, single operations, and a GPU."""
+"""Time beside a peer with the same threads: whole runs and single operations."""
 
 import os
-import warnings
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -25,15 +22,13 @@ from benchmarks.bench import (
     BANKING77_TEXTS,
     CIFAR100,
     CIFAR100_SAMPLE,
-    CUDA,
     DINOV2,
     TWEETS,
     Bench,
-    note,
 )
 from benchmarks.costs import check_target, timed
 from benchmarks.tables import LeftOut, Row, Rows, table
-from neotaxa import Event, Scenario, StageFinished, StageStarted, kmeans
+from neotaxa import Scenario, kmeans
 from neotaxa.encoders import contents
 from neotaxa.encoders.lookup import encoder_for
 from neotaxa.ops.groups import unit
@@ -42,16 +37,6 @@ from neotaxa.ops.transport import column_error, sinkhorn
 from neotaxa.storage.summary import Summary
 
 BESIDE_PEER = ["Work", "Peer", "Seconds", "Peer's", "Ratio", "Quality"]
-BESIDE_CPU = [
-    "Run",
-    "Stage",
-    "All (classes)",
-    "on the CPU",
-    "Seconds",
-    "on the CPU",
-    "GPU MB",
-    "Waits",
-]
 
 
 def _row(
@@ -127,23 +112,13 @@ def _with_new_classes(bench: Bench, new: int) -> tuple[float, int]:
 @table("operations", BESIDE_PEER, [CIFAR100, CIFAR100_SAMPLE])
 def operations(bench: Bench) -> Rows:
     """K-means, Sinkhorn, neighbours, `predict` and `embed` beside faiss, POT and bare torch."""
-    return _operations(replace(bench, device="cpu"))
+    import faiss  # noqa: F401
 
-
-@table("operations-gpu", BESIDE_PEER, [CIFAR100, CIFAR100_SAMPLE, CUDA])
-def operations_gpu(bench: Bench) -> Rows:
-    """The same on a GPU, with faiss-gpu if that is installed. Scikit-learn stays on the CPU."""
-    return _operations(bench)
-
-
-def _operations(bench: Bench) -> Rows:
-    import faiss
-
-    on_gpu = bench.torch_device.type == "cuda" and faiss.get_num_gpus() > 0
+    bench = replace(bench, device="cpu")
     with threadpool_limits(bench.threads):  # Again, for the BLAS that faiss brings.
-        yield _k_means(bench, on_gpu)
+        yield _k_means(bench)
         yield _transport(bench)
-        yield from _neighbours(bench, on_gpu)
+        yield from _neighbours(bench)
         yield from _predict(bench)
         yield _happy(bench)
         yield from _embedding(bench)
@@ -157,7 +132,7 @@ def _real_rows(bench: Bench, n: int) -> Tensor:
     return torch.cat([rows, unit(rows + 0.2 * unit(noise))])[:n].to(bench.torch_device)
 
 
-def _k_means(bench: Bench, on_gpu: bool) -> Row:
+def _k_means(bench: Bench) -> Row:
     import faiss
 
     rows, k, steps = _real_rows(bench, 100_000), min(100, bench.most.classes), 20
@@ -168,7 +143,7 @@ def _k_means(bench: Bench, on_gpu: bool) -> Row:
         return kmeans(rows, k, generator, restarts=1, iterations=steps)[0]
 
     def by_faiss() -> np.ndarray:
-        options = {"spherical": True, "max_points_per_centroid": len(x), "gpu": on_gpu}
+        options = {"spherical": True, "max_points_per_centroid": len(x)}
         (model := faiss.Kmeans(x.shape[1], k, niter=steps, **options)).train(x)
         model.assign(x)
         return model.centroids
@@ -202,12 +177,11 @@ def _transport(bench: Bench) -> Row:
     return _row("Sinkhorn, 50,000 x 1,000", "POT's log-domain solver", ours, theirs, 0.5, quality)
 
 
-def _neighbours(bench: Bench, on_gpu: bool) -> Rows:
+def _neighbours(bench: Bench) -> Rows:
     import faiss
 
     rows = _real_rows(bench, min(50_000, bench.most.rows))
     index, x = faiss.IndexFlatIP(rows.shape[1]), rows.cpu().numpy()
-    index = faiss.index_cpu_to_all_gpus(index) if on_gpu else index
     index.add(x)
     theirs, (_, exact) = _best(bench, lambda: index.search(x, 5), 2)
     for work, search, target in [
@@ -273,73 +247,3 @@ def _embedding(bench: Bench) -> Rows:
         cosine = (unit(torch.cat(parts)).cpu().numpy() * found.features).sum(1).min()
         quality = f"least cosine {cosine:.4f}"
         yield _row(work, "the bare float32 forward pass", ours, theirs, target, quality)
-
-
-@table("gpu-scout", BESIDE_CPU, [BANKING77_TEXTS, CUDA], labels=2)
-def gpu_scout(bench: Bench) -> Rows:
-    """Each of scout's stages on a GPU beside the CPU: accuracy, time, memory and waits."""
-    yield from _beside_cpu(bench, "`scout`", bench.scenario("banking77", BANKING77_TEXTS))
-    for new in (30, 300):
-        yield from _beside_cpu(bench, f"`scout`, {new} new classes", _synthetic(bench, new))
-    intents = bench.scenario("intents", BANKING77_TEXTS)
-    yield from _beside_cpu(bench, "`scout`, 2 blocks, `intents`", intents, train_blocks=2)
-
-
-@table("gpu-strategies", BESIDE_CPU, [BANKING77_TEXTS, CUDA], labels=2)
-def gpu_strategies(bench: Bench) -> Rows:
-    """The same for a whole run of each other strategy."""
-    scenario = bench.scenario("banking77", BANKING77_TEXTS)
-    for name in ("happy", "tpobge", "pgl", "nscl", "kmeans"):
-        yield from _beside_cpu(bench, f"`{name}`", scenario, is_whole=True, strategy=name)
-
-
-def _synthetic(bench: Bench, new: int) -> Scenario:
-    """20 labelled classes, then one stage with so many new ones of 100 rows."""
-    old, new = min(20, bench.most.classes), min(new, bench.most.classes)
-    random, labels = np.random.default_rng(0), np.arange(old + new).repeat(125)
-    x = random.standard_normal((old + new, 384))[labels]
-    x += random.standard_normal((len(labels), 384))
-    keys = {"initial_classes": old, "new_classes": [new], "new_rows": 1.0, "old_rows": 20}
-    return Scenario.from_arrays(x.astype(np.float32), labels, **keys)
-
-
-def _waits(bench: Bench, scenario: Scenario, **options: Any) -> list[Counter[str]]:
-    """For each stage, how often each line made the host wait for the GPU."""
-    found: list[Counter[str]] = []
-    set_mode = torch.cuda.set_sync_debug_mode if bench.has(CUDA) else lambda mode: None
-    with warnings.catch_warnings(record=True, action="always") as heard:
-
-        def count(event: Event) -> None:
-            if isinstance(event, StageStarted):
-                heard.clear()
-                set_mode("warn")
-            elif isinstance(event, StageFinished):
-                set_mode("default")
-                own = (each for each in heard if "synchronizing" in str(each.message))
-                found.append(Counter(f"{Path(e.filename).name}:{e.lineno}" for e in own))
-
-        bench.run(scenario, listeners=[count], **options)
-    return found
-
-
-def _beside_cpu(
-    bench: Bench, name: str, scenario: Scenario, is_whole: bool = False, **options: Any
-) -> Rows:
-    """A row for each stage, or for the whole run. Counting the waits also warms the GPU up."""
-    waits = _waits(bench, scenario, **options)
-    gpu, cpu = (bench.run(scenario, device=d, **options).summary for d in (bench.device, "cpu"))
-    device = torch.cuda.get_device_name() if bench.has(CUDA) else "the CPU"
-    note(f"{name} on {device}, torch {torch.__version__}: {sum(waits, Counter()).most_common(8)}")
-    stages = range(len(gpu.stages))
-    for span in [stages] if is_whole else [[n] for n in stages]:
-        ours, theirs = ([each.stages[n] for n in span] for each in (gpu, cpu))
-        row = [
-            name,
-            "all" if is_whole else str(span[0]),
-            *(f"{each[-1].all:.1f} ({each[-1].classes_found})" for each in (ours, theirs)),
-            *(f"{sum(stage.seconds for stage in each):.2f}" for each in (ours, theirs)),
-            f"{max(stage.peak_gpu_memory_mb or 0 for stage in ours):,.0f}",
-            f"{sum(waits[n].total() for n in span):,}",
-        ]
-        note(row)
-        yield row

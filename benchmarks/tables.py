@@ -40,11 +40,21 @@ class Table:
     """So many columns say what a row is. The others hold its figures."""
     split: str
     """The rows that the figures in the docs are scored on."""
+    is_long: bool
+    """Whether it takes so many hours that the docs may have only its first rows."""
 
-    def measure(self, bench: "Bench") -> tuple[list[Row], list[LeftOut]]:
-        found = [*self.rows(bench)]
-        left_out = [each for each in found if isinstance(each, LeftOut)]
-        return [each for each in found if not isinstance(each, LeftOut)], left_out
+    def measure(
+        self, bench: "Bench", on_row: Callable[[list[Row]], object] = list
+    ) -> tuple[list[Row], list[LeftOut]]:
+        """on_row: is given the rows so far, after each."""
+        rows, left_out = [], []
+        for each in self.rows(bench):
+            if isinstance(each, LeftOut):
+                left_out.append(each)
+            else:
+                rows.append(each)
+                on_row(rows)
+        return rows, left_out
 
     def markdown(self, rows: Iterable[Row]) -> str:
         lines = [self.header, ["---"] * len(self.header), *rows]
@@ -61,13 +71,15 @@ def table(
     *,
     labels: int = 1,
     split: str = "test",
+    is_long: bool = False,
 ) -> Callable[[Measure], Measure]:
     """Registers a function that yields a table's rows. Its docstring's first line is listed."""
 
     def register(rows: Measure) -> Measure:
         assert name not in TABLES, f"two tables are named {name}"
         assert rows.__doc__, f"{name} does not say what it measures"
-        TABLES[name] = Table(name, rows.__doc__.splitlines()[0], header, rows, needs, labels, split)
+        about = rows.__doc__.splitlines()[0]
+        TABLES[name] = Table(name, about, header, rows, needs, labels, split, is_long)
         return rows
 
     return register

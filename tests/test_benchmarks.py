@@ -20,9 +20,10 @@ from benchmarks import __main__ as command
 from benchmarks import all_tables, costs, sieve_fit
 from benchmarks import bench as data
 from benchmarks.bench import Bench, Limits
+from benchmarks.prompts import EUROSAT_NAMES
 from benchmarks.tables import ROOT, TABLES, LeftOut, marked, page_of, pages, write
 
-from models import WORDS, picture, topic_texts
+from models import WORDS, picture, topic_texts, write_pictures
 from worlds import QUICK_HAPPY, blobs, settings_for
 
 NAMES = [*all_tables()]
@@ -52,6 +53,7 @@ TOY = Limits(
         "scout": {"most_steps": 2},
     },
 )
+OPTIONS = (data.IMAGES, data.EUROSAT, data.WEIGHTS)
 MAY_BE_BLANK = {"Delay", "Early warning"}
 """Where no class is found, or none is new."""
 
@@ -121,6 +123,7 @@ def test_write_replaces_only_the_text_between_the_tables_markers(
 ):
     def rows(bench):
         yield [bench.split, r"\1"]
+        assert ("| validation |" in page.read_text()) == writes, "a row is kept as it comes"
         yield LeftOut("a peer", "it is not installed")
 
     rows.__module__ = TABLES["growth"].rows.__module__
@@ -205,12 +208,14 @@ def toy(tmp_path_factory, deep_sentences, sentences, deep_vision, clip):
         shutil.copy(sieve_fit.FITTED, folder / f"weights/without-{name}.safetensors")
     for name, rows in {data.CIFAR100_SAMPLE: 14, "images/train": 40, "images/test": 4}.items():
         write_images(folder / name, rows)
+    write_pictures(folder / "eurosat", [f"{e}/{n}.jpg" for e in EUROSAT_NAMES for n in range(2)])
     encoders = {data.MINILM: deep_sentences, data.MPNET: sentences}
-    encoders |= {data.DINOV2: deep_vision, data.CLIP: clip}
+    encoders |= {data.DINOV2: deep_vision, data.CLIP: clip, data.CLIP_16: clip}
     return Bench(
         data=folder,
         device="cpu",
         images=folder / "images",
+        eurosat=folder / "eurosat",
         weights=folder / "weights",
         before=ROOT,
         encoders={name: str(path) for name, path in encoders.items()},
@@ -242,10 +247,10 @@ def in_this_process(monkeypatch):
 
 def with_only(needs, bench, folder):
     """So that a table fails if it reads what it does not declare."""
-    for need in {*needs} - {data.IMAGES, data.WEIGHTS, data.CUDA}:
+    for need in {*needs} - {*OPTIONS, data.CUDA}:
         (folder / need).parent.mkdir(exist_ok=True)
         (folder / need).symlink_to(bench.data / need)
-    unneeded = (each for each in (data.IMAGES, data.WEIGHTS) if each not in needs)
+    unneeded = (each for each in OPTIONS if each not in needs)
     return replace(bench, data=folder, **{each.strip("-"): None for each in unneeded})
 
 
@@ -266,6 +271,7 @@ def test_a_table_at_toy_size_has_the_rows_of_the_docs_and_numbers(name, toy, tmp
     # A table that is unmeasured in the docs must fill every cell.
     shown = [row for row in in_docs(name)[1:] if dict(left_out).keys().isdisjoint(row)]
     shown = shown or rows
+    shown += rows[len(shown) :] * table.is_long
     assert [row[: table.labels] for row in rows] == [row[: table.labels] for row in shown]
     for row, theirs in zip(rows, shown, strict=True):
         for column, cell, their in [*zip(header, row, theirs, strict=True)][table.labels :]:

@@ -6,6 +6,7 @@ from neotaxa import DriftMeasured, Engine, run
 from desks import Desk, write_rows
 from models import topic_texts
 from worlds import (
+    FINDERS,
     STANDALONE,
     blobs,
     contents,
@@ -35,7 +36,7 @@ def test_state_stays_on_the_device_and_repeats_exactly(strategy):
     assert contents(engine) == contents(after_a_stage(strategy, "cuda"))
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans", "nscl", "pgl", "scout", "tpobge"])
+@pytest.mark.parametrize("strategy", FINDERS)
 def test_cuda_finds_the_classes_and_its_save_opens_on_a_cpu(strategy, tmp_path):
     engine = after_a_stage(strategy, "cuda")
     engine.save(tmp_path)

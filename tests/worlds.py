@@ -9,6 +9,8 @@ from neotaxa.stream.strategy import STRATEGIES
 
 STANDALONE = [name for name in STRATEGIES.installed() if name != "soc"]
 """The strategies that need no text tower."""
+FINDERS = ["happy", "kmeans", "nscl", "pgl", "scout", "tpobge", "vbcgcd"]
+"""Those that find clear classes even with the quick settings."""
 QUICK_HAPPY = {"epochs": 3, "labelled_epochs": 3, "hidden_width": 8, "max_new": 5}
 QUICK_PGL = {"rounds": 2, "steps": 2, "hidden_width": 4}
 

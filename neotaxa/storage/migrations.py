@@ -37,14 +37,18 @@ _ADDED_SETTINGS: dict[str, Json] = {
 _LATER_HAPPY: Json = {"recipe": "default", "within_groups": None, "random_heads": False}
 _LATER_HAPPY |= {"noise_rows": 2048, "augmentation": "crop"}
 _LATER_NSCL = {"recipe": "default", "labels": True, "cross_weight": 1.0, "augmentation": "crop"}
+_LIKE_HAPPY = ("happy", "simgcd", "simgcd-lwf")
 _LATER_SETTINGS: dict[str, Json] = {
-    **dict.fromkeys(("happy", "simgcd", "simgcd-lwf"), _LATER_HAPPY),
-    **dict.fromkeys(("tpobge", "soc"), {"recipe": "default"}),  # noqa: RUF024
+    **dict.fromkeys(_LIKE_HAPPY, _LATER_HAPPY),
+    "tpobge": {"recipe": "default"},
+    "soc": {"recipe": "default"},
     "pgl": {"recipe": "default", "node_loss": 1.0},
     "nscl": _LATER_NSCL,
 }
 """Likewise, what format 3 added."""
-_CHANGED_DEFAULTS: dict[str, dict[str, tuple[Any, Any]]] = {
+_CHANGED_HAPPY = {"labelled_lr": (0.1, None), "augmentation": ("crop", "shift")}
+_CHANGED_DEFAULTS: dict[str, Mapping[str, tuple[Any, Any]]] = {
+    **dict.fromkeys(_LIKE_HAPPY, _CHANGED_HAPPY),
     "nscl": {"known_weight": (1.125, None)},
     "tpobge": {
         "from_names": (False, None),

@@ -35,14 +35,16 @@ _SUPERVISED_SHARE = 0.35
 _MASKS = 2048
 _MOST_PROJECTED = 256
 _HARDNESS_TEMPERATURE = 0.1
+_GENTLE_LR = 0.003
+"""At the paper's 0.1, a few labelled classes take over the encoder, and new ones look like them."""
 _PAPER = {
     "adapter": False,
     "views": 0,
-    "augmentation": "shift",
     "blocks_distillation": 1,
     "random_heads": True,
     "noise_rows": 0,
     "labelled_epochs": 100,
+    "labelled_lr": 0.1,
     "labelled_steps": 10**9,
     "hidden_width": 2048,
     "count": "silhouette",
@@ -66,7 +68,7 @@ class HappySettings:
     logit_distillation: Weight = setting(0.0, "Holds the old heads to their old output, as in LwF.")
     adapter: bool = setting(True, "Train a residual adapter when a stage has views.")
     views: NonNegativeInt = setting(2, "With --train-blocks: views of a row. 0 draws them afresh.")
-    augmentation: Augmentation = setting("crop", "How those are drawn. The authors' is shift.")
+    augmentation: Augmentation = setting("shift", "How those are drawn.")
     blocks_distillation: Weight = setting(10.0, "Multiplies feature_distillation there.")
     random_heads: bool = setting(False, "Start labelled classes at random, not at their means.")
     noise_rows: NonNegativeInt = setting(2048, "Replay picks from this much noise. 0 draws anew.")
@@ -76,7 +78,9 @@ class HappySettings:
     lr: PositiveFloat = setting(0.01, "Starting learning rate in an unlabelled stage.")
     labelled_epochs: PositiveInt = setting(30, "Passes over a labelled stage.")
     labelled_steps: PositiveInt = setting(1400, "Fewer passes if they take more steps than this.")
-    labelled_lr: PositiveFloat = setting(0.1, "Starting learning rate in a labelled stage.")
+    labelled_lr: PositiveFloat | None = setting(
+        None, "The same in a labelled stage. Default: 0.1, or 0.003 for pretrained blocks."
+    )
     batch_size: PositiveInt = setting(128, "Rows per step, each seen in two views.")
     temperature: PositiveFloat = setting(0.1, "Divides the cosine logits.")
     teacher_temperature: PositiveFloat = setting(0.05, "The same, for self-distillation's targets.")
@@ -109,13 +113,18 @@ class SimGCDLwFSettings(SimGCDSettings):
 
 
 def projector(width: int, hidden: int, device: torch.device) -> nn.Module:
-    """The MLP whose output only the contrastive terms see."""
+    """The MLP whose output only the contrastive terms see.
+
+    Each layer's input has coordinates of about 1, as a backbone's output has. A short output would
+    get a huge gradient once it is normalised, and one step would send all rows to one point.
+    """
     widths = width, hidden, hidden, min(hidden, _MOST_PROJECTED)
     layers = [nn.Linear(*each, device=device, dtype=torch.float32) for each in pairwise(widths)]
     for layer in layers:
-        nn.init.trunc_normal_(layer.weight, std=0.02)
+        nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
         nn.init.zeros_(layer.bias)
-    return nn.Sequential(layers[0], nn.GELU(), layers[1], nn.GELU(), layers[2])
+    scale = nn.RMSNorm(width, elementwise_affine=False)
+    return nn.Sequential(scale, layers[0], nn.GELU(), layers[1], nn.GELU(), layers[2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -305,7 +314,8 @@ class Student:
                 | self._against_forgetting(before, embedded, heads, cosines)
             )
 
-        return self._trained(terms, epochs, s.labelled_lr)
+        is_gentle = self.stage.blocks is not None and self.stage.pretrained
+        return self._trained(terms, epochs, s.labelled_lr or (_GENTLE_LR if is_gentle else 0.1))
 
     def study_unlabelled(self) -> Model:
         """Happy's objective: the terms that learn new classes, and those that keep old ones."""

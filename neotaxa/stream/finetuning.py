@@ -79,7 +79,7 @@ class Tuning:
     def __init__(
         self, embedder: Embedder, state: State, batch: Batch, augmentation: Augmentation
     ) -> None:
-        self._augmentation = augmentation
+        self._augmentation, self._pretrained = augmentation, embedder.is_pretrained
         self._state, self._own, self._activations = state, batch.features, embedder.activations
         self._contents = (*batch.contents, *state.labelled_contents)
         self._blocks = embedder.blocks(state.block_weights)
@@ -105,7 +105,8 @@ class Tuning:
                 return torch.cat([self._own, pool])
             return torch.cat([move.after, move.map.rows(pool)])
 
-        return {"blocks": self._blocks, "activations": activations, "encoded": encoded}
+        given = {"blocks": self._blocks, "activations": activations, "encoded": encoded}
+        return given | {"pretrained": self._pretrained}
 
     def move(self) -> Move | None:
         """From the start of the stage to the blocks as they are now. None if they are the same."""

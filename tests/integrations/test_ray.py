@@ -3,12 +3,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from PIL import Image
+from torch import nn
+from torch.utils.data import TensorDataset
 
-from neotaxa import InputError, compare, embed
+from neotaxa import Backbone, InputError, Scenario, compare, embed
 from neotaxa.base.executor import on_ray
 
-from worlds import small_scenario, without_costs
+from worlds import QUICK_HAPPY, blobs, small_scenario, without_costs
 
 pytestmark = [
     pytest.mark.slow,
@@ -85,3 +88,14 @@ def test_a_gpu_share_without_a_gpu_is_refused_and_not_waited_for():
         pytest.skip("there is a GPU")
     with pytest.raises(InputError, match="no GPU"):
         compare(small_scenario(), ["frozen"], ray="local", gpus_per_task=0.5)
+
+
+def test_a_backbone_trains_on_a_worker_as_it_does_here():
+    x, labels = map(torch.tensor, blobs(range(6), 40))
+    backbone = Backbone(nn.Flatten(), nn.Linear(24, 24), augment=lambda x: x + torch.rand(24) / 9)
+    scenario = Scenario.load("folder", TensorDataset(x, labels), encoder=backbone, new_classes=[3])
+    options = {"settings": QUICK_HAPPY, "train_blocks": [0, 1], "device": "cpu"}
+    plain, spread = (compare(scenario, ["happy"], [0], ray=e, **options) for e in (None, "local"))
+    assert [runs[0].trained for runs in spread.summaries.values()] == ["nothing", "Linear"]
+    for (ours,), (theirs,) in zip(spread.summaries.values(), plain.summaries.values(), strict=True):
+        assert without_costs(ours) == without_costs(theirs)

@@ -7,6 +7,7 @@ import torch
 from neotaxa import Engine
 
 from worlds import (
+    FINDERS,
     STANDALONE,
     blobs,
     contents,
@@ -21,7 +22,7 @@ X, LABELS = blobs(range(5), seed=1)
 every_strategy = pytest.mark.parametrize("strategy", STANDALONE)
 
 
-@pytest.mark.parametrize("strategy", ["happy", "kmeans", "nscl", "pgl", "scout", "tpobge"])
+@pytest.mark.parametrize("strategy", FINDERS)
 @pytest.mark.parametrize("n_new", [2, None], ids=["told", "not told"])
 def test_clear_classes_are_found(strategy, n_new):
     engine = trained(strategy)
@@ -66,3 +67,25 @@ def test_no_tensor_follows_torchs_default_device_or_type(strategy):
             assert story() == expected
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "additions"),
+    [
+        ("happy", {"adapter": False, "blocks_distillation": 1, "group_entropy": 1}),
+        ("simgcd", {"adapter": False, "random_heads": True, "group_entropy": 0}),
+        ("nscl", {"labelled_rows": True, "cross_weight": 2}),
+        ("pgl", {"mode": "paper", "damping": 0, "balance": False}),
+        ("tpobge", {"new_share": "uniform", "degree_correction": False, "rounds": 1}),
+        ("vbcgcd", {"around_old": False}),
+    ],
+)
+def test_a_papers_recipe_runs_without_our_additions_and_gives_way_to_settings(strategy, additions):
+    engine = trained(strategy, recipe="paper")
+    assert vars(engine.strategy.settings).items() >= (additions | settings_for(strategy)).items()
+    assert len(engine.discover(X, 2).assignments) == len(X)
+
+
+def test_pgls_paper_mode_is_its_recipe():
+    by_mode, by_recipe = (trained("pgl", **{key: "paper"}).strategy for key in ("mode", "recipe"))
+    assert by_mode.settings == by_recipe.settings

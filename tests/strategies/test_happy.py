@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from neotaxa import ValuesLogged
+from neotaxa import Engine, ValuesLogged
 from neotaxa.ops.groups import unit
 from neotaxa.strategies.happy import silhouette_count, unfamiliar_centroids
 
@@ -100,3 +100,11 @@ def test_a_stage_smaller_than_a_batch_is_trained_on():
     before = engine.strategy.state_dict()["heads"]
     engine.discover(X[:5], 1)
     assert not torch.equal(engine.strategy.state_dict()["heads"][:3], before)
+
+
+def test_the_contrastive_term_learns_at_the_labelled_rate_and_does_not_collapse():
+    engine, logs, (x, labels) = Engine("happy"), [], blobs(range(5), 40)
+    engine.subscribe(ValuesLogged, logs.append)
+    engine.learn(x, labels, views=views_of(x))
+    if_all_alike = 0.65 * np.log(2 * 128 - 1)
+    assert logs[-1].values["contrastive"] < if_all_alike - 0.3

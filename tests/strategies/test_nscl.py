@@ -83,3 +83,16 @@ def test_in_the_papers_protocol_no_row_goes_to_an_old_class():
     assert [record.count for record in outcome.engine.classes] == [25] * 6
     assert (outcome.summary.final.new, outcome.summary.final.old) == (100, None)
     assert outcome.summary.privileged == ["true_count", "true_unknown_share", "labelled_rows"]
+
+
+def test_the_control_keeps_the_known_rows_and_drops_their_labels():
+    def terms(**settings):
+        engine, logged = trained("nscl", labelled_rows=True, **settings), []
+        engine.subscribe(ValuesLogged, logged.append)
+        engine.discover(blobs([3, 4])[0], 2)
+        return {key: value for key, value in logged[0].values.items() if "_pu" in key and value}
+
+    control, without_them = terms(labels=False), terms(known_weight=0)
+    assert control.keys() == without_them.keys() < terms().keys()
+    # The known rows are unlike the stage's, so there is less to push apart among them all.
+    assert control["unlabelled_push"] < 0.7 * without_them["unlabelled_push"]

@@ -108,11 +108,11 @@ def test_the_order_of_the_rows_does_not_matter(mode):
         {"adversarial": 0},
         {"mix_up": False},
         {"rounds": 1},
-        {"damping": 0},
+        {"damping": 0.05},
     ],
     ids=str,
 )
-def test_each_part_can_be_switched_off_and_that_changes_what_is_learned(change):
+def test_each_part_can_be_switched_and_that_changes_what_is_learned(change):
     def learned(**settings):
         engine = trained("pgl", mode="paper", **settings)
         engine.discover(shifted(X), unknown_share=0.4)

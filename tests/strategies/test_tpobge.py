@@ -128,3 +128,17 @@ def test_with_kept_rows_known_prompts_may_start_from_their_names_again():
         engine.learn(*blobs(range(3)))
         accuracy[from_names] = (engine.discover(x, names=["3", "4"]).assignments == labels).mean()
     assert accuracy[True] == 1 >= accuracy[False]
+
+
+def test_with_clip_each_stage_starts_from_the_names_and_keeps_no_rows(clip):
+    def prompts(**settings):
+        settings |= {"steps": 1, "lr": 1e-6}
+        engine = Engine("tpobge", text_encoder=clip, settings=settings)
+        engine.learn(*blobs(range(3)))
+        engine.strategy.load_state_dict({"prompts": torch.eye(24)[:3]})
+        engine.discover(X, names=["3", "4"])
+        assert "labelled_rows" not in engine.strategy.requires
+        return engine.strategy.state_dict()["prompts"], engine.lexicon.encoder([*"01234"])
+
+    torch.testing.assert_close(*prompts(), atol=1e-3, rtol=0)
+    assert torch.equal(prompts(from_names=False)[0][:3], torch.eye(24)[:3])
