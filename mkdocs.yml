@@ -68,6 +68,7 @@ nav:
       - SoC: methods/soc.md
       - PGL: methods/pgl.md
       - NSCL: methods/nscl.md
+      - VB-CGCD: methods/vbcgcd.md
   - Reference:
       - Results: reference/results.md
       - Speed: reference/speed.md

@@ -27,7 +27,7 @@ STAND_INS |= {"task-specific-datasets/banking_data": "banking77"}
 STAND_INS |= {"initial_rows=2000": "initial_rows=60", "stage_rows=500": "stage_rows=60"}
 STAND_INS |= {"--train-blocks 2": "--train-blocks 1", "train_blocks=2": "train_blocks=1"}
 STAND_INS |= {"tune tickets": "tune tickets --train-blocks 1"}
-STAND_INS |= {"epochs=100": "epochs=2", "epochs=1200": "epochs=2", "Art,Clipart": "photo,sketch"}
+STAND_INS |= {"Art,Clipart": "photo,sketch"}
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
