@@ -16,7 +16,7 @@ from neotaxa.cli import terminal
 from neotaxa.cli.options import Flags, Force, Pairs, Parts, Values
 from neotaxa.cli.terminal import say
 from neotaxa.data.options import EmbedOptions
-from neotaxa.live.options import LASTING, OPENING, READING, ModelOptions, StartOptions
+from neotaxa.live.options import LASTING, OPENING, READING, SPREAD, ModelOptions, StartOptions
 from neotaxa.stream.options import Options
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def ingest_command(
     stage_rows: Annotated[
         int | None, Option(min=1, help="The most rows in a stage. Default: the model's.")
     ] = None,
-    reading: Annotated[Values, Flags(ModelOptions, "date_column", *READING)],
+    reading: Annotated[Values, Flags(ModelOptions, "date_column", *READING, *SPREAD)],
     opening: Opening,
 ) -> None:
     """Take unlabelled rows, and show the classes that are new or emerging in them."""
@@ -108,7 +108,7 @@ def predict_command(
     out: Out,
     force: Force = False,
     reject: Annotated[bool, Option("--reject", help="Write -1 where no class fits.")] = False,
-    reading: Annotated[Values, Flags(ModelOptions, *READING)],
+    reading: Annotated[Values, Flags(ModelOptions, *READING, *SPREAD)],
     opening: Opening,
 ) -> None:
     """Write each row's class, and leave the model as it is."""

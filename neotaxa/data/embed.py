@@ -24,6 +24,7 @@ from neotaxa.encoders.backbone import Backbone, OwnEmbedder
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.embedder import Embedder
 from neotaxa.encoders.encoder import TextTower
+from neotaxa.encoders.lookup import default_for
 from neotaxa.encoders.losses import Losses
 from neotaxa.encoders.templates import TEMPLATES, prompt
 
@@ -85,7 +86,12 @@ def embed_source(source: Source, options: EmbedOptions) -> Embeddings:
         skipped=skipped,
         encoder_version=version.model_dump_json() if version else None,
         _contents=Contents(
-            source.kind, [*map(_anywhere, rows)], options.size, options.cache, network
+            source.kind,
+            [*map(_anywhere, rows)],
+            options.size,
+            options.cache,
+            network,
+            embedder.wording,
         ),
         _positions=[row.position for row in rows],
     )
@@ -101,7 +107,10 @@ def _embedder(source: Source, options: EmbedOptions) -> Embedder:
             )
         if options.encoder is None:
             options = replace(options, encoder=Backbone())
-    return OwnEmbedder.given(options) or Embedder(options, source.kind)
+    if own := OwnEmbedder.given(options):
+        return own
+    options = replace(options, encoder=options.encoder or default_for(source.kind, source.contents))
+    return Embedder(options, source.kind).having_met(source.contents)
 
 
 def _anywhere(row: Row) -> Any:

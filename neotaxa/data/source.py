@@ -13,7 +13,7 @@ from natsort import natsorted
 
 from neotaxa.base.errors import InputError
 from neotaxa.encoders.contents import storable
-from neotaxa.storage.encoder_version import Kind
+from neotaxa.storage.encoder_version import Kind, Wording
 
 if TYPE_CHECKING:
     from neotaxa.encoders.backbone import Network
@@ -85,6 +85,7 @@ class Contents(NamedTuple):
     size: int | None
     is_cached: bool
     network: "Network | None" = None
+    wording: Wording | None = None
 
     def of(self, rows: Any) -> "Contents":
         """rows: numbers, a mask or a slice."""

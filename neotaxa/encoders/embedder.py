@@ -1,13 +1,17 @@
 """The one way from texts or images to rows: prepare, cache, encode, and report what fails."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from textwrap import shorten
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,22 +22,27 @@ from torch import Tensor, nn
 from neotaxa.base.errors import InputError
 from neotaxa.base.executor import on_ray
 from neotaxa.base.progress import displayed, tracked
+from neotaxa.base.text import counted, some_of
 from neotaxa.encoders import contents
 from neotaxa.encoders.blocks.activations import Activations, Trunk
+from neotaxa.encoders.boilerplate import boilerplate, without
 from neotaxa.encoders.cache import Cache, Entries, Vector, confirm, open_cache
 from neotaxa.encoders.encoder import Encoder, TextTower
 from neotaxa.encoders.lookup import DEFAULTS, Loaded, encoder_for, full_name
 from neotaxa.encoders.losses import Losses, loss_of
 from neotaxa.encoders.options import EncoderOptions
 from neotaxa.encoders.views import PLAIN, View
+from neotaxa.encoders.wrappers import own_words
 from neotaxa.ops.device import resolve_device
-from neotaxa.storage.encoder_version import Kind, Version
+from neotaxa.storage.encoder_version import Kind, Version, Wording
 
 _BATCH_SIZES = {"images": 32, "texts": 1024}
 _BATCHES_IN_A_SHARD = 8
 _SILENT_ROWS = 32
 """So few are embedded without a progress bar."""
 _VERSION = b"version"
+_LEFT_OUT = "embedded texts without what says nothing of their subject (--raw-text keeps it)"
+_QUOTED, _MOST_SAID = 60, 6
 
 Weights = Mapping[str, Tensor]
 """Of trained blocks. Empty for the blocks that the encoder came with."""
@@ -54,6 +63,7 @@ class Embedder:
     n_blocks: how many of the encoder's last blocks have weights of their own, which calls pass.
     version: what the encoder must be. It is then checked before anything is embedded.
     loaded: the encoders to share with other embedders.
+    wording: what it has learned of texts.
     """
 
     is_pretrained = True
@@ -66,7 +76,9 @@ class Embedder:
         n_blocks: int = 0,
         version: Version | None = None,
         loaded: Loaded | None = None,
+        wording: Wording | None = None,
     ) -> None:
+        self.wording = wording or Wording(is_raw=options.raw_text)
         self.options, self.kind, self.n_blocks = options, kind, n_blocks
         self._version, self._loaded = version, loaded or Loaded()
         self._in_use: tuple[Weights, nn.Module] | None = None
@@ -76,12 +88,41 @@ class Embedder:
         if kind == self.kind:
             return self
         version = Version() if self.kind else self._version
-        return Embedder(self.options, kind, self.n_blocks, version, self._loaded)
+        return Embedder(self.options, kind, self.n_blocks, version, self._loaded, self.wording)
 
     def moved_to(self, name: str | PathLike[str]) -> "Embedder":
         """For an encoder that is now found under this name. Its fingerprint must still agree."""
         options = replace(self.options, encoder=full_name(str(name)))
-        return Embedder(options, self.kind, self.n_blocks, self.version.named_again(), self._loaded)
+        version = self.version.named_again()
+        return Embedder(options, self.kind, self.n_blocks, version, self._loaded, self.wording)
+
+    def having_met(self, texts: Sequence[str], recent: Sequence[str] = ()) -> Self:
+        """A copy that leaves out the passages that these share. It says so of all that is new.
+
+        recent: earlier texts, with which a passage that comes a few times a day adds up.
+        """
+        if not self._cleans:
+            return self
+        known, cleaned = self.wording, [own_words(contents.storable(text)) for text in texts]
+        kinds = Counter(kind for _, own in cleaned for kind in own if kind not in known.announced)
+        every = [*self.read(recent), *(_unshared(text, known) for text, _ in cleaned)]
+        found = boilerplate(every, lambda some: self.encoder.encode(some).cpu().numpy())
+        said = [f"{kind} in {counted(rows, 'text')}" for kind, rows in kinds.items()]
+        said += [f"{shorten(e.text, _QUOTED)!r}, which {e.rows:,} texts share" for e in found]
+        if said:
+            warnings.warn(f"{_LEFT_OUT}: {some_of(said, _MOST_SAID)}", stacklevel=2)
+        shared = known.shared.union(*(passage.runs for passage in found))
+        changes = {"shared": shared, "announced": (*known.announced, *kinds)}
+        (other := copy(self)).wording = known.model_copy(update=changes)
+        return other
+
+    def read(self, every: Sequence[Any]) -> Sequence[Any]:
+        """The contents as they are embedded."""
+        return [_read(each, self.wording) for each in every] if self._cleans else every
+
+    @property
+    def _cleans(self) -> bool:
+        return self.kind == "texts" and not (self.wording.is_raw or self.encoder.is_literal)
 
     @property
     def name(self) -> str | None:
@@ -111,7 +152,7 @@ class Embedder:
     def embed(self, every: Sequence[Any], losses: Losses, is_cached: bool = True) -> Embedded:
         """By the encoder as it came. losses: hears what that does not read of the contents."""
         with self._cache(is_cached) as cache, _shown(every):
-            through = self._pass(cache, _views(self.options), losses)
+            through = self._pass(cache, _views(self.options), losses, self._cleans)
             if self.options.ray:
                 through.ready = self._from_ray(cache, every)
             listed = tracked(every, "Embedding") if len(every) > _SILENT_ROWS else every
@@ -125,7 +166,7 @@ class Embedder:
         if self.n_blocks:
             return self._through_blocks(every, weights, keep)
         with self._cache() as cache:
-            through = self._pass(cache, [PLAIN], losses := Losses())
+            through = self._pass(cache, [PLAIN], losses := Losses(), self._cleans)
             features, _, failed = through.run(every, len(every))
         for row, cause in failed.items():
             raise InputError(f"row {row} of x cannot be read: {cause}")
@@ -136,7 +177,7 @@ class Embedder:
         if self._in_use is None or self._in_use[0] is not weights:
             self._in_use = weights, self.blocks(weights)
         with _shown(every):
-            return self.activations.through(self._in_use[1], every, keep)
+            return self.activations.through(self._in_use[1], self.read(every), keep)
 
     def blocks(self, weights: Weights) -> nn.Module:
         """A copy of its own for the caller."""
@@ -149,7 +190,7 @@ class Embedder:
     def prompts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """The rows of a few texts by its text tower, whatever its kind."""
         with self._cache() as cache:
-            return self._pass(cache, [PLAIN], Losses()).run(texts, len(texts)).features
+            return self._pass(cache, [PLAIN], Losses(), False).run(texts, len(texts)).features
 
     def cached_version(self) -> Version:
         """The encoder's version in full. Its model is loaded only if the cache has not met it."""
@@ -167,20 +208,22 @@ class Embedder:
     def _cache(self, is_cached: bool = True) -> AbstractContextManager[Cache]:
         return open_cache(self.encoder.identity if self.options.cache and is_cached else None)
 
-    def _pass(self, cache: Cache, views: Sequence[View], losses: Losses) -> "_Pass":
-        return _Pass(self.encoder, cache, self._batch_size, views, losses)
+    def _pass(self, cache: Cache, views: Sequence[View], losses: Losses, cleans: bool) -> "_Pass":
+        wording = self.wording if cleans else None
+        return _Pass(self.encoder, cache, self._batch_size, views, losses, wording)
 
     def _from_ray(self, cache: Cache, every: Sequence[Any]) -> Entries:
         """Workers get the contents and return vectors, so they need no shared disk."""
         options, encoder, ready = self.options, self.encoder, Entries({}, {})
         assert options.ray
-        missing = _missing(cache, every, _views(options), self._batch_size)
+        wording = self.wording if self._cleans else None
+        missing = _missing(cache, every, _views(options), self._batch_size, wording)
         shards = peekable(chunked(missing, _BATCHES_IN_A_SHARD * self._batch_size))
         if not shards:
             return ready
         settled = replace(options, encoder=encoder.name, batch_size=self._batch_size)
         version = Version(extraction=encoder.version.extraction, revision=encoder.revision)
-        recipe = settled, self.kind, version, encoder.identity
+        recipe = settled, self.kind, version, encoder.identity, wording
         threads = torch.get_num_threads()
         with on_ray(options.ray, options.device, options.gpus_per_task, threads) as executor:
             for _, entries in executor.map(_on_a_worker, recipe, shards):
@@ -213,6 +256,8 @@ class _Pass:
     views: Sequence[View]
     """The first is the content itself."""
     losses: Losses
+    wording: Wording | None
+    """None takes texts as they are."""
     ready: Entries = field(default_factory=lambda: Entries({}, {}))
     failed: dict[int, str] = field(default_factory=dict)
     digests: list[bytes] = field(default_factory=list)
@@ -243,10 +288,10 @@ class _Pass:
         """The row, view and vector of each distinct content, in any order."""
         due: list[_Due] = []
         for part in chunked(enumerate(every), self.batch_size):
-            digested = _digested(part, self.views, self.failed)
+            digested = _digested(part, self.views, self.wording, self.failed)
             new = (key for *_, keys in digested if keys[0] not in self.first for key in keys)
             known = self._known(new)
-            for position, content, keys in digested:
+            for position, _, content, keys in digested:
                 digest, row = keys[0], len(self.digests)
                 if digest not in self.first:
                     try:
@@ -293,7 +338,9 @@ class _Pass:
         found = texts and isinstance(tower, TextTower) and tower.tokenized([*texts.values()])
         if not found:
             return {}
+        assert isinstance(tower, TextTower)
         pairs = zip(texts.items(), found.ids, strict=True)
+        found = found._replace(most=tower.reach(found))
         losses = {key: loss_of(text, ids, found) for (key, text), ids in pairs}
         return {key: e.astype("<f4").tobytes() for key, e in losses.items() if e is not None}
 
@@ -303,17 +350,32 @@ def _views(options: EncoderOptions) -> list[View]:
 
 
 def _digested(
-    part: Iterable[tuple[int, Any]], views: Sequence[View], failed: dict[int, str]
-) -> list[tuple[int, Any, list[bytes]]]:
-    """Each position and content with its keys. Those that have none go to `failed`."""
+    part: Iterable[tuple[int, Any]],
+    views: Sequence[View],
+    wording: Wording | None,
+    failed: dict[int, str],
+) -> list[tuple[int, Any, Any, list[bytes]]]:
+    """Each position and content, that as it is embedded, and its keys. The rest go to `failed`.
+
+    A key starts with the digest of the whole content, by which `forget` finds it.
+    """
     found = []
     for position, content in part:
         try:
-            digest = contents.digest(content)
-            found.append((position, content, [view.key(digest) for view in views]))
+            digest, read = contents.digest(content), _read(content, wording) if wording else content
+            digest += contents.digest(read)[:16] if wording and read != content else b""
+            found.append((position, content, read, [view.key(digest) for view in views]))
         except contents.UnreadableError as error:
             failed[position] = str(error)
     return found
+
+
+def _read(text: str, wording: Wording) -> str:
+    return _unshared(own_words(contents.storable(text))[0], wording)
+
+
+def _unshared(text: str, wording: Wording) -> str:
+    return without(text, wording.shared) if wording.shared else text
 
 
 def unreadable(every: Sequence[Any]) -> dict[int, str]:
@@ -332,13 +394,17 @@ def _shown(every: Sequence[Any]) -> AbstractContextManager[None]:
 
 
 def _missing(
-    cache: Cache, every: Sequence[Any], views: Sequence[View], batch_size: int
+    cache: Cache,
+    every: Sequence[Any],
+    views: Sequence[View],
+    batch_size: int,
+    wording: Wording | None,
 ) -> Iterator[Any]:
     """The contents that the cache lacks, with a file as its bytes."""
     for part in chunked(enumerate(tracked(every, "Embedding")), batch_size):
-        digested = _digested(part, views, {})
+        digested = _digested(part, views, wording, {})
         known = cache.get(key for *_, keys in digested for key in keys).values
-        for _, content, keys in digested:
+        for _, content, _, keys in digested:
             if any(key not in known for key in keys):
                 with suppress(OSError):
                     is_file = isinstance(content, Path)
@@ -361,8 +427,10 @@ class _Outbox(Cache):
 _kept_on_a_worker = lru_cache(maxsize=1)(encoder_for)
 
 
-def _on_a_worker(recipe: tuple[EncoderOptions, Kind, Version, str], shard: list[Any]) -> Entries:
-    options, kind, version, identity = recipe
+def _on_a_worker(
+    recipe: tuple[EncoderOptions, Kind, Version, str, Wording | None], shard: list[Any]
+) -> Entries:
+    options, kind, version, identity, wording = recipe
     device = resolve_device(options.device)
     encoder = _kept_on_a_worker(kind, options.encoder, device, options.size, version)
     if encoder.identity != identity:
@@ -374,5 +442,6 @@ def _on_a_worker(recipe: tuple[EncoderOptions, Kind, Version, str], shard: list[
                 shard[position] = Path(scratch, str(position))
                 shard[position].write_bytes(content)
         assert options.batch_size
-        _Pass(encoder, cache, options.batch_size, _views(options), Losses()).run(shard, len(shard))
+        through = _Pass(encoder, cache, options.batch_size, _views(options), Losses(), wording)
+        through.run(shard, len(shard))
     return cache.entries

@@ -1,16 +1,19 @@
 """What every encoder does, and what one that reads texts adds."""
 
 import logging
+import math
 import os
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
+from more_itertools import flatten
 from torch import Tensor, nn
 
 from neotaxa.base.errors import InputError, need
@@ -19,10 +22,16 @@ from neotaxa.base.warnings import ignoring
 from neotaxa.encoders import contents
 from neotaxa.encoders.losses import Losses, Tokenized
 from neotaxa.ops.device import without_tf32
-from neotaxa.ops.groups import unit
+from neotaxa.ops.eight_bits import EightBits, has_eight_bits
+from neotaxa.ops.groups import group_sums, unit
 from neotaxa.storage.encoder_version import Version
 
 _FIXED_TEXT = "A photo of my red card, lost on 17 March; why was the fee taken twice?"
+_LEAST_COSINE = 0.98
+"""Some models have a few huge coordinates, beside which eight bits lose the others."""
+_MOST_PIECES = 16
+_FILL = 0.85
+"""Of the tokens that a piece may have. Pieces are cut by characters, so their tokens vary."""
 
 
 class Encoder(ABC):
@@ -30,6 +39,9 @@ class Encoder(ABC):
 
     role: str
     """What an error says that the model could not be loaded as."""
+    is_literal = False
+    """Whether it reads a text as it stands: with its wrappers, no prompt, and cut at the end."""
+    _takes_eight_bits = False
 
     def __init__(
         self,
@@ -71,7 +83,23 @@ class Encoder(ABC):
         return torch.cpu._is_avx512_bf16_supported()
 
     @cached_property
+    def precision(self) -> Literal["float32", "bfloat16", "int8"]:
+        """That of `encode`."""
+        if self._takes_eight_bits and has_eight_bits(self.device) and not _float32_only():
+            fixed = [self.prepare(self._fixed_inputs()[-1])]
+            with self._eight_bits:
+                rounded = self._embedded(fixed, False)
+            if (rounded * self._embedded(fixed, False)).sum() > _LEAST_COSINE:
+                return "int8"
+        return "bfloat16" if self.is_mixed else "float32"
+
+    @cached_property
     def model(self) -> Any:
+        with self._loading():
+            return self._load().float().requires_grad_(False).eval().to(self.device)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
         pinned = self.version.revision
         report("Loading the encoder")
         advice = f"; to try another revision than {pinned}, name the encoder again" * bool(pinned)
@@ -81,7 +109,7 @@ class Encoder(ABC):
             torch.inference_mode(False),
             ignoring(),
         ):
-            return self._load().float().requires_grad_(False).eval().to(self.device)
+            yield
 
     def verify(self) -> Version:
         """Load the model, refuse it unless it is `version`, and return that in full."""
@@ -117,8 +145,13 @@ class Encoder(ABC):
 
     def encode(self, prepared: Sequence[Any]) -> Tensor:
         """(N, d) float32 unit rows on the device."""
-        with without_tf32() if _float32_only() else nullcontext():
-            return self._embedded(prepared, self.is_mixed)
+        exact = without_tf32() if _float32_only() else nullcontext()
+        with self._eight_bits if self.precision == "int8" else exact:
+            return self._embedded(prepared, self.precision == "bfloat16")
+
+    @cached_property
+    def _eight_bits(self) -> EightBits:
+        return EightBits()
 
     @torch.no_grad()
     def _embedded(self, prepared: Sequence[Any], is_mixed: bool) -> Tensor:
@@ -164,6 +197,40 @@ class Prompts:
 
 
 class TextTower(Encoder):
+    @cached_property
+    def languages(self) -> frozenset[str] | None:
+        """Those that it knows, if it says."""
+        return None
+
+    def encode(self, prepared: Sequence[Any]) -> Tensor:
+        """A text that is longer than the model reads is the mean of its pieces."""
+        if self.is_literal or not isinstance(prepared[0], str):
+            return super().encode(prepared)
+        pieces = self._pieces(prepared)
+        rows = super().encode([*flatten(pieces)])
+        if len(rows) == len(prepared):
+            return rows
+        owners = torch.tensor([n for n, own in enumerate(pieces) for _ in own], device=rows.device)
+        weights = rows.new_tensor([len(e) if own[1:] else 1 for own in pieces for e in own])
+        sums = group_sums(rows * weights[:, None], owners, len(prepared))
+        return unit(sums).where(sums.new_tensor([[len(own)] for own in pieces]) > 1, sums)
+
+    def reach(self, tokenized: Tokenized) -> int:
+        """The most tokens of a text that `encode` reads."""
+        return tokenized.most if self.is_literal else int(tokenized.most * _FILL * _MOST_PIECES)
+
+    def _pieces(self, texts: Sequence[str]) -> list[list[str]]:
+        if (found := self.tokenized(texts)) is None:
+            return [[text] for text in texts]
+
+        def cut(text: str, tokens: int) -> list[str]:
+            width = math.ceil(len(text) / math.ceil(tokens / found.most / _FILL))
+            pieces = textwrap.wrap(text[: width * _MOST_PIECES], width, break_on_hyphens=False)
+            return pieces or [text]
+
+        pairs = zip(texts, map(len, found.ids), strict=True)
+        return [cut(text, tokens) if tokens > found.most else [text] for text, tokens in pairs]
+
     def prompts(self, start: str, texts: Sequence[str]) -> Prompts:
         """`texts`, which all begin with `start`, opened up for prompt tuning."""
         inputs, ids = self._tokens(texts)

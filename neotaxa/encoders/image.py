@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from more_itertools import chunked
 from torch import Tensor
 
 from neotaxa.base.errors import InputError, need
@@ -14,6 +15,7 @@ from neotaxa.encoders.encoder import Encoder, quietly, refuse_missing_weights
 
 _POOLED_PATCHES: tuple[str, ...] = ("beit", "data2vec-vision")
 """They have a class token, but their pooler may average the patches instead."""
+_CACHED_VALUES = 4 * 3 * 224**2
 _WITHOUT_POOLER = ("ijepa", "segformer")
 _INPUTS = ("pixel_values", "pixel_attention_mask", "spatial_shapes")
 """The last two describe the patches of an image that keeps its shape, as SigLIP2's do."""
@@ -21,7 +23,14 @@ _INPUTS = ("pixel_values", "pixel_attention_mask", "spatial_shapes")
 
 class Vision(Encoder):
     role = "an image encoder"
-    _sees_all_patches, _pooled_patches = True, _POOLED_PATCHES
+    _sees_all_patches, _pooled_patches, _takes_eight_bits = True, _POOLED_PATCHES, True
+
+    def encode(self, prepared: Sequence[Any]) -> Tensor:
+        """On a CPU, a few images at a time stay in the cache."""
+        if self.device.type != "cpu":
+            return super().encode(prepared)
+        size = max(_CACHED_VALUES // prepared[0]["pixel_values"].numel(), 1)
+        return torch.cat([*map(super().encode, chunked(prepared, size))])
 
     def _load(self) -> Any:
         transformers = need("transformers", "images")

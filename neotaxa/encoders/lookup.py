@@ -1,8 +1,10 @@
 """Frozen encoders, by hub name or local folder. None loads its model until it must encode."""
 
 import re
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -10,6 +12,7 @@ from neotaxa.base.errors import InputError
 from neotaxa.encoders.clip import Clip
 from neotaxa.encoders.encoder import Encoder, TextTower
 from neotaxa.encoders.image import Vision
+from neotaxa.encoders.languages import MULTILINGUAL, main_languages
 from neotaxa.encoders.migrations import as_of
 from neotaxa.encoders.text import Sentences
 from neotaxa.storage.encoder_version import Kind, Version
@@ -45,6 +48,12 @@ def stands_for(named: str | Path, recorded: str) -> bool:
     """Whether `named` may be the `recorded` encoder: the same one, or its folder after a move."""
     has_moved = Path(recorded).is_absolute() and not Path(recorded).exists()
     return has_moved or same_encoder(named, recorded)
+
+
+def default_for(kind: Kind, first: Sequence[Any]) -> str:
+    """The encoder for a first input."""
+    is_foreign = kind == "texts" and main_languages(first, ["en"])
+    return MULTILINGUAL if is_foreign else DEFAULTS[kind]
 
 
 def encoder_for(

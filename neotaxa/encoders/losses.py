@@ -4,13 +4,14 @@ import hashlib
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neotaxa.encoders.cache import Vector
+from neotaxa.encoders.languages import MULTILINGUAL
 
-_MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"
 _UNKNOWN_TOKENS = 0.2
 """A text is foreign from this share on."""
 COMMON_HAN = "\u5fd8\u8fd4\u9001"
@@ -94,7 +95,7 @@ class Losses:
         if is_foreign:
             found.append(
                 f"much of {self._foreign:,} of {self.rows:,} texts is unknown to the tokenizer of "
-                f"{encoder}; for other languages, start with --encoder {_MULTILINGUAL}"
+                f"{encoder}; for other languages, start with --encoder {Path(MULTILINGUAL).name}"
             )
         alike = sum(n for n in Counter(self._read_as.values()).values() if n > 1)
         if alike and found:

@@ -12,6 +12,7 @@ from neotaxa.encoders.clip import Clip
 from neotaxa.encoders.encoder import Encoder
 from neotaxa.encoders.image import Vision
 from neotaxa.encoders.losses import Losses
+from neotaxa.encoders.text import Sentences
 from neotaxa.storage.encoder_version import Version
 
 _FIRST_WHITES = (1, 255, 4095, 65_535)
@@ -21,7 +22,23 @@ _TOO_DARK = (
 )
 
 
-class _Earlier(Encoder):
+class _Literal(Encoder):
+    is_literal, _takes_eight_bits = True, False
+
+
+class _LiteralClip(_Literal, Clip):
+    pass
+
+
+class _LiteralVision(_Literal, Vision):
+    pass
+
+
+class _LiteralSentences(_Literal, Sentences):
+    pass
+
+
+class _Earlier(_Literal):
     """It scales an image of over 8 bits by its brightest pixel, even a hot one."""
 
     def opened(self, content: Any, losses: Losses | None = None) -> Any:
@@ -96,6 +113,9 @@ def as_of(version: Version | None, family: type[Encoder]) -> type[Encoder]:
         (1, Vision): _FirstVision,
         (2, Clip): _SecondClip,
         (2, Vision): _SecondVision,
+        (3, Clip): _LiteralClip,
+        (3, Vision): _LiteralVision,
+        **{(extraction, Sentences): _LiteralSentences for extraction in (1, 2, 3)},
     }
     return earlier.get((version.extraction, family), family) if version else family
 

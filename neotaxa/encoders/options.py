@@ -15,7 +15,8 @@ class EncoderOptions:
     encoder: Any = option(
         None,
         "A hub name, open_clip's ARCHITECTURE/WEIGHTS, or a folder. Default: "
-        "facebook/dinov2-small for images, all-MiniLM-L6-v2 for texts.",
+        "facebook/dinov2-small for images, all-MiniLM-L6-v2 for English texts, and a multilingual "
+        "one for others.",
         "NAME",
     )
     size: Annotated[int, Field(ge=16, le=2048)] | None = option(
@@ -24,6 +25,9 @@ class EncoderOptions:
     views: Annotated[int, Field(ge=0, le=256)] = option(0, "Augmented views to embed for each row.")
     augmentation: Augmentation = option(
         "crop", "How an image's views are drawn.", "crop|shift|simsiam|augmix"
+    )
+    raw_text: bool = option(
+        False, "Embed texts as they are, with their markup, quotes, numbers and shared passages."
     )
     batch_size: PositiveInt | None = option(None, "Inputs encoded, and cached, at a time.")
     cache: bool = option(True, "Keep embeddings in $NEOTAXA_CACHE, to resume and reuse.")

@@ -26,7 +26,7 @@ _BATCH_SIZE = 256
 class TextEncoder:
     """What a strategy gets as `stage.text_encoder`. Its model loads when a name first needs it.
 
-    Only calling it and `is_clip` are public. The rest serves the engine and the built-in strategies.
+    Only calling it and `is_clip` are public. The rest serves the engine and its strategies.
     """
 
     def __init__(

@@ -119,7 +119,9 @@ def use_encoder_of(plan: Plan, engine: Engine) -> None:
             encoder=dataset.encoder, size=size, cache=is_cached, device=str(engine.device)
         )
         version = engine.embedder.version if engine.embedder else Version()
-        engine.embedder = Embedder(options, dataset.contents.kind, n_blocks, version)
+        engine.embedder = Embedder(
+            options, dataset.contents.kind, n_blocks, version, wording=dataset.contents.wording
+        )
 
 
 def raw_inputs(engine: Engine, dataset: Dataset, rows: Rows) -> dict[str, Any]:

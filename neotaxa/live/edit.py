@@ -22,15 +22,18 @@ from neotaxa.data.source import Row, Source
 from neotaxa.encoders.claims import claim
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.embedder import Embedder
-from neotaxa.encoders.lookup import DEFAULTS, Loaded, full_name, is_clip, stands_for
+from neotaxa.encoders.encoder import TextTower
+from neotaxa.encoders.languages import foreign, main_languages
+from neotaxa.encoders.lookup import Loaded, default_for, full_name, is_clip, stands_for
 from neotaxa.encoders.losses import Losses
 from neotaxa.encoders.options import EncoderOptions
 from neotaxa.encoders.templates import TEMPLATES
+from neotaxa.encoders.wrappers import own_words
 from neotaxa.live import inputs, migrations, probe
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.inputs import Chunk, Intake, Mask, Purpose
 from neotaxa.live.journal import Change, ChangeKind, Journal, StageEntry
-from neotaxa.live.options import LASTING, ModelOptions
+from neotaxa.live.options import LASTING, SPREAD, ModelOptions
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.pictures import changed_files
 from neotaxa.live.record.queries import Record
@@ -38,7 +41,7 @@ from neotaxa.live.record.schema import Recorded, Verdict, signed
 from neotaxa.live.snapshot import Snapshot, emerging_in
 from neotaxa.naming.lexicon import Lexicon, Vocabulary
 from neotaxa.ops.groups import unit
-from neotaxa.storage.encoder_version import Kind
+from neotaxa.storage.encoder_version import Kind, Wording
 from neotaxa.storage.writer import Writer
 from neotaxa.stream.corrections import Held
 from neotaxa.stream.engine import Engine
@@ -46,6 +49,7 @@ from neotaxa.stream.results import Ids
 from neotaxa.stream.snapshot import as_files
 
 _CHUNK_ROWS = 50_000
+_RECENT_TEXTS = 1000
 _SCORES_AT_A_TIME = 2**22
 
 
@@ -86,7 +90,8 @@ class Edit:
         if named and recorded and not stands_for(named, recorded):
             raise InputError(f"the model's encoder is {recorded}, not {named}")
         if own and own.blocks and not recorded:  # As `Engine.save` leaves it.
-            journal.remember(encoder=own.name, kind=own.kind, size=own.size, version=own.version)
+            journal.remember(encoder=own.name, **own.model_dump(include={"kind", "size"}))
+            journal.remember(version=own.version, wording=own.wording)
         engine = Engine.restored(saved.current, options.device, deepcopy(options.components))
         if named:
             journal.remember(encoder=full_name(named), version=journal.setup.version.named_again())
@@ -103,6 +108,8 @@ class Edit:
         """The same engine and encoder, for a call that changes neither."""
         other = copy(self)
         other.options, other.journal = options, self.journal.model_copy()
+        if options.ray != self.options.ray:
+            other.use_encoder(self.engine.n_blocks)
         return other
 
     @contextmanager
@@ -129,19 +136,24 @@ class Edit:
         An engine with blocks embeds the rows itself, and so gets this embedder.
         """
         self.journal.remember(**remembered)
-        setup, lasting = self.journal.setup, {key: getattr(self.options, key) for key in LASTING}
+        setup, lasting = self.journal.setup, {e: getattr(self.options, e) for e in LASTING + SPREAD}
+        if n_blocks and self.options.ray:
+            raise InputError("a model that has trained its encoder embeds here, and not with --ray")
         options = EncoderOptions(
             encoder=setup.encoder, size=setup.size, views=setup.views, **lasting
         )
-        self._embedder = Embedder(options, setup.kind, n_blocks, setup.version, self.loaded)
+        self._embedder = Embedder(
+            options, setup.kind, n_blocks, setup.version, self.loaded, setup.wording
+        )
         if n_blocks:
             self.engine.embedder = self._embedder
 
-    def settle_encoder(self, kind: Kind | None, arrays: ArrayRows | None, naming: Naming) -> None:
+    def settle_encoder(self, kind: Kind | None, first: Intake | None, naming: Naming) -> None:
         """Take the encoder that was named, or else the one for this input, and its text tower."""
-        self._refuse_embeddings(arrays)
-        setup = self.journal.setup
-        usual = full_name(DEFAULTS[kind]) if kind else arrays and arrays.encoder
+        self._refuse_embeddings(arrays := first.arrays if first else None)
+        setup, usual = self.journal.setup, arrays and arrays.encoder
+        if kind and not setup.encoder:
+            usual = full_name(default_for(kind, first.texts(first.usable) if first else ()))
         version = arrays.version if arrays else setup.version
         self.use_encoder(
             self.engine.n_blocks, kind=kind, encoder=setup.encoder or usual, version=version
@@ -157,7 +169,7 @@ class Edit:
         if not width and self.journal.probe:
             width = probe.width(self.folder, self.journal.probe)
         if not (width or self.engine.lexicon.encoder):
-            self.settle_encoder(intake.kind, intake.arrays, Naming())
+            self.settle_encoder(intake.kind, intake, Naming())
         self.admit(intake, width or None)
         return intake
 
@@ -195,6 +207,40 @@ class Edit:
         elif arrays.version.fingerprint and arrays.version.size != size:
             message = f"{path} was embedded at another --size than the model's first images"
             warnings.warn(message, stacklevel=2)
+
+    def meet(self, intake: Intake, wanted: Mask, is_taught: bool = False) -> None:
+        """Learn the wrappers of texts that are about to be learned, and perhaps their languages.
+
+        A model takes the languages of its labelled rows and of its first input, known or not.
+        """
+        if not (texts := intake.texts(wanted)):
+            return
+        recent = self.record.latest(_RECENT_TEXTS, False) if self.journal.stages else []
+        earlier = self.record.originals([row for row in recent if row.kind == "texts"])
+        self.learn_wrappers(texts, [*filter(None, earlier)])
+        if (is_taught or not len(self.engine.memory)) and (known := self._languages):
+            wording, more = self.journal.setup.wording, sorted(main_languages(texts, known))
+            self._remember(wording.model_copy(update={"languages": (*wording.languages, *more)}))
+
+    def learn_wrappers(self, contents: Sequence[Any], recent: Sequence[str] = ()) -> None:
+        if isinstance(contents[0], str):
+            self._remember(self._embedder_for("texts").having_met(contents, recent).wording)
+
+    def foreign(self, contents: Sequence[Any]) -> dict[int, str]:
+        """By position, the language of each text that the encoder does not know."""
+        if not (contents and isinstance(contents[0], str) and (known := self._languages)):
+            return {}
+        return foreign([own_words(text)[0] for text in contents], known)
+
+    def _remember(self, wording: Wording) -> None:
+        self._embedder_for("texts").wording = wording
+        self.journal.remember(wording=wording)
+
+    @property
+    def _languages(self) -> frozenset[str] | None:
+        tower = self._embedder_for("texts").encoder
+        known = tower.languages if isinstance(tower, TextTower) else None
+        return known and known.union(self.journal.setup.wording.languages)
 
     def chunks(
         self, intake: Intake, wanted: Mask, size: int = _CHUNK_ROWS, is_cached: bool = True
@@ -317,7 +363,7 @@ class Edit:
         if setup.kind and setup.encoder and not setup.version.fingerprint:
             with suppress(InputError):  # A command that embeds nothing must work without it.
                 embedder.encoder.verify()
-        self.journal.remember(version=embedder.version)
+        self.journal.remember(version=embedder.version, wording=embedder.wording)
         return partial(
             self.writer.publish,
             as_files(self.engine.saved()) | self.journal.as_file(),

@@ -41,6 +41,7 @@ from neotaxa.report.cards import thumbnail
 from neotaxa.storage.encoder_version import Kind
 
 Mask = NDArray[np.bool_]
+_SAMPLED_TEXTS = 20_000
 
 
 class Purpose(Enum):
@@ -137,6 +138,13 @@ class Intake:
         """The model's, and its own."""
         cells = [cell for cell in self._dates if cell]
         return tuple(sorted({*self._date_orders, (cells and sure_order(cells)) or ""} - {""}))
+
+    def texts(self, wanted: Mask) -> list[str]:
+        """An even sample of those rows, if they are texts."""
+        if self.kind != "texts":
+            return []
+        chosen = wanted & (wanted.cumsum() % (1 + wanted.sum() // _SAMPLED_TEXTS) == 0)
+        return [row.content for row in compress(self, chosen)]
 
     def column(self, name: str) -> list[str]:
         """A table's or a dataset file's cells under a header, if it has that."""

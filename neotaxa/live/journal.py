@@ -12,7 +12,7 @@ from neotaxa.data.dates import Period
 from neotaxa.live.options import StartOptions
 from neotaxa.storage import snapshots
 from neotaxa.storage.description import JOURNAL
-from neotaxa.storage.encoder_version import Kind, Version
+from neotaxa.storage.encoder_version import Kind, Version, Wording
 from neotaxa.storage.pointer import DamagedError, Pointer
 from neotaxa.storage.summary import Bin
 
@@ -29,6 +29,7 @@ class Setup(BaseModel, frozen=True):
     """None if the model began on embeddings, or its start told no kind."""
     encoder: str | None = None
     version: Version = Version()
+    wording: Wording = Wording()
     size: int | None = None
     views: int = 0
     text_column: str | None = None

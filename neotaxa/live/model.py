@@ -18,7 +18,7 @@ from neotaxa.data.rows import Input
 from neotaxa.live import outputs
 from neotaxa.live.commands.backup import backup
 from neotaxa.live.commands.forget import complete, forget
-from neotaxa.live.options import LASTING, OPENING, READING, ROLES, ModelOptions
+from neotaxa.live.options import LASTING, OPENING, READING, ROLES, SPREAD, ModelOptions
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record import writes
 from neotaxa.live.snapshot import Snapshot
@@ -66,7 +66,7 @@ class Model:
     at once, as one snapshot, and every call sees what other processes have changed.
 
     The methods that read rows take `text_column`, `image_column`, `id_column` and `encoding`, as
-    the command line does.
+    the command line does. `ingest` and `predict` also take `ray` and `gpus_per_task`.
     """
 
     def __init__(self, folder: Location, **options: Any) -> None:
@@ -139,7 +139,7 @@ class Model:
         table = None if out is None else self._table(out, force, given)
         with (
             watched_by(on_progress or watcher.get()),
-            self._changing(reading, "date_column") as edit,
+            self._changing(reading, "date_column", *SPREAD) as edit,
         ):
             return ingest(edit, given, staging, table)
 
@@ -377,7 +377,7 @@ class Model:
         """For reading, by one thread at a time."""
         from neotaxa.live.edit import Edit
 
-        options, kept = self._kept.options.updated(reading, READING), self._kept
+        options, kept = self._kept.options.updated(reading, READING + SPREAD), self._kept
         with self._kept.turn:
             saved = self._saved()
             if kept.running is None or kept.running[0] is not saved:

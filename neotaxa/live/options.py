@@ -19,6 +19,8 @@ _Count = Annotated[int, BeforeValidator(partial(whole_number, name="it", least=1
 ROLES = ("strategy", "discoverer", "classifier")
 LASTING = ("device", "batch_size", "cache")
 """Those of `Model.create` that hold for later calls too, though the folder does not keep them."""
+SPREAD = ("ray", "gpus_per_task")
+"""Those of `ingest` and `predict`, for large inputs."""
 OPENING = (*LASTING, "encoder", *ROLES)
 """Those of `Model.open`, beside `uploads`."""
 READING = ("text_column", "image_column", "id_column", "encoding")

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from neotaxa.storage.encoder_version import Kind, Version
+from neotaxa.storage.encoder_version import Kind, Version, Wording
 
 DESCRIPTION = "engine.json"
 TENSORS = "tensors.safetensors"
@@ -108,6 +108,7 @@ class SavedEncoder(BaseModel):
     size: int | None
     blocks: int
     version: Version
+    wording: Wording = Wording()
     is_backbone: bool = False
     """Whether it is a network of the user's own, whose weights are among the tensors."""
 

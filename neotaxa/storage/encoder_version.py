@@ -3,15 +3,32 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer
 
 Kind = Literal["images", "texts"]
 
-EXTRACTION = 3
-"""Raise it when a model or an image would be read differently, and keep the older way in
+EXTRACTION = 4
+"""Raise it when a model, a text or an image would be read differently, and keep the older way in
 `encoders.migrations`."""
 _LEAST_COSINE = 0.999
 """Fingerprints are computed in float32, so machines differ by far less than this allows."""
+
+
+class Wording(BaseModel, frozen=True):
+    """What an embedder has learned of the texts that it has met."""
+
+    is_raw: bool = False
+    """Whether it takes texts as they are, and so learns nothing."""
+    shared: frozenset[str] = frozenset()
+    """A hash of each run of words that is left out."""
+    announced: tuple[str, ...] = ()
+    """The kinds of wrapper that the user has been told are left out."""
+    languages: tuple[str, ...] = ()
+    """Those that it was taught in, which count as known whatever the encoder."""
+
+    @field_serializer("shared")
+    def _in_order(self, shared: frozenset[str]) -> list[str]:
+        return sorted(shared)
 
 
 class Version(BaseModel, frozen=True):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from neotaxa.base.errors import InputError
@@ -112,12 +113,12 @@ def dismissed(state: State, origins: Collection[Origin]) -> State:
     return untraced(with_waiting(state, state.waiting.without(origins)), origins)
 
 
-def with_decided(state: State, stage: int, owners: Ids) -> State:
-    """With the rows of a `stage` that have their class from a person counted for it.
+def with_decided(state: State, stage: int, owners: Ids, was_given: NDArray[np.bool_]) -> State:
+    """With the rows of a `stage` that the engine was not given counted for their `owners`.
 
-    owners: for all its rows, with -1 for those that the engine was given.
+    owners: for all its rows, with -1 for those that it was given, and those that have no class.
     """
-    places, positions = np.flatnonzero(owners < 0).tolist(), state.positions_at(owners[owners >= 0])
+    places, positions = np.flatnonzero(was_given).tolist(), state.positions_at(owners[owners >= 0])
 
     def among_all(origins: Iterable[Origin]) -> tuple[Origin, ...]:
         return tuple((at, places[n] if at == stage else n) for at, n in origins)
@@ -126,12 +127,20 @@ def with_decided(state: State, stage: int, owners: Ids) -> State:
     return replace(
         state,
         stage=stage + 1,
-        rows_seen=state.rows_seen + len(positions),
+        rows_seen=state.rows_seen + len(owners) - len(places),
         memory=updates.with_counts(state.memory, counts.tolist()),
         waiting=replace(state.waiting, origins=among_all(state.waiting.origins)),
         recent=replace(state.recent, origins=among_all(state.recent.origins)),
         emerging=tuple(replace(each, origins=among_all(each.origins)) for each in state.emerging),
     )
+
+
+def with_late_rows(state: State, rows: Pool, owners: Ids, most_waiting: int) -> State:
+    """With rows of earlier stages counted for their `owners`, or waiting where those are -1."""
+    sizes = group_sizes(state.positions_at(owners[owners >= 0]), len(state.memory))
+    memory = updates.with_counts(state.memory, (state.memory.counts + sizes).tolist())
+    waiting = state.waiting + rows.select(torch.from_numpy(owners < 0).to(sizes.device))
+    return replace(state, memory=memory, waiting=waiting.latest_rows(most_waiting))
 
 
 def with_waiting(state: State, waiting: Pool) -> State:

@@ -80,6 +80,7 @@ class Engine:
     encoder: a hub name or a folder. Rows may then be a list of texts, or of images as paths or
         PIL objects, whose side in pixels is `size`. Or a `Backbone`, for which rows are any items;
         a bare `nn.Module` is a frozen one. A torch `Dataset` will do in place of a list or array.
+    raw_text: embed texts as they are, with their markup, quotes, numbers and shared passages.
     options: `reject_rate`, `min_class_rows`, `pool_rows`, `recent_rows`, `stage_rows`,
         `alarm_rate`, `false_class_rate`, `granularity` and `train_blocks`. The guide to the engine
         and `neotaxa init --help` say what each means.
@@ -99,6 +100,7 @@ class Engine:
         template: str | None = None,
         encoder: str | PathLike[str] | Backbone | torch.nn.Module | None = None,
         size: int | None = None,
+        raw_text: bool = False,
         **options: Any,
     ) -> None:
         self.options = validated(Options, options, "argument")
@@ -130,7 +132,9 @@ class Engine:
             self.embedder = OwnEmbedder(network, self.options.train_blocks)
         elif name or self.trains:
             side = size and whole_number(size, "size", least=1)
-            embedding = EncoderOptions(encoder=name, size=side, device=str(self.device))
+            embedding = EncoderOptions(
+                encoder=name, size=side, raw_text=raw_text, device=str(self.device)
+            )
             self.embedder = Embedder(embedding, None, self.options.train_blocks, Version())
         self.calibrates = True
         """Without, it can only `learn` and `predict`, and spends no time on novelty."""
@@ -572,7 +576,8 @@ class Engine:
 
     def _batch(self, x: Any, items: Any = None, views: Any = None) -> Batch:
         """A caller's rows, checked."""
-        read = self._read(x := self._unpacked(x), views, keep=self.trains or not self.n_blocks)
+        keep = self.trains or not self.n_blocks
+        read = self._read(x := self._unpacked(x), views, keep, is_learned=True)
         width = self.memory.width or None
         features, views = unit_inputs(read.features if read else x, views, width, self.device)
         first, rows = self._state.rows_seen, len(features)
@@ -595,7 +600,7 @@ class Engine:
         return unpacked(x)[0] if isinstance(x, Source) and holds_arrays(x) else x
 
     @without_autocast()
-    def _read(self, x: Any, views: Any, keep: bool) -> Batch | None:
+    def _read(self, x: Any, views: Any, keep: bool, is_learned: bool = False) -> Batch | None:
         """None if `x` holds embeddings. Only texts and paths are items; the rest are numbered."""
         if not (holds_contents(x) or self.n_blocks):
             return None
@@ -615,6 +620,7 @@ class Engine:
         if self.embedder.kind not in (None, source.kind) and self.memory.width:
             raise InputError(f"this engine is for {self.embedder.kind}, and x holds {source.kind}")
         embedder, contents = self.embedder.for_kind(source.kind), source.contents
+        embedder = embedder.having_met(contents) if is_learned else embedder
         features = embedder.rows(contents, self._state.block_weights, keep)
         self.embedder = embedder
         if embedder.is_pretrained and isinstance(embedder.encoder, TextTower):

@@ -81,7 +81,7 @@ class Tuning:
     ) -> None:
         self._augmentation, self._pretrained = augmentation, embedder.is_pretrained
         self._state, self._own, self._activations = state, batch.features, embedder.activations
-        self._contents = (*batch.contents, *state.labelled_contents)
+        self._contents = embedder.read((*batch.contents, *state.labelled_contents))
         self._blocks = embedder.blocks(state.block_weights)
         self._view = cache(partial(self._activations.of, self._contents))
         self._weights = self._current()

@@ -159,7 +159,7 @@ def read(snapshot: snapshots.Current, device: torch.device, given: Mapping[str, 
         raise InputError(f"{snapshot.folder} was saved without a Backbone")
     elif own:  # The folder that it names need not exist until a row is embedded.
         options = EncoderOptions(encoder=own.name, size=own.size, device=str(device))
-        embedder = Embedder(options, own.kind, own.blocks, own.version)
+        embedder = Embedder(options, own.kind, own.blocks, own.version, wording=own.wording)
     state = _state(said, groups, max(said.next_id, snapshot.pointer.next_id))
     return Saved(parts, said.seed, Options(**said.options), state, open_stage, lexicon, embedder)
 
@@ -194,6 +194,7 @@ def _described(saved: Saved) -> Description:
             size=embedder.options.size,
             blocks=embedder.n_blocks,
             version=embedder.version,
+            wording=embedder.wording,
             is_backbone=isinstance(embedder, OwnEmbedder),
         )
     return Description(

@@ -29,7 +29,7 @@ from neotaxa.live.outcome import Outcome
 from neotaxa.live.overlap import fresh_rows
 from neotaxa.live.record import writes
 from neotaxa.live.stages import StageRows, record_stage
-from neotaxa.storage.encoder_version import Kind
+from neotaxa.storage.encoder_version import Kind, Wording
 from neotaxa.storage.snapshots import has_snapshot
 from neotaxa.storage.writer import creating, foreign_files
 from neotaxa.stream.engine import Engine
@@ -71,8 +71,10 @@ def create(
     probed = _probe_rows(edit, held_out, intake) if held_out else None
     naming = Naming(vocabulary, reading.template, starts_from_names=bool(names))
     if first := intake or probed:
-        edit.settle_encoder(first.kind, first.arrays, naming)
+        edit.settle_encoder(first.kind, first, naming)
         edit.admit(first, None)
+        if intake:
+            edit.meet(intake, taught | unlabelled, is_taught=True)
     elif naming.needs_text_tower(edit.engine):
         edit.settle_encoder(_kind_without_input(edit.journal.setup), None, naming)
     record = _learn_names(edit, names_source, names.values()) if names else None
@@ -144,7 +146,11 @@ def _blank(
     if (kept := start.keep_columns) is not None:
         listed = kept.split(",") if isinstance(kept, str) else map(str, kept)
         kept = [*filter(None, map(str.strip, listed))]
-    own = {"encoder": full_name(options.encoder) if options.encoder else None, "keep_columns": kept}
+    own: dict[str, Any] = {
+        "encoder": full_name(options.encoder) if options.encoder else None,
+        "keep_columns": kept,
+    }
+    own |= {"wording": Wording(is_raw=options.raw_text)}
     setup = Setup.model_validate(vars(options) | vars(start) | own)
     return Edit(folder, engine, Journal(setup=setup), options, loaded)
 

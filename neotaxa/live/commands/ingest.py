@@ -1,8 +1,11 @@
 """An unlabelled input, as one stage or several."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -13,8 +16,10 @@ from neotaxa.base import limits
 from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.progress import report
+from neotaxa.base.text import counted
 from neotaxa.data.dates import Period, period_starts
 from neotaxa.data.rows import Input
+from neotaxa.encoders.languages import MULTILINGUAL
 from neotaxa.live import outputs
 from neotaxa.live.edit import Edit
 from neotaxa.live.inputs import Chunk, Intake, Mask, item_of, plain_cells
@@ -60,6 +65,7 @@ def ingest(edit: Edit, given: Input, staging: Staging, out: outputs.TableFile | 
             intake.refuse_undated(fresh)
         fresh &= ~(filling := edit.fill_in(intake))
         filled = int(filling.sum())
+        edit.meet(intake, fresh)
         stages, numbers = in_stages(edit, intake, fresh, staging)
 
         # The table is written first and put in place last, so that its failure changes nothing.
@@ -85,16 +91,18 @@ def in_stages(
     edit: Edit, intake: Intake, wanted: Mask, staging: Staging
 ) -> tuple[list[StageEntry], NDArray[np.int64]]:
     """Discover in the `wanted` rows. Returns the stages, and each row's number in the record."""
-    stages, numbers = [], np.zeros(len(intake), np.int64)
+    stages, numbers, languages = [], np.zeros(len(intake), np.int64), Counter[str]()
     size = staging.rows or edit.journal.setup.stage_rows
     if staging.n_new is not None and wanted.sum() > size:
         raise InputError(
             f"--new is the count of one stage, and {intake.path} has more than {size:,} rows; "
             "raise --stage-rows"
         )
-    for period, chunk in _chunks(edit, intake, wanted, size, staging.by):
+    for period, chunk, foreign in _chunks(edit, intake, wanted, size, staging.by):
         report("Looking for new classes", int((numbers > 0).sum()), int(wanted.sum()))
-        decided = edit.decided(intake, chunk)
+        decided = dict.fromkeys(foreign, Verdict(decided_by="language"))
+        decided |= edit.decided(intake, chunk)
+        languages.update(code for n, code in foreign.items() if decided[n].class_id < 0)
         commit = _discovered(edit, chunk, decided, staging.n_new)
         rows = StageRows("ingest", intake.given.source, intake, chunk, decided)
         rows = replace(rows, period=period, staged_by=staging.by)
@@ -102,16 +110,23 @@ def in_stages(
         stages.append(entry)
         if staging.on_stage:
             staging.on_stage(entry)
+    if languages:
+        warnings.warn(
+            f"{counted(languages.total(), 'row')} in {', '.join(sorted(languages))} will wait, "
+            f"since the encoder does not know the language; `neotaxa reencode {edit.folder} "
+            f"--encoder {Path(MULTILINGUAL).name}` lets the model read them",
+            stacklevel=2,
+        )
     return stages, numbers
 
 
 def _discovered(
     edit: Edit, chunk: Chunk, decided: Mapping[int, Verdict], n_new: int | None
 ) -> Commit:
-    """Rows whose content has a label only count for that class. The search does not see them."""
+    """The search does not see the `decided` rows. Those that have a class only count for it."""
     engine, stage, owners = edit.engine, edit.engine.stage, np.full(len(chunk.positions), -1)
     owners[[*decided]] = [each.class_id for each in decided.values()]
-    is_open = owners < 0
+    is_open = ~np.isin(np.arange(len(owners)), [*decided])
     rest = chunk.select(is_open) if decided else chunk
     with engine.commits() as commits:
         if rest.rows:
@@ -119,7 +134,7 @@ def _discovered(
     (commit,) = commits or [Commit.empty(stage, engine.state.waiting)]
     if not decided:
         return commit
-    engine.correct(with_decided, stage, owners)
+    engine.correct(with_decided, stage, owners, is_open)
     n, weights = len(rest.rows), np.zeros(len(owners), np.float32)
     owners[is_open], weights[is_open] = commit.owners[:n], commit.weights[:n]
     today = engine.state.ids_at(engine.state.positions_at(owners))
@@ -133,10 +148,14 @@ def _discovered(
 
 def _chunks(
     edit: Edit, intake: Intake, wanted: Mask, size: int, by: Period | None
-) -> Iterator[tuple[str | None, Chunk]]:
-    """The input need not be in order of date. Each pass over it takes as many periods as fit."""
+) -> Iterator[tuple[str | None, Chunk, dict[int, str]]]:
+    """Each stage's period, its rows, and the `foreign` ones among them.
+
+    The input need not be in order of date. Each pass over it takes as many periods as fit.
+    """
     if by is None:
-        yield from ((None, chunk) for chunk in edit.chunks(intake, wanted, size))
+        for chunk in edit.chunks(intake, wanted, size):
+            yield None, chunk, edit.foreign([row.content for row in chunk.rows])
         return
     starts = intake.days.copy()
     starts[wanted] = period_starts(starts[wanted], by)
@@ -144,8 +163,11 @@ def _chunks(
     while len(periods):
         n = max(int(sizes.cumsum().searchsorted(size, "right")), 1)
         for chunk in edit.chunks(intake, wanted & np.isin(starts, periods[:n]), size):
+            foreign = edit.foreign([row.content for row in chunk.rows])
             for period in np.unique(own := starts[chunk.positions]):
-                yield str(period), chunk.select(own == period)
+                places = enumerate(np.flatnonzero(own == period).tolist())
+                among = {n: foreign[place] for n, place in places if place in foreign}
+                yield str(period), chunk.select(own == period), among
         periods, sizes = periods[n:], sizes[n:]
 
 

@@ -57,6 +57,7 @@ def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> O
         recognise(edit.record, intake)
         filled = int(edit.fill_in(intake, is_labelled=True).sum())
         gone = wanted & forgotten(edit.record, intake)
+        edit.meet(intake, wanted & ~gone, is_taught=True)
         again, new, skipped = _matched(
             edit, intake, np.flatnonzero(wanted & ~gone).tolist(), labels
         )

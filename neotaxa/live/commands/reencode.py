@@ -20,11 +20,13 @@ from neotaxa.live.journal import Details
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record import writes
 from neotaxa.live.record.schema import Recorded
+from neotaxa.memory.batch import Batch
+from neotaxa.memory.pool import Pool
 from neotaxa.ops.rows import unit_inputs
 from neotaxa.plugins.component import Component
 from neotaxa.storage.encoder_version import Version
 from neotaxa.strategies.scout import Tuner
-from neotaxa.stream.corrections import Held, with_waiting
+from neotaxa.stream.corrections import Held, with_late_rows, with_waiting
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.transfer import Trained, lacking_rows
 
@@ -52,11 +54,14 @@ def reencode(edit: Edit, encoder: str | None, size: int | None, discoverer: str 
         vocabulary = names.vocabulary or None
         template = names.encoder.template if names.encoder and vocabulary else None
         new.settle_encoder(source.kind, None, Naming(vocabulary, template))
+        new.learn_wrappers(source.contents)
         if old.n_blocks and not old.trains:
             warnings.warn("the new encoder is not tuned; `neotaxa tune` does that", stacklevel=2)
     elif old.state.drift and not old.trains:
         trained = Trained(old.state.block_weights, old.state.drift, None)
     _relearn(edit, new, rows, held, trained, embeds=bool(encoder or old.n_blocks))
+    if encoder:
+        _place_foreign(new)
     return _published(new, "reencode", f"to {' and '.join(filter(None, (encoder, discoverer)))}")
 
 
@@ -161,6 +166,25 @@ def _relearn(
             with record.database.transaction():
                 writes.add_vectors(record, space, numbers, torch.as_tensor(vectors).cpu().numpy())
     new.journal.space = space
+
+
+def _place_foreign(edit: Edit) -> None:
+    """Rows that waited for an encoder of their language join a class, or else the pool."""
+    waiting = edit.record.where("decided_by = 'language'")
+    unknown = edit.foreign(edit.record.originals(waiting))
+    if not (rows := [row for n, row in enumerate(waiting) if n not in unknown]):
+        return
+    engine, (x, views) = edit.engine, edit.as_taken(edit.source_of(rows))
+    features = unit_inputs(engine.embedded(x), None, None, engine.device)[0]
+    owners = engine.classify(features, views, reject=True)
+    pairs = zip(
+        edit.verdicts(features, views, owners), engine.state.fits(features, owners), strict=True
+    )
+    with writes.changing(edit.record) as change:
+        writes.overrule(edit.record, change, rows, (e._replace(fit=fit) for e, fit in pairs))
+    batch = Batch(features, None, tuple(row.shown or row.item for row in rows))
+    pool = Pool.unplaced(batch, tuple((row.stage, row.place) for row in rows))
+    engine.correct(with_late_rows, pool, owners, engine.options.pool_rows)
 
 
 def _move_probe(edit: Edit) -> None:

@@ -13,7 +13,8 @@ KEYS = np.dtype([("content", "<u8"), ("id", "<u8")])
 """A row is known by two 64-bit hashes, of its content and of its id. 0 means that it has none."""
 VECTOR = np.dtype("<f2")
 
-Decider = Literal["model", "label", "correction", "split"]
+Decider = Literal["model", "label", "correction", "split", "language"]
+"""By the last, a text waits outside the engine, since the encoder does not know its language."""
 BY_A_PERSON = ("label", "correction")
 
 TABLES = """
