@@ -62,14 +62,14 @@ def init_command(
             but=("augmentation", "class_names", "domain_folders", "ray", "gpus_per_task"),
         ),
     ],
-    ids: Annotated[Values, Flags(ModelOptions, "id_column")],
+    ids: Annotated[Values, Flags(ModelOptions, "id_column", "namer")],
 ) -> None:
     """Start a model from labelled rows, class names or nothing. It remembers these options."""
     options = start | parts | engine | embedding | ids | {"class_names": class_names}
     options |= {"settings": parse_pairs(pairs or []), "on_stage": terminal.show_progress}
     with displayed():
-        outcome = neotaxa.Model.started(folder, labelled, None, options)[1]
-    terminal.show_outcome(outcome)
+        model, outcome = neotaxa.Model.started(folder, labelled, None, options)
+    terminal.show_outcome(outcome, model.digest())
 
 
 def ingest_command(
@@ -89,16 +89,27 @@ def ingest_command(
     stage_rows: Annotated[
         int | None, Option(min=1, help="The most rows in a stage. Default: the model's.")
     ] = None,
-    reading: Annotated[Values, Flags(ModelOptions, "date_column", *READING, *SPREAD)],
+    granularity: Annotated[
+        float | None, Option(metavar="G", help="Higher gives finer classes. It is remembered.")
+    ] = None,
+    false_class_rate: Annotated[
+        float | None, Option(metavar="R", help="Lower holds more groups back. It is remembered.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the outcome, and leave the model as it is.")
+    ] = False,
+    reading: Annotated[Values, Flags(ModelOptions, "date_column", *READING, "namer", *SPREAD)],
     opening: Opening,
 ) -> None:
-    """Take unlabelled rows, and show the classes that are new or emerging in them."""
+    """Take unlabelled rows, and show what is new, growing, shrinking or changed."""
     staging: Values = {"new": new, "stage_by": stage_by, "stage_rows": stage_rows}
+    staging |= {"granularity": granularity, "false_class_rate": false_class_rate}
+    staging |= {"dry_run": dry_run}
     with _opened(folder, opening) as model:
         outcome = model.ingest(
             batch, out=out, force=force, on_stage=terminal.show_progress, **staging, **reading
         )
-    terminal.show_outcome(outcome)
+    terminal.show_outcome(outcome, outcome.rehearsed[0] if outcome.rehearsed else model.digest())
 
 
 def predict_command(
@@ -117,9 +128,17 @@ def predict_command(
     say(f"Saved {out}: {rows:,} rows")
 
 
-def status_command(folder: Folder, as_json: AsJson = False) -> None:
-    """Show a model's classes, emerging groups, stages and snapshots."""
-    (terminal.show_json if as_json else terminal.show_status)(neotaxa.Model.open(folder).status())
+def status_command(
+    folder: Folder,
+    by: Annotated[
+        str | None,
+        Option(metavar="day|week|month", help="The digest's period. Default: what was ingested."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the last period's digest, then a model's classes, stages and snapshots."""
+    status = neotaxa.Model.open(folder).status(by)
+    (terminal.show_json if as_json else terminal.show_status)(status)
 
 
 def show_command(
@@ -161,11 +180,14 @@ def export_command(
     labelled: Annotated[
         bool, Option("--labelled", help="Add the rows that came with a label.")
     ] = False,
+    embeddings: Annotated[
+        bool, Option("--embeddings", help="Add each row's embedding, to a .parquet file.")
+    ] = False,
     force: Force = False,
 ) -> None:
     """Write every ingested row with its class as of today."""
     with _opened(folder, {}) as model:
-        rows = model.export_to(out, labelled=labelled, force=force)
+        rows = model.export_to(out, labelled=labelled, embeddings=embeddings, force=force)
     say(f"Saved {out}: {rows:,} rows")
 
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:  # So that `--help` need not load them.
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 110
 _MOST_EMERGING = 5
+_MOST_NEW, _MOST_TRENDS, _MOST_REMARKS = 8, 4, 20
+_BARS = "\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 _MOST_NAMES = 8
 _MOST_STAGES = _MOST_CHANGES = 20
 _NEXT = " `neotaxa ingest` or `neotaxa label` creates the first."
@@ -38,6 +40,7 @@ _KINDS = {
     "check": "Labels that look wrong",
     "merge": "Classes that look like one",
     "split": "Classes that look like two",
+    "rename": "Classes that have outgrown their names",
 }
 
 
@@ -61,7 +64,8 @@ def show_progress(entry: StageEntry) -> None:
     say_aside(f"Stage {entry.stage}{period}: {counted(entry.rows, 'row')}, {found}")
 
 
-def show_outcome(outcome: Outcome) -> None:
+def show_outcome(outcome: Outcome, digest: Mapping[str, Any] | None = None) -> None:
+    """digest: that of the model afterwards, which is shown if rows were ingested."""
     stages, catalogue = outcome.stages, outcome.catalogue
     if outcome.started:
         _show_start(outcome)
@@ -73,9 +77,12 @@ def show_outcome(outcome: Outcome) -> None:
         say(f"The model has these rows already, from {name} (stage {earlier.stage}).")
     elif outcome.skipped:
         say(f"Skipped {counted(outcome.skipped, 'row')} that the model has already.")
-    if outcome.snapshot is None:
+    if outcome.snapshot is None and not stages:
         return say("Nothing was added.")
 
+    if digest and any(entry.command == "ingest" for entry in stages):
+        _show_digest(digest)
+    _show_emerging(outcome.emerging, _MOST_EMERGING)
     if later := [entry for entry in stages if entry.command != "init"]:
         _show_stages(later, outcome)
     for entry in later:
@@ -83,7 +90,8 @@ def show_outcome(outcome: Outcome) -> None:
         for alarm in entry.alarms:
             say(f"Alarm{where}: {_alarm(alarm, catalogue)}.")
     _show_probe(stages[-1].probe if stages else None)
-    _show_emerging(outcome.emerging, _MOST_EMERGING)
+    if outcome.rehearsed:
+        return say("This was a dry run, so nothing was saved.")
     return say(f"Saved snapshot {outcome.snapshot}.")
 
 
@@ -122,14 +130,41 @@ def _show_start(outcome: Outcome) -> None:
     return say(f"{learned} names alone: {some_of(names, _MOST_NAMES)}.")
 
 
+def _show_digest(digest: Mapping[str, Any]) -> None:
+    from neotaxa.live.views.digest import HEADINGS
+
+    say(digest["summary"])
+    for kind, heading in HEADINGS.items():
+        if not (own := [each for each in digest["trends"] if each["kind"] == kind]):
+            continue
+        say()
+        say(heading)
+        most = _MOST_NEW if kind == "new" else _MOST_TRENDS
+        for each in own[:most]:
+            trend = "" if kind == "new" else _bars(each["volume"])
+            say(
+                f"  {each['class_name']} (id {each['class_id']}): {each['facts']}  {trend}".rstrip()
+            )
+            _show_items(each["examples"][: 1 if kind == "shrinking" else 2])
+            if advice := each["advice"]:
+                say(f"    {advice[0].upper()}{advice[1:]}.")
+        if rest := [each["class_name"] for each in own[most:]]:
+            say(f"  Also: {some_of(rest, _MOST_NAMES)}.")
+    say()
+
+
+def _bars(volume: Sequence[int]) -> str:
+    return "".join(_BARS[-(-rows * (len(_BARS) - 1) // max(volume))] for rows in volume)
+
+
 def _show_stages(stages: Sequence[StageEntry], outcome: Outcome) -> None:
     classes, last = outcome.catalogue.classes, stages[-1]
     born = [classes[id_] for entry in stages for id_ in entry.new_classes]
     verb = "Ingested" if last.command == "ingest" else "Learned"
     rows = counted(sum(entry.rows for entry in stages), "row")
     say(f"{verb} {rows}: {counted(len(born), 'new class')}, {len(classes)} in all.")
-    for record in born:
-        _show_born(record)
+    for remark in outcome.remarks[:_MOST_REMARKS]:
+        say(remark)
     if resolved := sum(entry.resolved for entry in stages):
         say(f"Placed {counted(resolved, 'earlier row')}.")
     say(f"Waiting for a class: {counted(last.waiting, 'row')}.")
@@ -145,12 +180,17 @@ def _show_emerging(groups: Sequence[Emerging], most: int | None = None) -> None:
         _show_items(group.typical)
     if most and groups[most:]:
         say(f"  `neotaxa status` shows {len(groups) - most} more.")
+    if groups:
+        say()
 
 
 def show_status(status: Mapping[str, Any]) -> None:
     from neotaxa.live.catalogue import drawn
     from neotaxa.live.snapshot import Emerging
 
+    if status["digest"]["period"]:
+        _show_digest(status["digest"])
+    _show_emerging([Emerging(**group) for group in status["emerging"]])
     classes, stages = status["classes"], status["stages"]
     blocks, by_id = status["train_blocks"] or status["tuned_blocks"], {c["id"]: c for c in classes}
     trained = f" with {counted(blocks, 'block')} trained" if blocks else ""
@@ -166,7 +206,7 @@ def show_status(status: Mapping[str, Any]) -> None:
         rows = counted(status["unerased"], "row")
         say(f"A forget was cut off, and has hidden {rows} but not erased them. Run it again.")
     _show_table(
-        ["Id", "Tree", "Name", "Rows", "Born", "Last stages", "Probe/best"],
+        ["Id", "Tree", "Name", "Rows", "Born", "Last periods", "Probe/best"],
         [
             [
                 each["id"],
@@ -184,9 +224,6 @@ def show_status(status: Mapping[str, Any]) -> None:
         say("* discovered")
     if not classes:
         say(f"It has no classes yet.{_NEXT}")
-    if status["emerging"]:
-        say()
-        _show_emerging([Emerging(**group) for group in status["emerging"]])
     changes = [
         (e["time"], e["stage"], c["id"], e["what"]) for c in classes for e in c["history"][1:]
     ]

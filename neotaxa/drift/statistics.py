@@ -7,8 +7,8 @@ make any stage look changed once it had enough rows.
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy import special
 from torch import Tensor
 
 from neotaxa.ops.groups import group_sizes, group_sums, rank_by
@@ -62,9 +62,11 @@ def too_many(count: int, rows: int, rate: float, tested: int) -> float:
     """
     a, b = rate * tested + 1, max(1 - rate, 0) * tested + 1
     counts = np.arange(count, rows + 1)
-    choices = -special.betaln(counts + 1, rows - counts + 1) - math.log(rows + 1)
-    chances = choices + special.betaln(counts + a, rows - counts + b) - special.betaln(a, b)
-    return min(math.exp(special.logsumexp(chances)), 1.0)
+    choices = -scipy.special.betaln(counts + 1, rows - counts + 1) - math.log(rows + 1)
+    chances = (
+        choices + scipy.special.betaln(counts + a, rows - counts + b) - scipy.special.betaln(a, b)
+    )
+    return min(math.exp(scipy.special.logsumexp(chances)), 1.0)
 
 
 def shares_differ(before: Tensor, now: Tensor) -> float:
@@ -76,4 +78,4 @@ def shares_differ(before: Tensor, now: Tensor) -> float:
         return 1.0
     rows = m * n / (m + n)
     statistic = rows * float(((before / m - now / n).square() * (m + n) / (before + now)).sum())
-    return 1 - float(special.chndtr(statistic, len(now) - 1, rows * _SHARE_MARGIN**2))
+    return 1 - float(scipy.special.chndtr(statistic, len(now) - 1, rows * _SHARE_MARGIN**2))

@@ -6,32 +6,41 @@ the whole of a shorter one. So a footer is recognised even with another name in 
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import compress, groupby
 from statistics import median
+from string import punctuation
 from typing import NamedTuple
 
 import numpy as np
 from more_itertools import flatten
 from numpy.typing import NDArray
 
-_PARTS = re.compile(r"(?<=[.!?:\]|;])\s+|(?<=[。!?])|\s+[-\u2013\u2014|]\s+|\n")
+_PARTS = re.compile(
+    r"(?<=[.!?:\];])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)\s+|(?<=\u3002)|\s[-\u2013\u2014|]\s|\n"
+)
+_GREETING = re.compile(r"^(\s*(?:[^\s,]+\s+){0,3}[^\s,]+,)\s")
+Rows = NDArray[np.float32]
 _RUN = 6
 _LEAST_ROWS = 5
 """Well under the rows that create a class."""
-_LONG, _COMMON = 8, 0.03
-"""A passage of fewer words must be in this share of the texts, which no usual phrase is."""
+_LONG, _WHOLE = 8, 0.8
+_COMMON = 0.03
+"""Less than a sentence must be in this share of the texts, which no usual phrase is."""
 _MOST_PASSAGES, _TRIED_ROWS = 64, 24
 _MOST_WORDS = 500_000
-_RELATED = 0.75
+_RELATED = 0.5
 """In standard deviations of the cosine between two texts."""
 
 
 class Passage(NamedTuple):
     text: str
-    rows: int
     runs: frozenset[str]
+    is_sentence: bool
+    """Whether it is most of a long one."""
+    rows: list[int]
+    """Among the distinct texts, those that have it."""
 
 
 class _Part(NamedTuple):
@@ -56,9 +65,7 @@ def without(text: str, runs: Container[str]) -> str:
     return rest if is_shorter and any(map(str.isalpha, rest := " ".join(left))) else text
 
 
-def boilerplate(
-    texts: Sequence[str], encode: Callable[[list[str]], NDArray[np.float32]]
-) -> list[Passage]:
+def boilerplate(texts: Sequence[str], encode: Callable[[list[str]], Rows]) -> list[Passage]:
     """A pasted error message is shared too. It stays, since the words around it are about it."""
     distinct = [*dict.fromkeys(texts)]
     step = 1 + sum(each.count(" ") for each in distinct) // _MOST_WORDS
@@ -67,45 +74,60 @@ def boilerplate(
     common, rows = {run for run, n in counts.items() if n >= _LEAST_ROWS}, [*by_runs.values()]
     if not (found := _candidates(rows, common)):
         return []
-    shared = frozenset[str]().union(*(passage.runs for passage, _ in found))
+    shared = frozenset[str]().union(*(each.runs for each in found))
     rests = [_left(parts, shared) for parts in rows]
     usual = median([len(each) for each in rests if each] or [0])
-    # Where little else is said, the passage is the text.
-    found = [each for each in found if 2 * median(len(rests[n]) for n in each[1]) >= max(usual, 5)]
-    if not found:
+    said = "\n".join(map(" ".join, rests))
+
+    def is_added(passage: Passage) -> bool:
+        """Not if little else is said beside it, or if people also use it in their sentences."""
+        is_used = 2 * said.count(passage.text.strip(punctuation + " ")) >= len(passage.rows)
+        return 2 * median(len(rests[n]) for n in passage.rows) >= max(usual, 5) and not is_used
+
+    if not (found := [*filter(is_added, found)]):
         return []
 
-    def encoded(numbers: Sequence[int], most: int) -> NDArray[np.float32]:
+    def encoded(numbers: Sequence[int], most: int) -> Rows:
         some = [" ".join(rests[n]) for n in numbers if rests[n]]
         return encode(some[:: 1 + len(some) // most])
 
-    others = encoded(range(len(rows)), 4 * _TRIED_ROWS)
-    cosines = (others @ others.T)[np.triu_indices(len(others), 1)]
-    bar = cosines.mean() + _RELATED * cosines.std()
-    pairs = zip(found, encode([passage.text for passage, _ in found]), strict=True)
-    return [e for (e, own), row in pairs if (encoded(own, _TRIED_ROWS) @ row).mean() < bar]
+    cosines = _cosines(encoded(range(len(rows)), 4 * _TRIED_ROWS))
+
+    def is_aside(passage: Passage, row: Rows) -> bool:
+        """A tag such as "Outage:" is the subject of the texts that it opens, which are alike."""
+        own = encoded(passage.rows, _TRIED_ROWS)
+        likeness = max((own @ row).mean(), -1 if passage.is_sentence else _cosines(own).mean())
+        return bool(likeness < cosines.mean() + _RELATED * cosines.std())
+
+    return [*compress(found, map(is_aside, found, encode([each.text for each in found])))]
 
 
-def _candidates(rows: Sequence[list[_Part]], common: set[str]) -> list[tuple[Passage, list[int]]]:
-    """Each with the rows that have it, those that fill most of the texts first."""
-    owners, written = defaultdict[frozenset[str], list[int]](list), {}
+def _cosines(rows: Rows) -> Rows:
+    """Of each pair."""
+    return np.asarray((rows @ rows.T)[np.triu_indices(len(rows), 1)])
+
+
+def _candidates(rows: Sequence[list[_Part]], common: set[str]) -> list[Passage]:
+    """Those that fill most of the texts come first."""
+    found: dict[frozenset[str], Passage] = {}
     for number, parts in enumerate(rows):
-        for runs, words in dict(flatten(_spans(part, common) for part in parts)).items():
-            owners[runs].append(number)
-            written.setdefault(runs, words)
-    found = [
-        (Passage(" ".join(written[runs]), len(own), runs), own)
-        for runs, own in owners.items()
-        if len(own) >= max(_LEAST_ROWS, (len(written[runs]) < _LONG) * _COMMON * len(rows))
+        for runs, each in {e.runs: e for part in parts for e in _passages(part, common)}.items():
+            found.setdefault(runs, each).rows.append(number)
+    least = max(_LEAST_ROWS, _COMMON * len(rows))
+    frequent = [
+        e for e in found.values() if len(e.rows) >= (_LEAST_ROWS if e.is_sentence else least)
     ]
-    return sorted(found, key=lambda each: -len(each[0].text) * each[0].rows)[:_MOST_PASSAGES]
+    return sorted(frequent, key=lambda each: -len(each.text) * len(each.rows))[:_MOST_PASSAGES]
 
 
-def _spans(part: _Part, common: set[str]) -> Iterator[tuple[frozenset[str], list[str]]]:
+def _passages(part: _Part, common: set[str]) -> Iterator[Passage]:
     for is_common, same in groupby(range(len(part.runs)), lambda n: part.runs[n] in common):
         if is_common:
             first, *_, last = [*same] * 2
-            yield frozenset(part.runs[first : last + 1]), part.words[first : last + _RUN]
+            words = part.words[first : last + _RUN]
+            spelled = sum(any(map(str.isalpha, word)) for word in words)
+            is_sentence = spelled >= max(_LONG, _WHOLE * len(part.words))
+            yield Passage(" ".join(words), frozenset(part.runs[first : last + 1]), is_sentence, [])
 
 
 def _left(parts: Sequence[_Part], runs: Container[str]) -> list[str]:
@@ -114,7 +136,7 @@ def _left(parts: Sequence[_Part], runs: Container[str]) -> list[str]:
 
 def _parts(text: str) -> list[_Part]:
     found = []
-    for part in filter(str.strip, _PARTS.split(text)):
+    for part in filter(str.strip, flatten(_GREETING.split(e) for e in _PARTS.split(text))):
         plain = re.sub(r"\d+", "0", part.casefold()).split()
         runs = (" ".join(plain[n : n + _RUN]) for n in range(max(len(plain) - _RUN + 1, 1)))
         hashes = (hashlib.blake2b(e.encode(errors="replace"), digest_size=8) for e in runs)

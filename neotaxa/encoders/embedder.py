@@ -108,7 +108,7 @@ class Embedder:
         every = [*self.read(recent), *(_unshared(text, known) for text, _ in cleaned)]
         found = boilerplate(every, lambda some: self.encoder.encode(some).cpu().numpy())
         said = [f"{kind} in {counted(rows, 'text')}" for kind, rows in kinds.items()]
-        said += [f"{shorten(e.text, _QUOTED)!r}, which {e.rows:,} texts share" for e in found]
+        said += [f"{shorten(e.text, _QUOTED)!r}, which {len(e.rows):,} texts share" for e in found]
         if said:
             warnings.warn(f"{_LEFT_OUT}: {some_of(said, _MOST_SAID)}", stacklevel=2)
         shared = known.shared.union(*(passage.runs for passage in found))

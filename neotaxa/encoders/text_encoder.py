@@ -56,6 +56,11 @@ class TextEncoder:
         """Whether names and rows come from two towers, and so lie far apart."""
         return bool(self.name and is_clip(self.name))
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether a call costs no loading, as when it has embedded the rows."""
+        return isinstance(self._source, TextTower) and self._source.is_verified
+
     @classmethod
     def given(
         cls,

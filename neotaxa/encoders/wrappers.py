@@ -21,8 +21,8 @@ _NUMBER = re.compile(
 )
 """Of a ticket, an order, a phone or a card, and no amount."""
 _LANGUAGES = ["en", "de", "fr", "es", "it", "nl"]
-_LONGEST_LINE = 200
-"""The mail parser's patterns take minutes on a long one, which is no header or sign-off anyway."""
+_LONGEST_LINE, _MOST_LINES = 150, 100
+"""The mail parser's patterns take minutes on more. A longer line is no header or sign-off."""
 _FEWEST_WORDS = 3
 """A mail with fewer of its own, such as a forward, is about what it quotes."""
 _SIGN_OFF_WORDS, _SIGNATURE_LINES = 5, 12
@@ -57,7 +57,8 @@ def _without_mail(text: str) -> str:
         return text
     from mailparser_reply.parser import EmailMessage
 
-    lines = [line.strip() for line in text.splitlines()]
+    lines = [*filter(None, map(str.strip, text.splitlines()))]
+    lines[_MOST_LINES:] = [" ".join(lines[_MOST_LINES:])]
     long = {f"\0{n}\0": line for n, line in enumerate(lines) if len(line) > _LONGEST_LINE}
     short = [f"\0{n}\0" if f"\0{n}\0" in long else line for n, line in enumerate(lines)]
     parts: list[str] = []

@@ -43,7 +43,8 @@ class Catalogue:
             record.id: ClassEntry(**vars(record), discovered=record.born not in taught)
             for record in records
         }
-        self.places = {class_id: place for place, class_id in enumerate(self.classes)}
+        self.ids = [*self.classes]
+        self.places = {class_id: place for place, class_id in enumerate(self.ids)}
         self._today = {
             old: new for new, record in self.classes.items() for old in (new, *record.merged)
         }
@@ -74,7 +75,7 @@ class Catalogue:
     def find(self, text: str | int) -> int:
         """The class that a user means by an id or a name. `id:7` or `name:7` says which."""
         if (found := self.look_up(text)) is None:
-            raise unknown("class", text, self._by_name)
+            raise unknown("class", str(text).removeprefix("name:"), self._by_name)
         return found
 
     def look_up(self, text: str | int) -> int | None:

@@ -2,7 +2,7 @@
 
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass
@@ -40,10 +40,12 @@ from neotaxa.live.record.queries import Record
 from neotaxa.live.record.schema import Recorded, Verdict, signed
 from neotaxa.live.snapshot import Snapshot, emerging_in
 from neotaxa.naming.lexicon import Lexicon, Vocabulary
+from neotaxa.naming.namers import OFF, Asking, namer_for
+from neotaxa.naming.terms import are_texts
 from neotaxa.ops.groups import unit
 from neotaxa.storage.encoder_version import Kind, Wording
 from neotaxa.storage.writer import Writer
-from neotaxa.stream.corrections import Held
+from neotaxa.stream.corrections import Held, with_suggested_name
 from neotaxa.stream.engine import Engine
 from neotaxa.stream.results import Ids
 from neotaxa.stream.snapshot import as_files
@@ -340,6 +342,34 @@ class Edit:
             second = np.where(odds.max(1) < 0, -1, classes[odds.argmax(1)])
             found += map(Verdict, own.tolist(), confidence.tolist(), second.tolist())
         return found
+
+    def remember_namer(self) -> None:
+        """A function serves only the `Model` that it was given to."""
+        if isinstance(given := self.options.namer, str):
+            full = str(Path(given).resolve()) if Path(given).is_dir() else given
+            self.journal.remember(namer=None if given == OFF else full)
+
+    def ask_namer(self, new_classes: Collection[int]) -> None:
+        """For those that have texts, and no name from a vocabulary."""
+        if self._asking is None or self.engine.lexicon.vocabulary:
+            return
+        for each in self.engine.classes:
+            if each.id in new_classes and are_texts(each.typical):
+                texts = [own_words(str(item))[0] for item in each.typical]
+                name, taken = self._asking.name(texts, each.terms), self.engine.state.owners()
+                if name and name.casefold() not in map(str.casefold, taken):
+                    self.engine.correct(with_suggested_name, each.id, name)
+
+    @cached_property
+    def _asking(self) -> Asking | None:
+        namer = namer_for(self.options.namer or self.journal.setup.namer)
+        return Asking(namer) if namer else None
+
+    def rename(self, class_id: int, name: str) -> None:
+        former = self.catalogue().name(class_id)
+        self.engine.rename(class_id, name)
+        what = f"renamed from {former} to {name}"
+        self.note(class_id, "rename", what, former_name=former, name=name)
 
     def note(self, class_id: int, kind: ChangeKind, what: str, **names: str) -> None:
         """Enter a correction in the journal."""

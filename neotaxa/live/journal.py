@@ -45,6 +45,8 @@ class Setup(BaseModel, frozen=True):
     ignore_label_case: bool = False
     stage_rows: int = StartOptions.stage_rows
     keep: int = StartOptions.keep
+    namer: str | None = None
+    """A language model, or a server's URL."""
     label_names: dict[str, str] = {}
     """The class's name for each label that is a code in `--class-names`."""
 
@@ -147,8 +149,6 @@ class Journal(BaseModel):
     changes: list[Change] = []
     inputs: dict[int, Fingerprint] = {}
     """By the first stage that each became."""
-    recent: list[dict[int, int]] = []
-    """Rows by class id, for the last few ingested stages."""
     probe: Probe | None = None
     record: list[int] = []
     """The changes of the record that count in this snapshot."""
@@ -160,6 +160,10 @@ class Journal(BaseModel):
     def blobs(self) -> list[str]:
         names = [entry.details for entry in self.stages]
         return [*names, self.probe.blob] if self.probe else names
+
+    def renamed(self) -> set[int]:
+        """The classes that a person has given another name."""
+        return {each.id for each in self.changes if each.kind == "rename"}
 
     def remember(self, **changes: Any) -> None:
         """Change some fields of `setup`."""

@@ -1,14 +1,15 @@
 """`Model`, the one door to a live model. Its methods import torch only if they need it."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 from neotaxa.base.checks import whole_number
@@ -18,13 +19,15 @@ from neotaxa.data.rows import Input
 from neotaxa.live import outputs
 from neotaxa.live.commands.backup import backup
 from neotaxa.live.commands.forget import complete, forget
-from neotaxa.live.options import LASTING, OPENING, READING, ROLES, SPREAD, ModelOptions
+from neotaxa.live.options import LASTING, OPENING, READING, ROLES, SPREAD, STEERING, ModelOptions
 from neotaxa.live.outcome import Outcome
+from neotaxa.live.pictures import original_of
 from neotaxa.live.record import writes
 from neotaxa.live.snapshot import Snapshot
 from neotaxa.live.views import frames
+from neotaxa.live.views.digest import digest, digest_if_whole
 from neotaxa.live.views.show import show
-from neotaxa.live.views.status import status
+from neotaxa.live.views.status import plain_digest, status
 from neotaxa.storage.pointer import Pointer
 from neotaxa.storage.snapshots import refuse_unsaved
 from neotaxa.storage.writer import Writer, snapshot_number, writing
@@ -71,7 +74,7 @@ class Model:
 
     def __init__(self, folder: Location, **options: Any) -> None:
         self.folder = Path(folder).expanduser()
-        self._kept = _Kept(ModelOptions().updated(options, (*OPENING, "uploads")))
+        self._kept = _Kept(ModelOptions().updated(options, (*OPENING, "namer", "uploads")))
         self._expected: int | None = None
 
     def __repr__(self) -> str:
@@ -86,7 +89,8 @@ class Model:
 
         labels: for a list or an array; a table has a column of them.
         options: those of `neotaxa init`, such as `encoder`, `id_column`, `keep_columns` and
-            `probe`. `settings` is a dict, in place of `--set`.
+            `probe`. `settings` is a dict, in place of `--set`. `namer` may be a function from a
+            class's typical texts and its terms to a name, which `open` must be given again.
         """
         return cls.started(folder, labelled, labels, options)[0]
 
@@ -94,8 +98,8 @@ class Model:
     def open(cls, folder: Location, **options: Any) -> Self:
         """Open a model's folder.
 
-        options: `device`, `batch_size` and `cache`; `encoder` if its folder has moved; and any
-            `strategy`, `discoverer` or `classifier` that is not installed. With `uploads=True`,
+        options: `device`, `batch_size`, `cache` and `namer`; `encoder` if its folder has moved; and
+            any `strategy`, `discoverer` or `classifier` that is not installed. With `uploads=True`,
             inputs count as other people's: no path in them is followed, and images are copied.
         """
         (model := cls(folder, **options))._saved()
@@ -122,6 +126,9 @@ class Model:
         force: bool = False,
         on_stage: Callable[[Any], object] | None = None,
         on_progress: Watcher | None = None,
+        granularity: float | None = None,
+        false_class_rate: float | None = None,
+        dry_run: bool = False,
         **reading: Any,
     ) -> Outcome:
         """Find the new classes in unlabelled rows.
@@ -132,16 +139,25 @@ class Model:
         force: whether `out` may replace a file that neotaxa did not write, or that has changed.
         on_stage: is called after each stage, with its `stage`, `rows` and `new_classes`.
         on_progress: is called with a step's name, the rows done and their total, in place of a bar.
+        granularity, false_class_rate: the engine's options, which hold from now on.
+        dry_run: give the same answer, and leave the model as it is.
         """
         from neotaxa.live.commands.ingest import Staging, ingest
 
         given, staging = self._input(rows), Staging(stage_rows, stage_by, new, on_stage)  # type: ignore[arg-type]
         table = None if out is None else self._table(out, force, given)
+        told = zip(STEERING, (granularity, false_class_rate), strict=True)
+        steering = {key: each for key, each in told if each is not None}
         with (
             watched_by(on_progress or watcher.get()),
-            self._changing(reading, "date_column", *SPREAD) as edit,
+            self._scratch_copy() if dry_run else nullcontext(self) as model,
         ):
-            return ingest(edit, given, staging, table)
+            with model._changing(reading, "date_column", "namer", *SPREAD) as edit:
+                outcome = ingest(edit, given, staging, table, steering)
+            if not dry_run:
+                return outcome
+            rehearsed = model.digest(), outcome.rows()
+        return replace(outcome, folder=self.folder, snapshot=None, rehearsed=rehearsed)
 
     def predict(self, rows: Any, *, reject: bool = False, **reading: Any) -> "DataFrame":
         """A class for each row, in their order. With `reject`, -1 where no class fits."""
@@ -162,9 +178,9 @@ class Model:
         with self._running(reading) as edit:
             return table.write(*predict(edit, given, reject))
 
-    def status(self) -> dict[str, Any]:
-        """All that `neotaxa status --json` prints."""
-        return status(self._saved())
+    def status(self, by: str | None = None) -> dict[str, Any]:
+        """All that `neotaxa status --json` prints. by: the period of its digest, as in `trends`."""
+        return {"digest": self.digest(by), **self.standing()}
 
     def classes(self) -> "DataFrame":
         """A row for each class."""
@@ -191,7 +207,7 @@ class Model:
         order: "typical", "doubtful" or "newest", within a class or group, without repeats.
             Default: as they came.
         limit: the most rows. Among those of all classes, the latest come first then.
-        search: words that a row's id, text or path must have.
+        search: words, or phrases in quotes, that must start a word of a row's id, text or path.
         """
         most = None if limit is None else whole_number(limit, "limit", least=1)
         return frames.rows(self._saved(), which, order, most, search)
@@ -200,9 +216,12 @@ class Model:
         """Ingested rows by "stage", "day", "week" or "month", with a column for each class id."""
         return frames.volume(self._saved(), by)
 
-    def trends(self) -> "DataFrame":
-        """The classes that are new or growing in the last period."""
-        return frames.trends(self._saved())
+    def trends(self, by: str | None = None) -> "DataFrame":
+        """The classes that are new, growing, shrinking or changed in the last period.
+
+        by: "day", "week" or "month". Default: a period is what was ingested.
+        """
+        return frames.trends(self._saved(), by)
 
     def thumbnail(self, row_id: str) -> bytes | None:
         """A small WebP of a row's image."""
@@ -210,16 +229,24 @@ class Model:
             row = record.by_row_id(row_id)
             return record.thumbnails([row])[0] if row else None
 
-    def export(self, *, labelled: bool = False) -> "DataFrame":
+    def export(self, *, labelled: bool = False, embeddings: bool = False) -> "DataFrame":
         """Every ingested row, with its class after all corrections.
 
         labelled: whether to add the rows that came with a label.
+        embeddings: whether to add the column `embedding`, of a vector for each row.
         """
-        return outputs.export_frame(self._saved(), labelled)
+        return outputs.export_frame(self._saved(), labelled, embeddings)
 
-    def export_to(self, out: Location, *, labelled: bool = False, force: bool = False) -> int:
+    def export_to(
+        self,
+        out: Location,
+        *,
+        labelled: bool = False,
+        embeddings: bool = False,
+        force: bool = False,
+    ) -> int:
         """As `export`, into a file and in bounded memory. Returns the number of rows."""
-        return outputs.export(self._saved(), self._table(out, force), labelled)
+        return outputs.export(self._saved(), self._table(out, force), labelled, embeddings)
 
     def suggest(
         self, rows: int = 30, *, out: Location | None = None, force: bool = False
@@ -232,7 +259,7 @@ class Model:
 
         table = None if out is None else self._table(out, force)
         with self._running({}) as edit:
-            layout, lines = suggest(edit, rows)
+            layout, lines = suggest(edit, rows, digest_if_whole(self._saved()))
         frame = layout.frame(lines)
         if table:
             table.write(layout, lines)
@@ -353,6 +380,7 @@ class Model:
         # Installed components are found by the names that the folder has.
         parts = {role: options.get(role) for role in ROLES}
         own = {role: e for role, e in parts.items() if not isinstance(e, str) or ":" in e}
+        own |= {"namer": namer} if callable(namer := options.get("namer")) else {}
         model = cls(folder, **{key: options.get(key) for key in LASTING}, **own)
         given = None if labelled is None else Input(labelled, labels)
         return model, create(model.folder, given, options, model._kept.loaded)
@@ -362,6 +390,32 @@ class Model:
         number = snapshot_number(to)
         with self._locked() as (writer, _):
             return writer.roll_back(number)
+
+    def standing(self) -> dict[str, Any]:
+        """`status` without its digest. Not public, nor are the next three."""
+        return status(self._saved())
+
+    def digest(self, by: str | None = None) -> dict[str, Any]:
+        return plain_digest(digest(self._saved(), by) if by else digest_if_whole(self._saved()))
+
+    def recorded(self, row_ids: Iterable[str]) -> "DataFrame":
+        """As `rows`, for those that the model still has."""
+        return frames.recorded(self._saved(), row_ids)
+
+    def original(self, row_id: str) -> str | bytes | None:
+        """A row's whole text, or its image as a large WebP."""
+        with self._saved().record() as record:
+            return original_of(record, row) if (row := record.by_row_id(row_id)) else None
+
+    @contextmanager
+    def _scratch_copy(self) -> Iterator[Self]:
+        with TemporaryDirectory(prefix="neotaxa-") as scratch:
+            (other := copy(self)).folder = Path(scratch, self.folder.resolve().name)
+            self.backup(other.folder)
+            other._kept = _Kept(self._kept.options)
+            other._kept.loaded = self._kept.loaded
+            with self._kept.turn:
+                yield other
 
     def _input(self, rows: Any, labels: Any = None) -> Input:
         return Input(rows, labels, self._kept.options.uploads)

@@ -13,12 +13,15 @@ from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
 from neotaxa.base.settings import option, refuse_unknown, validated
 from neotaxa.data.options import EmbedOptions
+from neotaxa.naming.namers import namer_for
 
 _Count = Annotated[int, BeforeValidator(partial(whole_number, name="it", least=1))]
 
 ROLES = ("strategy", "discoverer", "classifier")
 LASTING = ("device", "batch_size", "cache")
 """Those of `Model.create` that hold for later calls too, though the folder does not keep them."""
+STEERING = ("granularity", "false_class_rate")
+"""Those of the engine that `ingest` can change."""
 SPREAD = ("ray", "gpus_per_task")
 """Those of `ingest` and `predict`, for large inputs."""
 OPENING = (*LASTING, "encoder", *ROLES)
@@ -40,7 +43,17 @@ class ModelOptions(EmbedOptions):
     )
     discoverer: Any = option(None, "Likewise, its discoverer.", "NAME")
     classifier: Any = option(None, "Likewise, its classifier.", "NAME")
+    namer: Any = option(
+        None,
+        "Names new classes: an instruction model, or an OpenAI-compatible URL as "
+        "https://HOST/v1#MODEL, to which texts are then sent. It is remembered; none turns it off.",
+        "MODEL_OR_URL",
+    )
     uploads: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        namer_for(self.namer)
 
     @property
     def components(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from neotaxa.live.catalogue import Catalogue
 from neotaxa.live.journal import ProbeScore, StageEntry
@@ -21,7 +21,7 @@ class Outcome:
     catalogue: Catalogue
     stages: list[StageEntry] = field(default_factory=list)
     snapshot: int | None = None
-    """None if nothing was added."""
+    """None if nothing was added, and after a dry run."""
     skipped: int = 0
     """Rows that the model had already."""
     same_as: StageEntry | None = None
@@ -42,6 +42,10 @@ class Outcome:
     """The waiting rows that those took besides."""
     probe: ProbeScore | None = None
     """After a change that was no stage."""
+    remarks: list[str] = field(default_factory=list)
+    """What became of each new label."""
+    rehearsed: "tuple[dict[str, Any], DataFrame] | None" = None
+    """Of a dry run, whose folder is gone: the digest and the rows."""
 
     def __repr__(self) -> str:
         rows, born = sum(entry.rows for entry in self.stages), len(self.new_classes)
@@ -54,4 +58,6 @@ class Outcome:
 
     def rows(self) -> "DataFrame":
         """The rows that it added, with their classes as of now."""
+        if self.rehearsed:
+            return self.rehearsed[1]
         return frame_of(Snapshot(self.folder), {entry.change for entry in self.stages})

@@ -8,9 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from more_itertools import chunked
+
+from neotaxa.base.errors import InputError
 from neotaxa.data.headers import as_written, column_key
 from neotaxa.data.source import PARTS
 from neotaxa.live.catalogue import Catalogue
+from neotaxa.live.record.queries import ROWS_AT_A_TIME, Record
 from neotaxa.live.record.schema import Recorded, Verdict
 from neotaxa.live.snapshot import Snapshot
 from neotaxa.report.formats import Column, format_for
@@ -32,6 +36,7 @@ _NOT_TEXT: dict[str, type] = {
     **dict.fromkeys(("class_id", "runner_up_id", "stage"), int),
     **dict.fromkeys(("is_new", "is_image"), bool),
     "confidence": float,
+    "embedding": list,
 }
 _NO_CLASS = -1, "", False
 _decode = json.JSONDecoder().raw_decode
@@ -136,22 +141,24 @@ def _files_read(source: Path) -> Iterator[Path]:
         yield from (each for each in source.glob(pattern) if each.stem.lower() in PARTS)
 
 
-def export(saved: Snapshot, out: TableFile, labelled: bool) -> int:
+def export(saved: Snapshot, out: TableFile, labelled: bool, embeddings: bool) -> int:
     """Every ingested row with its class as of today. Lost ones are an error, at the end."""
-    with _ingested(saved, _exported(saved, labelled)) as (layout, lines, is_whole):
+    if embeddings and out.path.suffix.lower() != ".parquet":
+        raise InputError(f"embeddings need a .parquet file, not {out.path}")
+    with _ingested(saved, _exported(saved, labelled), embeddings) as (layout, lines, is_whole):
         written = out.write(layout, lines)
     if not is_whole:
         raise OSError(f"{out.path} has {written:,} rows, without those that are damaged")
     return written
 
 
-def export_frame(saved: Snapshot, labelled: bool) -> "DataFrame":
-    return frame_of(saved, _exported(saved, labelled))
+def export_frame(saved: Snapshot, labelled: bool, embeddings: bool) -> "DataFrame":
+    return frame_of(saved, _exported(saved, labelled), embeddings)
 
 
-def frame_of(saved: Snapshot, changes: Container[int]) -> "DataFrame":
+def frame_of(saved: Snapshot, changes: Container[int], embeddings: bool = False) -> "DataFrame":
     """The rows that these changes of the record brought."""
-    with _ingested(saved, changes) as (layout, lines, _):
+    with _ingested(saved, changes, embeddings) as (layout, lines, _):
         return layout.frame(lines)
 
 
@@ -161,12 +168,22 @@ def _exported(saved: Snapshot, labelled: bool) -> set[int]:
 
 @contextmanager
 def _ingested(
-    saved: Snapshot, changes: Container[int]
+    saved: Snapshot, changes: Container[int], embeddings: bool
 ) -> Iterator[tuple[Layout, Iterator[Line], bool]]:
     stages = [entry for entry in saved.journal.stages if entry.change in changes]
     with saved.record() as record:
         is_whole = not any(
             each.change in changes or each.resolved for each in record.warn_of_lost()
         )
-        layout = Layout(saved.catalogue, RECORDED, record.header(stages))
-        yield layout, (layout.recorded(r) for e in stages for r in record.of_stage(e)), is_whole
+        fixed = (*RECORDED, "embedding") if embeddings else RECORDED
+        layout = Layout(saved.catalogue, fixed, record.header(stages))
+        rows = (row for entry in stages for row in record.of_stage(entry))
+        lines = _with_vectors(record, layout, rows) if embeddings else map(layout.recorded, rows)
+        yield layout, lines, is_whole
+
+
+def _with_vectors(record: Record, layout: Layout, rows: Iterable[Recorded]) -> Iterator[Line]:
+    for part in chunked(rows, ROWS_AT_A_TIME):
+        for line, vector in zip(map(layout.recorded, part), record.vectors(part), strict=True):
+            line.insert(len(RECORDED), vector)
+            yield line

@@ -1,5 +1,6 @@
 """The record keeps an image's path, and the file may hold another picture by now."""
 
+import io
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from neotaxa.live.record.queries import Record, content_of
 from neotaxa.live.record.schema import Recorded, digest_start
 from neotaxa.report.cards import thumbnail
 
-_SIDE = 24
+_SIDE, _LARGE = 24, 1600
 _MOST_DIFFERENCE = 8
 """Of 255, in any pixel at that size. It allows for another release of the WebP coder."""
 
@@ -33,6 +34,19 @@ def changed_files(
         if (now := thumbnail(contents[n])) is None or not _look_alike(small, now):
             found[n] = content_of(small, "images")
     return found
+
+
+def original_of(record: Record, row: Recorded) -> str | bytes | None:
+    """Its text, or its image as a WebP: the thumbnail, if the file is gone or has changed."""
+    (content,) = record.originals([row])
+    if row.kind != "images":
+        return content or row.shown
+    with suppress(UnreadableError):
+        if not isinstance(content, Path) or digest(content)[:8] == digest_start(row.content):
+            (image := opened(content)).thumbnail((_LARGE, _LARGE))
+            image.save(file := io.BytesIO(), "WEBP")
+            return file.getvalue()
+    return record.thumbnails([row])[0]
 
 
 def thumbnail_among(paths: Iterable[Path], rows: Sequence[Recorded]) -> bytes | None:

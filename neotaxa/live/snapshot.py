@@ -58,6 +58,8 @@ class Snapshot:
         self.folder, self.current = folder, recounted(snapshots.read_current(folder))
         self.pointer, files = self.current.pointer, self.current.files
         self.description, self.journal = Description.read(files), Journal.read(files)
+        self.digests: dict[str | None, Any] = {}
+        """By their kind of period, those that have been made of it."""
 
     def component(self, role: str) -> str | None:
         """The name of its strategy, discoverer or classifier."""

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from neotaxa.data.dates import Period
 from neotaxa.live import probe
 from neotaxa.live.edit import Edit
@@ -14,8 +12,6 @@ from neotaxa.live.record import writes
 from neotaxa.live.record.schema import BY_A_PERSON, Decider, Recorded, Verdict
 from neotaxa.stream.corrections import untraced
 from neotaxa.stream.results import Commit
-
-_RECENT_STAGES = 6
 
 
 @dataclass(frozen=True)
@@ -42,11 +38,7 @@ def record_stage(edit: Edit, rows: StageRows, commit: Commit) -> tuple[StageEntr
     verdicts = _verdicts(edit, rows, commit, n_new)
     later = _resolved(edit, commit, chunk.n_views if chunk else 0)
     later |= zip(rows.again, verdicts[n_new:], strict=True)
-    if rows.command == "ingest":
-        ids, sizes = np.unique(result.assignments, return_counts=True)
-        counts = dict(zip(ids.tolist(), sizes.tolist(), strict=True))
-        edit.journal.recent = [*edit.journal.recent, counts][-_RECENT_STAGES:]
-    else:  # No later stage may overrule these.
+    if rows.command != "ingest":  # No later stage may overrule these.
         edit.engine.correct(untraced, {(row.stage, row.place) for row in later})
 
     entries = chunk.entries(intake) if intake and chunk else []
@@ -59,6 +51,8 @@ def record_stage(edit: Edit, rows: StageRows, commit: Commit) -> tuple[StageEntr
                 record, change, result.stage, keys, entries, verdicts[:n_new], vectors
             )
         writes.overrule(record, change, [*later], later.values())
+    if rows.command in ("ingest", "split"):
+        edit.ask_namer(result.new_classes)
     return _entered(edit, rows, commit, change, len(later)), numbers
 
 

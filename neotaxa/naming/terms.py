@@ -1,4 +1,4 @@
-"""The words that set a class's texts apart. There are no stop words, so any language will do."""
+"""The words that set a class's texts apart. They are found by counts, so any language will do."""
 
 import math
 import re
@@ -81,7 +81,11 @@ def distinctive_terms(own: WordCounts, everything: WordCounts, n: int) -> tuple[
     return tuple(sorted(scores, key=lambda word: (-scores[word], word))[:n])
 
 
-def as_phrase(terms: Sequence[str], texts: Sequence[int | str]) -> str:
+def is_unspaced(terms: Sequence[str]) -> bool:
+    return any(map(_UNSPACED.match, terms))
+
+
+def joined_terms(terms: Sequence[str], texts: Sequence[int | str]) -> str:
     """The terms in the order in which they stand in the first text that has most of them."""
     model = str(max(texts, key=lambda text: len(words_in(text) & {*terms}), default="")).lower()
     words: list[str] = []

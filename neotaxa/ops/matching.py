@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 
@@ -24,11 +23,17 @@ def best_match(
     classes, class_index = np.unique(truth[placed], return_inverse=True)
     table = np.zeros((len(ids), len(classes)))
     np.add.at(table, (id_index, class_index), worth[placed])
-    pairs = zip(*linear_sum_assignment(table, maximize=True), strict=True)
+    pairs = _assigned(table)
     return {int(ids[row]): int(classes[column]) for row, column in pairs if table[row, column]}
 
 
 def best_pairs(fit: Tensor) -> list[tuple[int, int]]:
     """The (row, column) pairs of greatest total `fit` in which none of either is used twice."""
-    rows, columns = linear_sum_assignment(fit.cpu().numpy(), maximize=True)
+    return _assigned(fit.cpu().numpy())
+
+
+def _assigned(table: NDArray[np.floating]) -> list[tuple[int, int]]:
+    from scipy.optimize import linear_sum_assignment  # It takes half a second.
+
+    rows, columns = linear_sum_assignment(table, maximize=True)
     return list(zip(rows.tolist(), columns.tolist(), strict=True))

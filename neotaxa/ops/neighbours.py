@@ -21,6 +21,8 @@ _CELLS_SEARCHED = 12
 @torch.no_grad()
 def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The cosines and positions, each (N, k), of the `k` keys nearest to each query, or of all."""
+    if queries is keys and keys.is_cpu and k <= _BAND // 2:
+        return _by_halves(keys, k)
     k, step = min(k, len(keys)), max(_BLOCK // len(keys), 1)
     # Results go straight to their place: small ones kept between big blocks fragment the heap.
     cosines = queries.new_empty(len(queries), k)
@@ -35,10 +37,8 @@ def nearest(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def nearest_among(rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `nearest` among the rows themselves. With faiss, many are searched approximately."""
-    if not rows.is_cpu:
+    if not rows.is_cpu or len(rows) < _INDEX_FROM or not find_spec("faiss"):
         return nearest(rows, rows, k)
-    if len(rows) < _INDEX_FROM or not find_spec("faiss"):
-        return nearest(rows, rows, k) if k > _BAND // 2 else _by_halves(rows, k)
     import faiss
 
     held, (n_rows, width) = rows.contiguous().numpy(), rows.shape

@@ -23,6 +23,8 @@ class Card:
     """What its rows really are, where that is known."""
     thumbnails: Sequence[bytes | None] = ()
     """In place of `image_folder`, one for each typical item."""
+    volume: Sequence[int] = ()
+    """Its rows in the last few periods."""
 
     def examples(self) -> list[tuple[str, str | None]]:
         """Each typical item as text, and as a picture if it can be had."""

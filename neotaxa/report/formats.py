@@ -31,7 +31,10 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})
 class Column(NamedTuple):
     name: str
     kind: type | None = None
-    """`str`, `int`, `bool`, or `float` for four decimals. None if the cells are an input's."""
+    """`str`, `int`, `bool`, `float` for four decimals, or in Parquet `list` for a vector.
+
+    None if the cells are an input's.
+    """
 
 
 Rows = Iterable[Sequence[Any]]
@@ -147,7 +150,8 @@ def _parquet(file: BinaryIO, columns: Sequence[Column], rows: Rows) -> int:
     with _spooled(surveyed()) as batches:
         inferred = {n: fitting[n][0] for n in filled if fitting[n]}
         kinds = [each.kind or inferred.get(n, str) for n, each in enumerate(columns)]
-        types = {str: "string", int: "int64", float: "double", bool: "bool"}
+        types: dict[type, Any] = {str: "string", int: "int64", float: "double", bool: "bool"}
+        types[list] = arrow.list_(arrow.float32())
         names = (_encodable(each.name) for each in columns)
         schema = arrow.schema([*zip(names, map(types.get, kinds), strict=True)])
         group, size, written = [], 0, 0

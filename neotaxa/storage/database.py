@@ -1,6 +1,7 @@
 """An SQLite file whose failures read like those of any other file."""
 
 import errno
+import re
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +37,7 @@ class Database:
                 check_same_thread=False,
             )
         self._connection.create_function("crc32", 1, zlib.crc32, deterministic=True)
+        self._connection.create_function("regexp", 2, lambda *pair: bool(re.match(*pair)))
         self._connection.create_function("damaged", 1, partial(_fail, self._damage))
         try:
             self.run(f"PRAGMA cache_size = -{_CACHE_KB}")

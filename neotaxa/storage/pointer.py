@@ -66,6 +66,11 @@ class Pointer(BaseModel, frozen=True):
             line.append(parent)
         return line
 
+    def is_undone(self, number: int) -> bool:
+        """One from before the oldest of `line` was not, though the way to it is no longer kept."""
+        line = self.line
+        return number not in line and number > (self.kept[line[-1]].parent or 0)
+
     def keeping(self, keep: int) -> Self:
         """With only `keep` snapshots. Those that were undone go first."""
         ranked = [*dict.fromkeys([*self.line, *sorted(self.kept, reverse=True)])]

@@ -43,6 +43,11 @@ def renamed(state: State, class_id: Any, name: Any) -> State:
     return replace(state, memory=memory, labels={**state.labels, name: class_id})
 
 
+def with_suggested_name(state: State, class_id: int, name: str) -> State:
+    """Unlike a person's, it does not become a label."""
+    return replace(state, memory=updates.with_names(state.memory, {class_id: name}))
+
+
 def name_taken(class_id: int, name: str) -> InputError:
     return InputError(
         f"class {class_id} is called {name!r} already; merge them if they are one class"

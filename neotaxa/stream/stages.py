@@ -14,7 +14,7 @@ from neotaxa.drift.measures import measure_drift
 from neotaxa.memory import updates
 from neotaxa.memory.batch import Batch, joined
 from neotaxa.memory.prototypes import PrototypeMemory
-from neotaxa.naming.classes import describe, suggest_names, terms_of
+from neotaxa.naming.classes import describe, phrases_of_new, suggest_names, terms_of
 from neotaxa.naming.terms import are_texts
 from neotaxa.ops.groups import unit
 from neotaxa.plugins.component import declares
@@ -145,7 +145,8 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
 
     state = state.with_descriptions(n_old, rows, everywhere, len(placed))
     sources = driver.lexicon, prior.names, proposal.names
-    names = suggest_names(state.memory, n_old, state.descriptions, state.labels, *sources)
+    phrases = phrases_of_new(state.memory, n_old, rows, everywhere, state.words)
+    names = suggest_names(state.memory, n_old, phrases, state.labels, *sources)
     state = replace(state, memory=updates.with_names(state.memory, names))
     if not n_old and proposal.n_new:
         driver.learn_to_score(before.stage, *placed_rows, state.memory)
@@ -153,8 +154,11 @@ def unlabelled(driver: Driver, before: State, batch: Batch, prior: PriorKnowledg
         if "blocks" in driver.strategy.requires:
             state, moved = _with_first_training(driver, state, batch, positions)
             rows, batch = moved(rows), moved(batch)
-    groups, is_born = found.emerging if found else (), everywhere >= n_old
-    emerging = _emerging(groups, rows, is_born, before, state)
+    is_noise = torch.from_numpy(state.ids_at(everywhere) < 0).to(everywhere.device) & (
+        everywhere >= 0
+    )
+    groups, is_settled = found.emerging if found else (), (everywhere >= n_old) | is_noise
+    emerging = _emerging(groups, rows, is_settled, before, state)
     state = replace(state, emerging=emerging)
     if found and found.shifted is not None:
         state = state.with_modes(before.memory, batch.features, positions, found.shifted)
@@ -177,9 +181,8 @@ def split(driver: Driver, before: State, batch: Batch, class_id: int, parts: Ten
     state = as_correction(closed.state, before)
     anew = describe(state.memory, 0, closed.batch, positions, state.words, 0)[0]
     descriptions = {**state.descriptions, **anew}
-    names = suggest_names(
-        state.memory, n_old, descriptions, state.labels, driver.lexicon, None, None
-    )
+    phrases = phrases_of_new(state.memory, n_old, closed.batch, positions, state.words)
+    names = suggest_names(state.memory, n_old, phrases, state.labels, driver.lexicon, None, None)
     state = replace(
         state, descriptions=descriptions, memory=updates.with_names(state.memory, names)
     )
@@ -265,12 +268,12 @@ def _fitting(driver: Driver, state: State, n_old: int) -> Tensor:
 
 
 def _emerging(
-    groups: Sequence[Tensor], rows: Batch, is_born: Tensor, before: State, after: State
+    groups: Sequence[Tensor], rows: Batch, is_settled: Tensor, before: State, after: State
 ) -> tuple[EmergingGroup, ...]:
-    """groups: positions in `rows`. is_born: (N,) the rows that the strategy put in new classes."""
+    """groups: positions in `rows`. is_settled: (N,) the rows of new or of discarded classes."""
     memory, earlier, n_own = after.memory, before.pool.origins, len(rows) - len(before.pool)
     found, prototypes, textual = [], memory.prototypes, are_texts(rows.items)
-    unborn = (group for group in groups if 2 * is_born[group].sum() < len(group))
+    unborn = (group for group in groups if 2 * is_settled[group].sum() < len(group))
     for _, group in zip(range(_MOST_GROUPS), unborn, strict=False):
         centre = unit(rows.features[group].sum(0))
         order = group[torch.argsort(rows.features[group] @ centre, descending=True, stable=True)]

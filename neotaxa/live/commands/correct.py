@@ -27,9 +27,7 @@ def rename(edit: Edit, which: str | int, name: str) -> Outcome:
     before, name = edit.catalogue(), storable(name).strip()
     if before.is_group(which):
         return _founded(edit, str(which), name)
-    former = before.name(class_id := before.find(which))
-    edit.engine.rename(class_id, name)
-    edit.note(class_id, "rename", f"renamed from {former} to {name}", former_name=former, name=name)
+    edit.rename(class_id := before.find(which), name)
     return _published(edit, "rename", f"{before.title(class_id)} to {name}")
 
 

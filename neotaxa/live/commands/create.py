@@ -150,9 +150,10 @@ def _blank(
         "encoder": full_name(options.encoder) if options.encoder else None,
         "keep_columns": kept,
     }
-    own |= {"wording": Wording(is_raw=options.raw_text)}
+    own |= {"wording": Wording(is_raw=options.raw_text), "namer": None}
     setup = Setup.model_validate(vars(options) | vars(start) | own)
-    return Edit(folder, engine, Journal(setup=setup), options, loaded)
+    (edit := Edit(folder, engine, Journal(setup=setup), options, loaded)).remember_namer()
+    return edit
 
 
 def _parted(intake: Intake | None, ingest_unlabelled: bool) -> tuple[Mask, Mask]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from more_itertools import chunked
@@ -16,6 +16,7 @@ from neotaxa.base import limits
 from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.progress import report
+from neotaxa.base.settings import validated
 from neotaxa.base.text import counted
 from neotaxa.data.dates import Period, period_starts
 from neotaxa.data.rows import Input
@@ -31,7 +32,10 @@ from neotaxa.live.record.schema import Verdict
 from neotaxa.live.stages import StageRows, record_stage
 from neotaxa.ops.rows import unit_inputs
 from neotaxa.stream.corrections import with_decided
+from neotaxa.stream.options import Options
 from neotaxa.stream.results import Commit
+
+_NOT_STEERED = "the options are as before; to try others on the same rows, `rollback` first"
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,18 @@ class Staging:
             raise InputError("--new is the count of one stage, so it cannot go with --stage-by")
 
 
-def ingest(edit: Edit, given: Input, staging: Staging, out: outputs.TableFile | None) -> Outcome:
+def ingest(
+    edit: Edit,
+    given: Input,
+    staging: Staging,
+    out: outputs.TableFile | None,
+    steering: Mapping[str, Any],
+) -> Outcome:
+    """steering: options of the engine, which hold from now on."""
+    engine, journal = edit.engine, edit.journal
+    engine.options = validated(Options, vars(engine.options) | {**steering}, "option")
+    edit.remember_namer()
     with ExitStack() as files:
-        journal = edit.journal
         write = out and files.enter_context(out.replacing())
         intake = edit.read(given)
         recognise(edit.record, intake)
@@ -77,6 +90,8 @@ def ingest(edit: Edit, given: Input, staging: Staging, out: outputs.TableFile | 
             if named := edit.options.date_column:
                 journal.remember(date_column=named)
         snapshot = edit.publish(f"ingest {given.path.name}") if stages else None
+        if steering and not stages:
+            warnings.warn(_NOT_STEERED, stacklevel=2)
         skipped = int((intake.usable & ~fresh).sum())
         outcome = edit.outcome(stages, snapshot, skipped=skipped, same_as=same_as, filled=filled)
         try:
@@ -113,7 +128,7 @@ def in_stages(
     if languages:
         warnings.warn(
             f"{counted(languages.total(), 'row')} in {', '.join(sorted(languages))} will wait, "
-            f"since the encoder does not know the language; `neotaxa reencode {edit.folder} "
+            f"since the encoder does not know the language; `neotaxa reencode MODEL "
             f"--encoder {Path(MULTILINGUAL).name}` lets the model read them",
             stacklevel=2,
         )

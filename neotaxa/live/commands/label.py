@@ -1,21 +1,26 @@
 """Labels for new rows, and for rows that the model has, which then leave their old classes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
+from statistics import mode
 
 import numpy as np
 import torch
+from more_itertools import map_reduce
 
 from neotaxa.base import limits
 from neotaxa.base.checks import whole_number
 from neotaxa.base.errors import InputError
+from neotaxa.base.text import counted
 from neotaxa.data.labels import spellings
 from neotaxa.data.rows import Input
 from neotaxa.data.source import Source
 from neotaxa.encoders.contents import storable
-from neotaxa.live.catalogue import NO_CLASS
+from neotaxa.live.catalogue import NO_CLASS, Catalogue
 from neotaxa.live.commands.edited_table import is_edited_table, read_edits
+from neotaxa.live.commands.seeds import sampled_classes
 from neotaxa.live.edit import Edit
 from neotaxa.live.inputs import Chunk, Intake, Mask, Purpose
 from neotaxa.live.journal import StageEntry
@@ -64,9 +69,50 @@ def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> O
         skipped += int(gone.sum())
     if not (again or new):
         return edit.outcome([], None, skipped=skipped, filled=filled)
+    before, labels = edit.catalogue(), [*(new.labels if new else ()), *again.values()]
+    remarks = _adopted(edit, again, new, labels)
     entry = teach(edit, given.source, again, new)
-    snapshot = edit.publish(f"label {given.path.name}")
-    return edit.outcome([entry], snapshot, skipped=skipped, filled=filled)
+    remarks += _founded(edit, entry, Counter(labels)) if before.classes else []
+    _drop_emptied(edit, before, again)
+    what = given.path.name if given.is_file else counted(len(labels), "row")
+    snapshot = edit.publish(f"label {what}")
+    return edit.outcome([entry], snapshot, skipped=skipped, filled=filled, remarks=remarks)
+
+
+def _adopted(
+    edit: Edit, again: Iterable[Recorded], new: NewRows | None, labels: Sequence[str]
+) -> list[str]:
+    """Gives each new label to the discovered class that its rows are a sample of, if any."""
+    before, remarks = edit.catalogue(), []
+    x, _, views = _joined(edit, new.chunk if new else None, [*again], withdraws=False)
+    for name, class_id in sampled_classes(edit, x, views, labels).items():
+        edit.rename(class_id, name)
+        rows = counted(before.classes[class_id].count, "row")
+        remarks.append(
+            f"The rows labelled {name} look like a sample of {before.title(class_id)}, which has "
+            f"{rows} and now takes that name."
+        )
+    return remarks
+
+
+def _founded(edit: Edit, entry: StageEntry, labelled: Mapping[str, int]) -> list[str]:
+    born = (edit.catalogue().classes[class_id] for class_id in entry.new_classes)
+    return [
+        f"{each.name} is a new class, which gathered "
+        f"{counted(max(each.count - labelled[each.name], 0), 'waiting row')}."
+        for each in born
+    ]
+
+
+def _drop_emptied(edit: Edit, before: Catalogue, again: Mapping[Recorded, str]) -> None:
+    """A class that a label created, such as a typo, joins the one that has taken all its rows."""
+    made = {id_ for e in edit.journal.stages if e.command == "label" for id_ in e.new_classes}
+    left = map_reduce(again.items(), lambda pair: before.today(pair[0].class_id), itemgetter(1))
+    for class_id in made & {*left}:
+        if not (after := edit.catalogue()).classes[class_id].count:
+            target = edit.engine.state.owners()[mode(left[class_id])]
+            edit.engine.merge(class_id, into=target)
+            edit.note(target, "merge", f"took all rows of {after.title(class_id)}")
 
 
 def teach(
@@ -97,13 +143,15 @@ def teach(
 
 
 def _joined(
-    edit: Edit, chunk: Chunk | None, again: Sequence[Recorded]
+    edit: Edit, chunk: Chunk | None, again: Sequence[Recorded], withdraws: bool = True
 ) -> tuple[object, list[str], object]:
-    """The rows, items and views of a stage. The recorded ones are withdrawn for it."""
+    """The rows, items and views of a stage, for which the recorded ones are withdrawn."""
     if not again:
         assert chunk is not None
         return chunk.x, chunk.shown, chunk.views
-    edit.engine.withdraw(held := edit.held(again))
+    held = edit.held(again)
+    if withdraws:
+        edit.engine.withdraw(held)
     items = [*(chunk.shown if chunk else ()), *held.items]
     if edit.engine.n_blocks:
         source = edit.source_of(again)

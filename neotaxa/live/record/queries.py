@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
@@ -56,6 +57,7 @@ _ORDERS = {
         lambda row: (-int(row.day.replace("-", "") or 0), -row.row),
     ),
 }
+_SPACE = r"\s+"
 ROW_ID = re.compile(r"r(\d{1,9})-(\d{1,9})-[0-9a-f]{4}")
 
 
@@ -247,8 +249,18 @@ class Record:
         parts = [map(Recorded._make, self.database.each(sql, each, *values)) for each in ids]
         return distinct(heapq.merge(*parts, key=key), most)
 
+    def dated(
+        self, ids: Iterable[int], condition: str, most: int, oldest: bool = False
+    ) -> list[Recorded]:
+        """The newest or the oldest distinct rows of some classes that meet a condition."""
+        clause, key = _ORDERS["newest"]
+        order = clause.replace(" DESC", "") if oldest else clause
+        sql = f"{_SELECT} WHERE class_id = ? AND {condition} ORDER BY {order}"
+        parts = [map(Recorded._make, self.database.each(sql, each)) for each in ids]
+        return distinct(heapq.merge(*parts, key=key, reverse=oldest), most)
+
     def found(self, search: str, most: int | None) -> list[Recorded]:
-        """The latest rows whose id, text or path has all words of `search`."""
+        """The latest rows whose id, text or path `matches` a search."""
         condition, values = _matching(search)
         last, found = self.database.run("SELECT max(row) FROM rows")[0][0] or 0, []
         for stop in range(last, 0, -10 * ROWS_AT_A_TIME):
@@ -265,11 +277,13 @@ class Record:
         deciders = f"{'' if by_a_person else 'NOT'} IN {BY_A_PERSON}"
         return self.where(f"decided_by {deciders} ORDER BY judged DESC LIMIT ?", most)
 
-    def volumes(self, ids: Collection[int] | None = None) -> list[tuple[int, int, str, int]]:
-        """Class id, stage, day and the number of rows, the forgotten ones included."""
+    def volumes(
+        self, ids: Collection[int] | None = None, since: int = 0
+    ) -> list[tuple[int, int, str, int]]:
+        """Class id, stage, day and the number of rows, forgotten or not, from that stage on."""
         chosen = "1" if ids is None else f"class_id IN {LISTED}"
         sql = f"""SELECT class_id, stage, day, sum({self._checked("volumes", "rows")}) FROM volumes
-            WHERE {chosen} AND stage >= 0 AND +change IN counted
+            WHERE {chosen} AND stage >= {since:d} AND +change IN counted
             GROUP BY 1, 2, 3 HAVING sum(rows)"""
         return self.database.run(sql, *([] if ids is None else [json.dumps([*ids])]))
 
@@ -365,14 +379,39 @@ def distinct(rows: Iterable[Recorded], most: int | None) -> list[Recorded]:
     return found
 
 
+def matches(search: str, text: str) -> bool:
+    """Whether each word or quoted phrase of a search starts a word of the text."""
+    return re.match(_pattern(search), text) is not None
+
+
+@lru_cache(maxsize=8)
+def _pattern(search: str) -> str:
+    def sought(phrase: str) -> str:
+        words = (re.sub("['\u2019]", "['\u2019]", re.escape(word)) for word in phrase.split())
+        # Chinese, Japanese and Thai mark no word's start.
+        start = r"(?<![^\W_])" * (phrase[0].isalnum() and phrase[0] < "\u0e00")
+        return rf"(?=.*?{start}{_SPACE.join(words)})"
+
+    return "(?is)" + "".join(map(sought, _phrases(search)))
+
+
+def _phrases(search: str) -> list[str]:
+    found = re.findall(
+        '["\u201c\u201e]([^"\u201c\u201d]*)["\u201c\u201d]|([^\\s"]+)', search[:1000]
+    )
+    return [*filter(None, ((phrase or word).strip() for phrase, word in found))][:20]
+
+
 def _matching(search: str) -> tuple[str, list[str]]:
-    """A condition and its values. SQLite ignores the case of ASCII letters only."""
-    words = [re.sub(r"[%_\\]", r"\\\g<0>", word) for word in search.split()[:20]]
+    """A condition and its values. `LIKE` is far quicker, so it first seeks the ASCII parts."""
+    parts = re.findall("[A-Za-z0-9]+", " ".join(_phrases(search)))[:20]
     text = (
         "coalesce(id, '') || ' ' || coalesce(CASE kind WHEN 'texts' THEN original END, shown, '')"
     )
-    condition = " AND ".join([f"{text} LIKE ? ESCAPE '\\'"] * len(words))
-    return condition or "1", [f"%{word[:200]}%" for word in words]
+    if not _phrases(search):
+        return "1", []
+    conditions = [*[f"{text} LIKE ?"] * len(parts), f"{text} REGEXP ?"]
+    return " AND ".join(conditions), [*(f"%{each}%" for each in parts), _pattern(search)]
 
 
 def content_of(original: str | bytes, kind: Kind) -> Any:

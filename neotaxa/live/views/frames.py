@@ -1,11 +1,14 @@
 """What a model knows, as DataFrames."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from neotaxa.live.outputs import SHOWN, Layout
 from neotaxa.live.snapshot import Snapshot
+from neotaxa.live.views.digest import digest
 from neotaxa.live.views.show import rows_of
-from neotaxa.live.views.trends import Timeline, trends_in
+from neotaxa.live.views.status import plain_trend
+from neotaxa.live.views.timeline import Timeline
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -32,15 +35,16 @@ def rows(
     return layout.frame(map(layout.shown, found))
 
 
-def trends(saved: Snapshot) -> "DataFrame":
-    catalogue = saved.catalogue
+def trends(saved: Snapshot, by: str | None) -> "DataFrame":
+    columns = ["class_id", "class_name", "kind", "rows", "share", "earlier_share", "volume"]
+    columns += ["examples", "remedy", "suggested_name"]
+    return _frame([*map(plain_trend, digest(saved, by).trends)], columns=columns)
+
+
+def recorded(saved: Snapshot, row_ids: Iterable[str]) -> "DataFrame":
     with saved.record() as record:
-        timeline = Timeline(saved.journal, record.days(), None)
-        found = trends_in(timeline, timeline.by_class(record.volumes(), catalogue), catalogue)
-    listed = [vars(each) | {"class_name": catalogue.name(each.class_id)} for each in found]
-    return _frame(
-        listed, columns=["class_id", "class_name", "kind", "rows", "share", "earlier_share"]
-    )
+        layout = Layout(saved.catalogue, SHOWN, ())
+        return layout.frame(map(layout.shown, filter(None, map(record.by_row_id, row_ids))))
 
 
 def volume(saved: Snapshot, by: str | None) -> "DataFrame":

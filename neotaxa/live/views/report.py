@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from neotaxa.live.pictures import thumbnail_among
 from neotaxa.live.record.queries import Record, distinct
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.snapshot import Emerging, Snapshot
-from neotaxa.live.views.trends import Timeline, trends_in
+from neotaxa.live.views.digest import HEADINGS, Digest, Trend, digest
+from neotaxa.live.views.timeline import Timeline
 from neotaxa.report import plots, sections
 from neotaxa.report.cards import Card
 from neotaxa.report.cells import Cell, Number, number
@@ -44,11 +46,11 @@ def _page(saved: Snapshot, record: Record) -> Page:
         "Waiting": f"{len(description.waiting_items):,}",
     }
     folders = dict.fromkeys(filter(None, (each.image_folder for each in details.values())))
-    parts = [sections.discovered([_class_card(saved, record, each, folders) for each in found])]
-    emerging = saved.emerging()
+    emerging, latest = saved.emerging(), digest(saved)
     headline["Emerging"] = f"{len(emerging):,}"
-    parts.append(_emerging(saved, record, emerging))
-    parts += [_volume(saved, record)] if any(e.command == "ingest" for e in stages) else []
+    parts = [*_digest(record, latest), _emerging(saved, record, emerging)]
+    parts += [_volume(saved, record, latest.trends)] if latest.period else []
+    parts += [sections.discovered([_class_card(saved, record, each, folders) for each in found])]
     parts += [_tree(saved)] if len(classes) > 2 else []
     parts += [_stages(saved, record)] if stages else []
     parts += [_drift(saved, details)] if stages and classes else []
@@ -67,7 +69,9 @@ def _page(saved: Snapshot, record: Record) -> Page:
         "" if saved.journal.probe else "It has no probe, so accuracy and forgetting are unknown.",
     ]
     flags = [] if classes else ["The model has no classes yet; ingest or label creates the first."]
-    return Page(f"Model {folder.resolve().name}", " ".join(facts), flags, headline, parts)
+    parts.append(Section("About the model", note=" ".join(facts)))
+    summary = latest.summary if latest.period else "No rows have been ingested yet."
+    return Page(f"Model {folder.resolve().name}", summary, flags, headline, parts)
 
 
 def _details(folder: Path, entry: StageEntry) -> Details:
@@ -122,28 +126,35 @@ def _emerging(saved: Snapshot, record: Record, groups: Sequence[Emerging]) -> Se
     )
 
 
-def _volume(saved: Snapshot, record: Record) -> Section:
+def _digest(record: Record, found: Digest) -> list[Section]:
+    def card(trend: Trend) -> Card:
+        facts = f"id {trend.class_id}, {trend.facts}" + f": {trend.advice}" * bool(trend.advice)
+        return replace(_card(record, trend.class_name, facts, trend.examples), volume=trend.volume)
+
+    kinds = ((heading, found.of(kind)) for kind, heading in HEADINGS.items())
+    return [Section(heading, cards=[*map(card, own)]) for heading, own in kinds if own]
+
+
+def _volume(saved: Snapshot, record: Record, found: Sequence[Trend]) -> Section:
     catalogue, timeline = saved.catalogue, Timeline(saved.journal, record.days(), None)
-    counts = timeline.by_class(record.volumes(), catalogue)
-    found, period = trends_in(timeline, counts, catalogue), timeline.by
+    counts, period = timeline.by_class(record.volumes(), catalogue), timeline.by
     cells: list[list[Cell]] = [
         [
-            *(each.kind, each.class_id, catalogue.name(each.class_id), each.rows),
+            *(each.kind, each.class_id, each.class_name, each.rows),
             *(Number(100 * each.share), Number(100 * each.earlier_share)),
         ]
         for each in found
     ]
     header = ["Trend", "Id", "Class", "Rows", "Share (%)", "Before (%)"]
-    caption = f"The last {period}, against up to four before it."
-    largest = ([*catalogue.classes][n] for n in np.argsort(-counts[:-1].sum(1), kind="stable"))
+    caption = "The last period that was ingested, against up to four before it."
+    largest = (catalogue.ids[n] for n in np.argsort(-counts[:-1].sum(1), kind="stable"))
     drawn = [*dict.fromkeys([*(each.class_id for each in found), *largest])][:_MOST_DRAWN]
     series = {catalogue.title(class_id): counts[catalogue.places[class_id]] for class_id in drawn}
     svg = plots.volumes(
         timeline.periods, period, {"All rows": counts.sum(0), "No class": counts[-1], **series}
     )
-    figure = Figure("volume", f"Rows by {period}: new and growing classes, then the largest.", svg)
-    note = "" if found else f"No class is new or growing in the last {period}."
-    return Section("Volume", [figure], [Table("trends", caption, header, cells)], note=note)
+    figure = Figure("volume", f"Rows by {period}: the classes above, then the largest.", svg)
+    return Section("Volume", [figure], [Table("trends", caption, header, cells)])
 
 
 def _tree(saved: Snapshot) -> Section:

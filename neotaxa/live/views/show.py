@@ -8,10 +8,10 @@ import numpy as np
 
 from neotaxa.base.errors import unknown
 from neotaxa.live.catalogue import NO_CLASS, Catalogue
-from neotaxa.live.record.queries import Order, Record, distinct
+from neotaxa.live.record.queries import Order, Record, distinct, matches
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.snapshot import Snapshot, emerging_in, group_named, group_rows
-from neotaxa.live.views.trends import Timeline
+from neotaxa.live.views.timeline import Timeline
 
 _NEAREST = 5
 
@@ -37,8 +37,7 @@ def rows_of(
             return record.listed(ids, order or "newest", most, search)
         return record.of_classes(ids)[:most]
     rows = group_rows(record, saved.description.emerging, str(which))
-    words = search.casefold().split()
-    rows = [row for row in rows if all(w in f"{row.id} {row.shown}".casefold() for w in words)]
+    rows = [row for row in rows if matches(search, f"{row.id or ''} {row.shown}")]
     if order == "newest":
         rows.sort(key=lambda row: (row.day, row.row), reverse=True)
     return distinct(rows[:: -1 if order == "doubtful" else 1], most) if order else rows[:most]

@@ -1,25 +1,36 @@
 """All that `neotaxa status` shows, as plain values."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from neotaxa.live.record.writes import unerased
 from neotaxa.live.snapshot import Snapshot
+from neotaxa.live.views.digest import Digest, Trend
+from neotaxa.live.views.timeline import INPUT, Timeline, origin_of
+from neotaxa.storage.pointer import DamagedError
+
+_RECENT_PERIODS = 6
 
 
 def status(saved: Snapshot) -> dict[str, Any]:
     description, journal, pointer = saved.description, saved.journal, saved.pointer
-    line, trains = pointer.line, description.train_blocks
+    trains = description.train_blocks
     return {
         "snapshot": pointer.snapshot,
         "strategy": saved.component("strategy"),
         "encoder": journal.setup.encoder,
         "waiting": len(description.waiting_items),
         "classes": _classes(saved),
-        "stages": [entry.model_dump(exclude={"change", "details"}) for entry in journal.stages],
+        "stages": [
+            entry.model_dump(exclude={"change", "details"}) | {"origin": origin_of(entry)}
+            for entry in journal.stages
+        ],
         "snapshots": [
-            {"snapshot": number, **origin.model_dump(), "undone": number not in line}
+            {"snapshot": number, **origin.model_dump(), "undone": pointer.is_undone(number)}
             for number, origin in pointer.kept.items()
         ],
         "discoverer": saved.component("discoverer"),
@@ -27,12 +38,29 @@ def status(saved: Snapshot) -> dict[str, Any]:
         "train_blocks": trains,
         "emerging": [vars(group) for group in saved.emerging()],
         "tuned_blocks": 0 if trains or not description.encoder else description.encoder.blocks,
+        **{key: description.options[key] for key in ("granularity", "false_class_rate")},
+        "namer": journal.setup.namer,
         "kind": journal.setup.kind,
         "tree": saved.tree,
         "unerased": sum(unerased(saved.folder).values()),
         "discarded": [
             c.model_dump(exclude={"kind", "name"}) for c in journal.changes if c.kind == "discard"
         ],
+    }
+
+
+def plain_digest(found: Digest) -> dict[str, Any]:
+    trends = [*map(plain_trend, found.trends)]
+    return vars(found) | {"summary": found.summary, "periods": [*found.periods], "trends": trends}
+
+
+def plain_trend(trend: Trend) -> dict[str, Any]:
+    return vars(trend) | {
+        "volume": [*trend.volume],
+        "examples": [row.shown or row.item for row in trend.examples],
+        "example_ids": [row.row_id for row in trend.examples],
+        "facts": trend.facts,
+        "advice": trend.advice,
     }
 
 
@@ -45,17 +73,18 @@ def _classes(saved: Snapshot) -> list[dict[str, Any]]:
         what = f"split from {entry.source}" if entry.command == "split" else what
         for class_id in entry.new_classes:
             history[class_id].append({"stage": entry.stage, "time": entry.time, "what": what})
-    for class_id, record in catalogue.classes.items():
-        history.setdefault(class_id, [{"stage": record.born, "time": "", "what": "made in Python"}])
+    for class_id, each in catalogue.classes.items():
+        history.setdefault(class_id, [{"stage": each.born, "time": "", "what": "made in Python"}])
     for change in journal.changes:
         history[catalogue.today(change.id)].append(
             change.model_dump(include={"stage", "time", "what"})
         )
 
-    recent = [Counter[int]() for _ in journal.recent]
-    for total, counts in zip(recent, journal.recent, strict=True):
-        for class_id, rows in counts.items():
-            total[catalogue.today(class_id)] += rows
+    recent, renamed = np.zeros((len(catalogue.classes), 0), int), journal.renamed()
+    with suppress(DamagedError), saved.record() as record:
+        timeline = Timeline(journal, None, INPUT)
+        volumes = record.volumes(since=timeline.first_stage(_RECENT_PERIODS))
+        recent = timeline.by_class(volumes, catalogue)[:, -_RECENT_PERIODS:]
 
     scores, probe = defaultdict(list), journal.probe
     owners = {record.name: id_ for id_, record in catalogue.classes.items()}
@@ -68,7 +97,8 @@ def _classes(saved: Snapshot) -> list[dict[str, Any]]:
     return [
         record.plain()
         | {
-            "recent": [total[class_id] for total in recent],
+            "recent": recent[catalogue.places[class_id]].tolist(),
+            "is_renamed": class_id in renamed,
             "history": history[class_id],
             "probe": scores[class_id],
         }

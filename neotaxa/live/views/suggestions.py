@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from neotaxa.live.edit import Edit
 from neotaxa.live.outputs import SHOWN, Layout, Line
 from neotaxa.live.record.queries import distinct
 from neotaxa.live.record.schema import Recorded
+from neotaxa.live.views.digest import Digest
 from neotaxa.ops.device import without_autocast
 from neotaxa.ops.groups import group_means, group_sizes, group_sums, rank_in_group, unit
 from neotaxa.ops.neighbours import nearest_among, nearest_others
@@ -46,16 +46,18 @@ Sample = Callable[[int], tuple[list[Recorded], Tensor]]
 
 
 class Suggestion(NamedTuple):
-    kind: Literal["label", "check", "merge", "split"]
+    kind: Literal["label", "check", "merge", "split", "rename"]
     row: Recorded
     """For a class, one of its rows as an example."""
     reason: str
     worth: float = 0
     """Ranks those of one kind. For a check, the chance that its label is wrong."""
+    choices: tuple[int, int] = (-1, -1)
+    """The two classes that a row is most likely of."""
 
 
 @without_autocast()
-def suggest(edit: Edit, most: int) -> tuple[Layout, list[Line]]:
+def suggest(edit: Edit, most: int, latest_period: Digest) -> tuple[Layout, list[Line]]:
     """At most so many rows, to check and to label; then classes."""
     most, engine, catalogue = whole_number(most, "--rows"), edit.engine, edit.catalogue()
     latest = min(_LATEST, _MOST_SCORES // max(len(catalogue.classes), 1))
@@ -76,9 +78,20 @@ def suggest(edit: Edit, most: int) -> tuple[Layout, list[Line]]:
         if others := distinct((row for row in others if row.content not in answered), None):
             found[first:first] = _worth_labelling(edit, others, edit.features_of(others), most)
         found = found[:most] + _doubtful_classes(edit, generator)
-        fixed = (*SHOWN, "kind", "reason", "confirmed")
+        listed = {catalogue.today(each.row.class_id) for each in found if each.kind == "split"}
+        changed = [each for each in latest_period.of("changed") if each.class_id not in listed]
+        found += [
+            Suggestion(
+                e.remedy, e.examples[0], f"{catalogue.title(e.class_id)} has changed: {e.advice}"
+            )
+            for e in changed[:_MOST]
+            if e.remedy
+        ]
+        fixed = (*SHOWN, "kind", "reason", "confirmed", "first_choice", "second_choice")
         layout = Layout(catalogue, fixed, record.header(edit.journal.stages))
-    return layout, [layout.shown(each.row, each.kind, each.reason, "") for each in found]
+    return layout, [
+        layout.shown(e.row, e.kind, e.reason, "", *map(catalogue.name, e.choices)) for e in found
+    ]
 
 
 def _worth_labelling(
@@ -112,7 +125,8 @@ def _worth_labelling(
     found = []
     for _ in range(min(most, len(rows))):
         n = int(np.argmax(worth_left))
-        found.append(Suggestion("label", with_rival(n), reason(n)))
+        first, second = (ids[c] if c < len(ids) else -1 for c in best[n].tolist())
+        found.append(Suggestion("label", with_rival(n), reason(n), choices=(first, second)))
         worth_left[neighbours[n]] /= 2
         worth_left[n] = -np.inf
     return found
@@ -144,6 +158,7 @@ def _doubtful_labels(
             f"the other labelled rows say {catalogue.name(rival)}; its label is wrong with a "
             f"chance of {chance:.0%}",
             chance,
+            (row.class_id, rival),
         )
         for row, chance, rival, odd in zip(rows, suspicion.tolist(), rivals, is_odd, strict=True)
         if odd and row.decided_by == "label"
@@ -218,27 +233,8 @@ def _doubtful_classes(edit: Edit, generator: Generator) -> list[Suggestion]:
         for a, b in pairs
         if (share := _mingling(sample(a)[1], sample(b)[1])) >= _ONE_CLASS
     ]
-    merges += _twins_of_discovered(edit, sample)
     splits = [*_splits(widest, sample, title, generator)]
     return [s for found in (merges, splits) for s in sorted(found, key=lambda s: -s.worth)[:_MOST]]
-
-
-def _twins_of_discovered(edit: Edit, sample: Sample) -> Iterator[Suggestion]:
-    """A new label on a few rows creates a class, though they may be of one that was discovered."""
-    catalogue = edit.catalogue()
-    classes = [*catalogue.classes.values()]
-    small = (n for n, c in enumerate(classes) if not c.discovered and c.count < _LEAST_ROWS)
-    for place in islice(small, _CANDIDATES if any(c.discovered for c in classes) else 0):
-        rows, features = sample(place)
-        if rows:
-            odds = edit.engine.probabilities(features, edit.plain_views(features))
-            odds[:, place] = 0
-            shares = (odds / odds.sum(1, keepdims=True).clip(min=1e-30)).mean(0)
-            if (other := classes[shares.argmax()]).discovered and shares.max() > 0.5:
-                own, theirs = (catalogue.title(c.id) for c in (classes[place], other))
-                reason = f"the discovered {theirs} may be {own}, whose few rows lie nearest to it"
-                for row in sample(int(shares.argmax()))[0][:1]:
-                    yield Suggestion("merge", row._replace(runner_up=classes[place].id), reason)
 
 
 def _mingling(first: Tensor, second: Tensor) -> float:
