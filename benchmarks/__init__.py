@@ -6,7 +6,7 @@ from benchmarks.tables import TABLES, Table
 
 _SUBJECTS = (
     *("survey", "streams", "accuracy", "shift", "sieve", "training", "ablations", "prompts"),
-    *("corrections", "live", "speed", "scaling", "gpu"),
+    *("corrections", "live", "waits", "speed", "scaling", "gpu"),
 )
 
 

@@ -32,6 +32,7 @@ DATED = (*SURVEY[:3], "tweets", "reuters", "news")
 IMAGES, EUROSAT, WEIGHTS, CUDA = "--images", "--eurosat", "--weights", "CUDA"
 
 MINILM, MPNET = "all-MiniLM-L6-v2", "all-mpnet-base-v2"
+E5, MINILM_12 = "intfloat/e5-small-v2", "all-MiniLM-L12-v2"
 DINOV2, CLIP = "facebook/dinov2-small", "ViT-B-32-quickgelu/openai"
 CLIP_16 = "ViT-B-16-quickgelu/openai"
 

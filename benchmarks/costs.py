@@ -1,13 +1,17 @@
 """Time and memory, measured here or in a process of their own."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
 
 import torch
 
@@ -50,6 +54,12 @@ def python_cost(*arguments: object, folder: Path | None = None) -> Cost:
     printed = python_output("-c", _LAUNCHER, sys.executable, *arguments, folder=folder)
     seconds, kilobytes = printed.split()
     return Cost(float(seconds), int(kilobytes) / 1024)
+
+
+@contextmanager
+def empty_cache() -> Iterator[None]:
+    with TemporaryDirectory() as folder, patch.dict(os.environ, NEOTAXA_CACHE=folder):
+        yield
 
 
 def in_fresh_process(work: Callable[..., T], bench: Bench, *arguments: Any) -> T:

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -282,10 +282,9 @@ def serve_rate(bench: Bench) -> Rows:
     yield ["The same, during an ingest of 3,000 texts", *busy]
 
 
-@table("serve-pages", ["Page", "First request, seconds", "Again"])
-def serve_pages(bench: Bench) -> Rows:
-    """The review pages of a model with 2,000 classes and 1,000,000 rows."""
-    classes, n = min(2000, bench.most.classes), min(1_000_000, bench.most.rows)
+def page_seconds(bench: Bench, n: int, paths: Sequence[str]) -> dict[str, list[float]]:
+    """The first request and a second, on a model with 2,000 classes and so many rows."""
+    classes, n = min(2000, bench.most.classes), min(n, bench.most.rows)
     random = np.random.default_rng(0)
     centres = random.standard_normal((classes, 64), np.float32)
 
@@ -295,9 +294,7 @@ def serve_pages(bench: Bench) -> Rows:
     labels, stream = np.arange(classes).repeat(10), random.zipf(1.3, n) % classes
     items = [f"ticket number {row} is about topic {each}" for row, each in enumerate(stream)]
     days = np.datetime64("2024-01-01") + np.arange(n) * min(365, 7 * bench.most.stages) // n
-    paths = ["/", "/suggestions", "/classes", "/classes/1", "/classes/1?order=doubtful"]
-    paths += ["/rows", "/rows?search=topic+17", "/rows?search=nowhere"]
-    seconds: dict[str, Row] = {path: [] for path in paths}
+    seconds: dict[str, list[float]] = {path: [] for path in paths}
     with _temporary() as folder:
         model = Model.create(folder / "m", rows(labels), labels=labels, strategy="frozen", keep=2)
         np.savez(folder / "year.npz", features=rows(stream), items=items, date=days)
@@ -307,7 +304,19 @@ def serve_pages(bench: Bench) -> Rows:
                 for _ in range(2):
                     took, (status, page) = timed(partial(connect(), path))
                     assert status == 200, page
-                    seconds[path].append(f"{took:.2f}")
-                note(f"{path}: {' and '.join(seconds[path])} seconds, {len(page) / 1000:.0f} KB")
-    for path in ("/", "/classes", "/suggestions"):
-        yield [f"`{path}`", *seconds[path]]
+                    seconds[path].append(took)
+                note(f"{path}: {np.round(seconds[path], 2)} seconds, {len(page) / 1000:.0f} KB")
+    return seconds
+
+
+def large_pages(bench: Bench) -> dict[str, list[float]]:
+    paths = ["/suggestions", "/", "/classes", "/classes/1", "/classes/1?order=doubtful"]
+    paths += ["/rows", "/rows?search=topic+17", "/rows?search=nowhere"]
+    return bench.once("large pages", partial(page_seconds, bench, 1_000_000, paths))
+
+
+@table("serve-pages", ["Page", "First request, seconds", "Again"])
+def serve_pages(bench: Bench) -> Rows:
+    """The review pages of a model with 2,000 classes and 1,000,000 rows."""
+    for path in ("/suggestions", "/", "/classes"):
+        yield [f"`{path}`", *(f"{each:.2f}" for each in large_pages(bench)[path])]

@@ -1,11 +1,9 @@
 """Time beside a peer with the same threads: whole runs and single operations."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -21,25 +19,21 @@ from benchmarks.bench import (
     BANKING77,
     BANKING77_TEXTS,
     CIFAR100,
-    CIFAR100_SAMPLE,
-    DINOV2,
     TWEETS,
     Bench,
 )
 from benchmarks.costs import check_target, timed
 from benchmarks.tables import LeftOut, Row, Rows, table
 from neotaxa import Scenario, kmeans
-from neotaxa.encoders import contents
-from neotaxa.encoders.lookup import encoder_for
 from neotaxa.ops.groups import unit
-from neotaxa.ops.neighbours import nearest, nearest_among
+from neotaxa.ops.neighbours import nearest_among
 from neotaxa.ops.transport import column_error, sinkhorn
 from neotaxa.storage.summary import Summary
 
 BESIDE_PEER = ["Work", "Peer", "Seconds", "Peer's", "Ratio", "Quality"]
 
 
-def _row(
+def beside_peer(
     work: str, peer: str, ours: float, theirs: float, target: float | None, quality: str
 ) -> Row:
     """Our seconds beside a peer's. The target is the most that their ratio may be."""
@@ -65,12 +59,14 @@ def discovery_speed(bench: Bench) -> Rows:
         runs = [sklearn_kmeans(bench, scenario, 0, restarts) for _ in twice]
         peer = f"k-means, told, {restarts} restart{'s' * (restarts > 1)}"
         quality = f"All {ours.final.all:.1f} against {runs[0][0]:.1f}"
-        yield _row("All of CIFAR-100", peer, ours.seconds, min(s for _, s in runs), target, quality)
+        yield beside_peer(
+            "All of CIFAR-100", peer, ours.seconds, min(s for _, s in runs), target, quality
+        )
 
     tweets = bench.scenario("tweets", TWEETS)
     ours, theirs = (best_run(tweets, discoverer=each) for each in ("sieve", "linkage"))
     quality = f"accuracy {ours.overall.accuracy:.1f} against {theirs.overall.accuracy:.1f}"
-    yield _row("Tweets", "`linkage`", ours.seconds, theirs.seconds, 0.5, quality)
+    yield beside_peer("Tweets", "`linkage`", ours.seconds, theirs.seconds, 0.5, quality)
 
     if find_spec("bertopic"):
         yield _beside_bertopic(bench, best_run(bench.scenario("unlabelled", BANKING77)))
@@ -78,7 +74,9 @@ def discovery_speed(bench: Bench) -> Rows:
         yield LeftOut("BANKING77, no labels", "its peer needs `pip install bertopic`")
 
     (few, found_few), (many, found) = (_with_new_classes(bench, new) for new in (30, 300))
-    yield _row("300 new classes", "30 new classes", many, few, 15, f"{found} and {found_few} found")
+    yield beside_peer(
+        "300 new classes", "30 new classes", many, few, 15, f"{found} and {found_few} found"
+    )
 
 
 def _beside_bertopic(bench: Bench, ours: Summary) -> Row:
@@ -92,7 +90,7 @@ def _beside_bertopic(bench: Bench, ours: Summary) -> Row:
         seconds, (topics, _) = timed(lambda: BERTopic().fit_transform(texts, x))
     last = ours.stages[-1]
     quality = f"{last.classes_found} classes against {max(topics) + 1}, for {last.classes_true}"
-    return _row("BANKING77, no labels", "BERTopic", ours.seconds, seconds, 0.3, quality)
+    return beside_peer("BANKING77, no labels", "BERTopic", ours.seconds, seconds, 0.3, quality)
 
 
 def _with_new_classes(bench: Bench, new: int) -> tuple[float, int]:
@@ -109,19 +107,18 @@ def _with_new_classes(bench: Bench, new: int) -> tuple[float, int]:
     return min(times), len(result.new_classes)
 
 
-@table("operations", BESIDE_PEER, [CIFAR100, CIFAR100_SAMPLE])
+@table("operations", BESIDE_PEER, [CIFAR100])
 def operations(bench: Bench) -> Rows:
-    """K-means, Sinkhorn, neighbours, `predict` and `embed` beside faiss, POT and bare torch."""
+    """K-means, Sinkhorn, neighbours and `predict` beside faiss, POT and bare torch."""
     import faiss  # noqa: F401
 
     bench = replace(bench, device="cpu")
     with threadpool_limits(bench.threads):  # Again, for the BLAS that faiss brings.
         yield _k_means(bench)
         yield _transport(bench)
-        yield from _neighbours(bench)
+        yield neighbours(bench, "5-NN in a stage, 50,000 x 384", partial(nearest_among, k=5), None)
         yield from _predict(bench)
         yield _happy(bench)
-        yield from _embedding(bench)
 
 
 def _real_rows(bench: Bench, n: int) -> Tensor:
@@ -159,7 +156,9 @@ def _k_means(bench: Bench) -> Row:
     }
     name, (theirs, found) = min(peers.items(), key=lambda peer: peer[1][0])
     quality = f"mean cosine {fit(centres)} against {fit(found)}"
-    return _row("k-means, 100,000 x 384 into 100", f"{name}, the faster", ours, theirs, 1, quality)
+    return beside_peer(
+        "k-means, 100,000 x 384 into 100", f"{name}, the faster", ours, theirs, 1, quality
+    )
 
 
 def _transport(bench: Bench) -> Row:
@@ -174,23 +173,21 @@ def _transport(bench: Bench) -> Row:
     theirs, other = timed(lambda: ot.bregman.sinkhorn_log(*arguments, **options))
     errors = [float(column_error(each, shares)) for each in (plan, n * other)]
     quality = "column error {:.1e} against {:.1e}".format(*errors)
-    return _row("Sinkhorn, 50,000 x 1,000", "POT's log-domain solver", ours, theirs, 0.5, quality)
+    return beside_peer(
+        "Sinkhorn, 50,000 x 1,000", "POT's log-domain solver", ours, theirs, 0.5, quality
+    )
 
 
-def _neighbours(bench: Bench) -> Rows:
+def neighbours(bench: Bench, work: str, search: Any, target: float | None) -> Row:
     import faiss
 
     rows = _real_rows(bench, min(50_000, bench.most.rows))
-    index, x = faiss.IndexFlatIP(rows.shape[1]), rows.cpu().numpy()
-    index.add(x)
-    theirs, (_, exact) = _best(bench, lambda: index.search(x, 5), 2)
-    for work, search, target in [
-        ("Exact 5-NN, 50,000 x 384", lambda: nearest(rows, rows, 5), 1.1),
-        ("The same as strategies do it", lambda: nearest_among(rows, 5), None),
-    ]:
-        ours, (_, found) = _best(bench, search, 2)
-        recall = (found.cpu().numpy()[:, 1:, None] == exact[:, None]).any(2).mean()
-        yield _row(work, "faiss's flat index", ours, theirs, target, f"recall {recall:.3f}")
+    (index := faiss.IndexFlatIP(rows.shape[1])).add(x := rows.numpy())
+    with threadpool_limits(bench.threads):  # Again, for the BLAS that faiss brings.
+        theirs, (_, exact) = timed(lambda: index.search(x, 5))
+        ours, (_, found) = timed(lambda: search(rows))
+    recall = (found.numpy()[:, 1:, None] == exact[:, None]).any(2).mean()
+    return beside_peer(work, "faiss's flat index", ours, theirs, target, f"recall {recall:.3f}")
 
 
 def _predict(bench: Bench) -> Rows:
@@ -205,7 +202,9 @@ def _predict(bench: Bench) -> Rows:
         ours, found = _best(bench, partial(engine.predict, rows))
         right = [100 * np.mean(np.asarray(each)[held] == labels[held]) for each in (found, bare)]
         work, quality = f"`predict` by `{strategy}`, 100,000 rows", "accuracy {:.1f} against {:.1f}"
-        yield _row(work, "normalise, matmul, argmax", ours, theirs, 2, quality.format(*right))
+        yield beside_peer(
+            work, "normalise, matmul, argmax", ours, theirs, 2, quality.format(*right)
+        )
 
 
 def _happy(bench: Bench) -> Row | LeftOut:
@@ -225,25 +224,4 @@ def _happy(bench: Bench) -> Row | LeftOut:
         for folder in (None, bench.before)
     )
     quality = f"All {now:.1f} against {then:.1f}"
-    return _row(work, "Before its tuning for speed", ours, theirs, 0.5, quality)
-
-
-def _embedding(bench: Bench) -> Rows:
-    paths = sorted((bench.data / CIFAR100_SAMPLE).glob("*/*.png"))[::2]
-    encoder = encoder_for("images", bench.encoder(DINOV2), bench.torch_device, None)
-    prepared = (encoder.prepare(contents.opened(path))["pixel_values"] for path in paths)
-    pixels = torch.stack([*prepared]).to(bench.torch_device)
-    with torch.no_grad():
-        theirs, parts = timed(
-            lambda: [encoder.model(part).last_hidden_state[:, 0] for part in pixels.split(32)]
-        )
-    for name, switch, target in [("float32", "1", 1.15), ("bfloat16", "", 0.5)]:
-        work = f"`embed`, 300 images, {name}"
-        if not switch and not encoder.is_mixed:
-            yield LeftOut(work, "encoders compute in float32 here")
-            continue
-        with patch.dict(os.environ, NEOTAXA_FLOAT32=switch):
-            ours, found = timed(lambda: bench.embedded(paths, DINOV2, cache=False))
-        cosine = (unit(torch.cat(parts)).cpu().numpy() * found.features).sum(1).min()
-        quality = f"least cosine {cosine:.4f}"
-        yield _row(work, "the bare float32 forward pass", ours, theirs, target, quality)
+    return beside_peer(work, "Before its tuning for speed", ours, theirs, 0.5, quality)

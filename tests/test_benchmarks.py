@@ -205,11 +205,13 @@ def toy(tmp_path_factory, deep_sentences, sentences, deep_vision, clip):
     for name in (*data.SURVEY, *data.MET):
         x, labels = blobs(range(8), 20 if name == "pricerunner" else 48)  # Too few for weeks.
         np.savez(folder / data.survey_file(name), features=x, labels=labels)
+        write_texts(folder / f"survey/{name}.csv", range(8), 24)
         shutil.copy(sieve_fit.FITTED, folder / f"weights/without-{name}.safetensors")
     for name, rows in {data.CIFAR100_SAMPLE: 14, "images/train": 40, "images/test": 4}.items():
         write_images(folder / name, rows)
     write_pictures(folder / "eurosat", [f"{e}/{n}.jpg" for e in EUROSAT_NAMES for n in range(2)])
     encoders = {data.MINILM: deep_sentences, data.MPNET: sentences}
+    encoders |= dict.fromkeys((data.E5, data.MINILM_12), sentences)
     encoders |= {data.DINOV2: deep_vision, data.CLIP: clip, data.CLIP_16: clip}
     return Bench(
         data=folder,
@@ -266,7 +268,7 @@ def test_a_table_at_toy_size_has_the_rows_of_the_docs_and_numbers(name, toy, tmp
     assert rows
     for each in left_out:
         print(f"{each.label} is left out: {each.reason}")
-        assert re.search("bertopic|float32|evoc", each.reason)
+        assert re.search("bertopic|evoc", each.reason)
 
     # A table that is unmeasured in the docs must fill every cell.
     shown = [row for row in in_docs(name)[1:] if dict(left_out).keys().isdisjoint(row)]

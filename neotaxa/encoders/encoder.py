@@ -87,7 +87,7 @@ class Encoder(ABC):
         """That of `encode`."""
         if self._takes_eight_bits and has_eight_bits(self.device) and not _float32_only():
             fixed = [self.prepare(self._fixed_inputs()[-1])]
-            with self._eight_bits:
+            with self._in_eight_bits:
                 rounded = self._embedded(fixed, False)
             if (rounded * self._embedded(fixed, False)).sum() > _LEAST_COSINE:
                 return "int8"
@@ -146,11 +146,11 @@ class Encoder(ABC):
     def encode(self, prepared: Sequence[Any]) -> Tensor:
         """(N, d) float32 unit rows on the device."""
         exact = without_tf32() if _float32_only() else nullcontext()
-        with self._eight_bits if self.precision == "int8" else exact:
+        with self._in_eight_bits if self.precision == "int8" else exact:
             return self._embedded(prepared, self.precision == "bfloat16")
 
     @cached_property
-    def _eight_bits(self) -> EightBits:
+    def _in_eight_bits(self) -> EightBits:
         return EightBits()
 
     @torch.no_grad()

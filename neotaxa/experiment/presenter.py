@@ -103,7 +103,8 @@ def engine_for(plan: Plan, options: RunOptions, n_blocks: int | None, **argument
     """n_blocks: None trains a Backbone's trained part, if the strategy can, and nothing else."""
     arguments |= options.for_the_engine | {"recent_rows": plan.spec.recent_rows}
     arguments |= {} if n_blocks is None else {"train_blocks": n_blocks}
-    use_encoder_of(plan, engine := Engine(**arguments | {"encoder": plan.dataset.network}))
+    arguments["encoder"] = plan.dataset.network
+    use_encoder_of(plan, engine := Engine(**arguments))
     return engine
 
 

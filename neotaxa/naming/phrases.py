@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from neotaxa.naming.terms import WordCounts, distinctive_terms, is_unspaced, joined_terms, words_in
 
@@ -26,7 +27,7 @@ one or other others our out over please said says she should so some something s
 their them there these they this those to trying two under us use using very vs want was wasn't we
 were what what's when where which while who why will with won't would yet you your
 """
-_LOOSE_ENDS = frozenset(_ENGLISH.split())
+LOOSE_ENDS = frozenset(_ENGLISH.split())
 """English words with which a name neither starts nor ends. Others go by length and counts."""
 
 
@@ -37,20 +38,22 @@ def phrases(texts: Sequence[str], nearby: Sequence[str], everything: WordCounts)
     if is_unspaced(terms := distinctive_terms(own, everything, 3)):
         return [joined_terms(terms, distinct)]
     weights = _weights(own, everything)
+
+    @cache
+    def weight(word: str) -> float:
+        return max((weights.get(each, 0) for each in words_in(word)), default=0)
+
     support, spellings = Counter[str](), defaultdict[str, Counter[str]](Counter)
     for text in distinct:
-        found = {each.casefold(): each for each in _candidates(text, weights)}
+        found = {each.casefold(): each for each in _candidates(text, weight)}
         support.update(found.keys())
         for key, each in found.items():
             spellings[key][each] += 1
 
     def worth(key: str) -> float:
-        words = key.split()
-        *rest, most = sorted(weights.get(word, 0) for word in words_in(key) | {""})
-        telling = most + _FURTHER * sum(rest)
-        fillers = sum(weights.keys().isdisjoint(words_in(word)) for word in words)
-        shape = _FILLER**fillers * (1 if words[1:] else _LONE_WORD)
-        return float(telling * shape * support[key] ** _SUPPORT)
+        *rest, most = sorted(map(weight, {*key.split()}))
+        shape = _FILLER ** rest.count(0) * (1 if rest else _LONE_WORD)
+        return float((most + _FURTHER * sum(rest)) * shape * support[key] ** _SUPPORT)
 
     # One text's own words may be a person's name.
     shared = [key for key, n in support.items() if n >= min(2, len(distinct))]
@@ -70,16 +73,16 @@ def _weights(own: WordCounts, everything: WordCounts) -> dict[str, float]:
     for word, count in own.words.items():
         inside, elsewhere = count / own.texts, max(everything.words.get(word, 0) - count, 0) + 0.5
         outside = elsewhere / (max(everything.texts - own.texts, 0) + 1)
-        if inside > 1.5 * outside and word not in _LOOSE_ENDS:
+        if inside > 1.5 * outside and word not in LOOSE_ENDS:
             found[word] = inside * math.log(inside / outside)
     return found
 
 
-def _candidates(text: str, weights: Mapping[str, float]) -> Iterator[str]:
+def _candidates(text: str, weight: Callable[[str], float]) -> Iterator[str]:
     """Runs of words within a clause of which one is the class's own, and no end is loose."""
     for clause in _CLAUSE.findall(text):
         words = clause.split()
-        is_own = [not weights.keys().isdisjoint(words_in(word)) for word in words]
+        is_own = [weight(word) > 0 for word in words]
         ends = [n for n, word in enumerate(words) if is_own[n] or _is_content(word)]
         for at, first in enumerate(ends):
             for last in (each for each in ends[at : at + _LONGEST] if each < first + _LONGEST):
@@ -90,4 +93,4 @@ def _candidates(text: str, weights: Mapping[str, float]) -> Iterator[str]:
 
 def _is_content(word: str) -> bool:
     """In any language, the shortest words are seldom that."""
-    return len(word) > 3 and word[0].isalpha() and word.casefold() not in _LOOSE_ENDS
+    return len(word) > 3 and word[0].isalpha() and word.casefold() not in LOOSE_ENDS

@@ -2,16 +2,18 @@
 
 import asyncio
 from contextlib import ExitStack
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response, Security
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from starlette.background import BackgroundTask
 
+from neotaxa.base.errors import InputError
 from neotaxa.base.progress import Watcher
 from neotaxa.data.dates import Period
 from neotaxa.live.model import Model
+from neotaxa.live.options import READING, STEERING
 from neotaxa.live.outcome import Outcome
 from neotaxa.live.record.queries import Order
 from neotaxa.server import bodies, scratch, uploads
@@ -53,30 +55,24 @@ async def predict(body: bodies.Prediction, work: Work) -> Json:
 @router.post("/ingest")
 def ingest(body: bodies.Batch, work: Work) -> Json:
     """Find the new classes in these rows, and answer when that is done."""
-    rows = body.given()
-    return Json(work.changed(None, lambda m: m.ingest(rows, new=body.new, stage_by=body.stage_by)))
+    rows, options = body.given(), body.model_dump(exclude={*bodies.Rows.model_fields})
+    return Json(work.changed(None, lambda model: model.ingest(rows, **options)))
 
 
 @router.post("/upload", status_code=202, openapi_extra={"requestBody": _FILE})
-async def upload(
-    request: Request,
-    work: Work,
-    name: Annotated[str, Query(description="The file's name, whose ending tells its format.")],
-    use: Literal["ingest", "label"] = "ingest",
-    stage_by: Period | None = None,
-    text_column: str | None = None,
-    date_column: str | None = None,
-) -> Json:
+async def upload(request: Request, work: Work, given: Annotated[bodies.Upload, Query()]) -> Json:
     """Ingest or learn a table, an image or a zip of images. `GET /api/upload` tells the end."""
+    if given.use == "label" and given.dry_run:
+        raise InputError("only new rows can be previewed, and no labels")
     with ExitStack() as files:
-        file = await uploads.received(request, files.enter_context(scratch.folder()), name)
+        file = await uploads.received(request, files.enter_context(scratch.folder()), given.name)
 
         def act(model: Model, tell: Watcher) -> Outcome:
-            rows, columns = uploads.unpacked(file), {"text_column": text_column or None}
-            if use == "label":
-                return model.label(rows, **columns)  # type: ignore[arg-type]
-            columns["date_column"] = date_column or None
-            return model.ingest(rows, stage_by=stage_by, on_progress=tell, **columns)  # type: ignore[arg-type]
+            rows = uploads.unpacked(file)
+            if given.use == "label":
+                return model.label(rows, **given.options(*READING, "label_column"))
+            options = given.options(*READING, *STEERING, "date_column", "stage_by", "dry_run")
+            return model.ingest(rows, on_progress=tell, **options)
 
         return Json(vars(work.start(file, act, files)), 202)
 
@@ -120,6 +116,20 @@ def thumbnail(row_id: str, work: Work) -> Response:
     if (content := work.model.thumbnail(row_id)) is None:
         raise HTTPException(404, "the model has no thumbnail for that row")
     return Response(content, media_type="image/webp")
+
+
+@router.get("/rows/{row_id}/image", response_class=Response)
+def image(row_id: str, work: Work) -> Response:
+    """The whole picture as a WebP, or its thumbnail if its file is gone."""
+    if not isinstance(content := work.model.original(row_id), bytes):
+        raise HTTPException(404, "the model has no image for that row")
+    return Response(content, media_type="image/webp")
+
+
+@router.get("/digest")
+def digest(work: Work, by: Period | None = None) -> Json:
+    """The classes that are new, growing, shrinking or changed in the last period."""
+    return Json(work.model.digest(by))
 
 
 @router.get("/suggestions")
@@ -170,8 +180,27 @@ def label(body: bodies.Labels, work: Work) -> Json:
     """Give some of the model's rows a class. A new name creates one."""
     import pandas as pd
 
-    table = pd.DataFrame([vars(row) | {"confirmed": "yes"} for row in body.rows], dtype=object)
-    return Json(work.changed(body.snapshot, lambda m: m.label(table, repeats=body.repeats)))
+    with work.changing(body.snapshot) as model, hearing() as heard:
+        snapshot, stale = model.snapshot, _stale(model, body.rows)
+        rows = [(e.row_id, e.class_name, "yes") for e in body.rows if e.row_id not in stale]
+        if not rows:
+            return Json({"snapshot": None, "rows": 0, "stale": stale})
+        table = pd.DataFrame(rows, columns=["row_id", "class_name", "confirmed"], dtype=object)
+        guarded = model.expecting(snapshot if body.snapshot is None else body.snapshot)
+        outcome = guarded.label(table, repeats=body.repeats)
+    return Json(bodies.change(outcome, heard) | {"stale": stale})
+
+
+def _stale(model: Model, labels: list[bodies.Label]) -> list[str]:
+    seen = model.recorded(each.row_id for each in labels if each.was is not None)
+    owners = dict(zip(seen.row_id, seen.class_id, strict=True))
+    names = model.classes().set_index("id").name.to_dict()
+    return [
+        each.row_id
+        for each in labels
+        if (each.was is not None and owners.get(each.row_id) != each.was)
+        or (each.class_id is not None and names.get(each.class_id) != each.class_name)
+    ]
 
 
 @router.post("/corrections/undo")

@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Base64Bytes, BaseModel, Field, FiniteFloat, StrictInt
 from starlette.responses import JSONResponse
@@ -54,9 +54,30 @@ class Prediction(Rows):
     reject: bool = Field(False, description="Give -1 where no class fits.")
 
 
-class Batch(Rows):
+class Steering(Body):
+    granularity: FiniteFloat | None = Field(None, description="Higher gives finer classes.")
+    false_class_rate: FiniteFloat | None = Field(None, description="Lower holds more groups back.")
+    dry_run: bool = Field(False, description="Answer the same, and leave the model as it is.")
+
+
+class Batch(Rows, Steering):
     new: int | None = Field(None, ge=0, description="The number of new classes, if you know it.")
     stage_by: Period | None = None
+
+
+class Upload(Steering, extra="ignore"):
+    name: str = Field(description="The file's name, whose ending tells its format.")
+    use: Literal["ingest", "label"] = "ingest"
+    stage_by: Period | None = None
+    text_column: str | None = None
+    date_column: str | None = None
+    label_column: str | None = None
+    id_column: str | None = None
+    encoding: str | None = Field(None, description="Of a text file that is not UTF-8.")
+
+    def options(self, *keys: str) -> dict[str, Any]:
+        """Those of these that were given, and are not blank."""
+        return {key: each for key, each in self if key in keys and each not in (None, "")}
 
 
 class Correction(Body):
@@ -82,9 +103,13 @@ class Split(OfClass):
 class Label(Body):
     row_id: str
     class_name: str
+    was: int | None = Field(None, description="The id of the row's class, as you saw it.")
+    class_id: int | None = Field(None, description="The id of the class of that name, likewise.")
 
 
 class Labels(Correction):
+    """A row is left out, and listed under `stale`, if its `was` or `class_id` no longer holds."""
+
     rows: list[Label] = Field(min_length=1)
     repeats: bool = Field(False, description="Also label the rows that have the same content.")
 
@@ -122,7 +147,8 @@ def change(outcome: Outcome, warnings: list[str]) -> dict[str, Any]:
         "skipped": outcome.skipped,
         "new_classes": outcome.new_classes,
         "warnings": warnings,
-    }
+        "remarks": outcome.remarks,
+    } | ({"digest": outcome.rehearsed[0]} if outcome.rehearsed else {})
 
 
 def _finite(cell: Any) -> Any:

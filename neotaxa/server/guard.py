@@ -18,7 +18,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MOST_BODY, MOST_UPLOAD = 10_000_000, 500_000_000
+MOST_BODY, MOST_UPLOAD = 14_000_000, 500_000_000
+"""An image of 10 MB fits in a body, as Base64."""
 UPLOAD = "/api/upload"
 _HEADERS = {
     "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; "

@@ -61,7 +61,10 @@ class Pointer(BaseModel, frozen=True):
     @property
     def line(self) -> list[int]:
         """The current snapshot and those it came from, the newest first. The rest were undone."""
-        line = [self.snapshot]
+        return self.line_of(self.snapshot)
+
+    def line_of(self, number: int) -> list[int]:
+        line = [number]
         while (parent := self.kept[line[-1]].parent) is not None and parent in self.kept:
             line.append(parent)
         return line

@@ -1,9 +1,11 @@
 """A week's review in a browser."""
 
+import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,6 +14,7 @@ from neotaxa import Model
 
 from desks import tickets
 from models import picture
+from worlds import Counting, blobs
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 HOSTILE = "<img src=x onerror=alert(1)></option>\"'"
@@ -55,7 +58,7 @@ def test_a_weeks_review_of_texts(page, client, model, tmp_path):
     week.loc[0, "text"] += HOSTILE
     week.to_csv(tmp_path / "week.csv", index=False)
     page.goto(client.link)
-    expect(page.get_by_text("None is left to look at")).to_be_visible()
+    expect(page.get_by_text("no class is new")).to_be_visible()
     visit(page, "Data")
     page.get_by_label("File").set_input_files(tmp_path / "week.csv")
     press(page, "Upload", "Took 240 rows from week.csv. 1 new class.")
@@ -66,7 +69,8 @@ def test_a_weeks_review_of_texts(page, client, model, tmp_path):
     page.locator(".questions li").first.focus()
     for key in ("1", "1", "ArrowDown", "3", *"fee", "Enter", "1", "ArrowUp", "0", "s"):
         page.keyboard.press(key)
-    expect(page.locator("#message")).to_contain_text("Labelled 3 rows. 1 new class.")
+    expect(page.locator("#message")).to_contain_text("No class is called “fee”")
+    press(page, "Create and save", "Labelled 3 rows. 1 new class.", "#message")
 
     visit(page, "Classes")
     visit(page, HOSTILE)
@@ -86,10 +90,6 @@ def test_a_weeks_review_of_texts(page, client, model, tmp_path):
     page.get_by_label("Search all rows").fill("ONERROR")
     page.keyboard.press("Enter")
     expect(page.locator(".rows label")).to_have_text([week.text[0]])
-    model.rename(0, "elsewhere")
-    page.get_by_label("All on this page").check()
-    page.get_by_label("Class for the selected rows").fill("fee")
-    press(page, "Move the selected rows", "The model has changed")
 
     visit(page, "Data")
     page.get_by_label("A text").fill(week.text[week.topic == "topic 2"].iloc[-1])
@@ -126,7 +126,7 @@ def test_a_weeks_review_of_images(page, serve, vision, tmp_path):
     page.get_by_label("Class for the selected rows").fill("red")
     press(page, "Move the selected rows", "Labelled 1 row")
     visit(page, "History")
-    press(page, "Go back to it", "Now at snapshot 3")
+    press(page, "Go back", "Now at snapshot 3")
     visit(page, "Data")
     page.get_by_label("An image").set_input_files(tmp_path / "week/white/3.png")
     page.get_by_role("button", name="Classify").click()
@@ -180,3 +180,148 @@ def test_another_port_receives_nothing_of_the_page(page, client):
         other.shutdown()
     assert received[0] == ("/", None, None)
     assert page.evaluate("localStorage.length") == 0
+
+
+def answers(page):
+    return [each.input_value() for each in page.locator(".questions input").all()]
+
+
+def test_answers_outlive_other_changes_and_only_those_that_are_hit_need_a_look(page, client, model):
+    page.goto(client.link)
+    visit(page, "Label 30 rows")
+    rows = page.locator(".questions li")
+    for n, name in enumerate(["topic 0", "topic 0", "topic 1"]):
+        rows.nth(n).get_by_label("Its class").fill(name)
+    ids = [rows.nth(n).get_attribute("data-row") for n in range(3)]
+    model.label(model.rows().query("row_id == @ids[1]").assign(class_name="other"))
+    model.rename("topic 2", "elsewhere")
+    page.reload()
+    expect(page.locator("output")).to_contain_text("3 of")
+    expect(page.locator(".stale")).to_have_attribute("data-row", ids[1])
+    press(page, "Undo", "Undone", "header")
+    visit(page, "Label")
+    expect(page.locator("output")).to_contain_text("3 of")
+
+    model.rename("topic 1", "renamed")
+    press(page, "Save the answers", "Labelled 2 rows. Not saved: 1 marked row")
+    expect(page.locator(".stale")).to_have_attribute("data-row", ids[2])
+    assert [*filter(None, answers(page))] == ["topic 1"]
+
+
+def test_an_answer_during_a_save_is_kept(page, client):
+    page.goto(client.link)
+    visit(page, "Label 30 rows")
+    held, fields = [], page.get_by_label("Its class")
+    page.route("**/corrections/label", lambda route: held.append(route))
+    fields.nth(0).fill("topic 0")
+    with page.expect_request("**/corrections/label"):
+        page.get_by_role("button", name="Save the answers").click()
+    fields.nth(1).fill("topic 1")
+    held[0].continue_()
+    expect(page.locator("#message")).to_contain_text("Labelled 1 row")
+    assert [*filter(None, answers(page))] == ["topic 1"]
+
+
+def test_names_in_other_cards_stay_and_a_double_click_undoes_once(page, client, model):
+    model.ingest(tickets(range(6), 2), new=3)
+    page.goto(client.link)
+    expect(page.locator("article .bars").first).to_be_visible()
+    fields = page.get_by_label("Name", exact=True)
+    for n, name in enumerate(["one", "two", "three"]):
+        fields.nth(n).fill(name)
+    press(page, "Name it", "Named")
+    assert [each.input_value() for each in fields.all()] == ["two", "three"]
+    page.locator("header button").dblclick(delay=100)
+    expect(page.locator("#message")).to_contain_text("Undone: rename")
+    assert model.snapshot == 3
+
+    model.rename(0, "later")
+    visit(page, "History")
+    expect(page.get_by_role("button", name="Redo")).to_have_count(0)
+    press(page, "Go back", "Now at snapshot 4")
+
+
+def test_ticks_stay_with_their_rows_and_a_typo_is_asked_about(page, client, model):
+    page.goto(client.link)
+    page.goto(f"{client.base_url}/classes/0")
+    (box := page.locator("[data-row]").nth(3)).check()
+    ticked = box.get_attribute("data-row")
+    visit(page, "History")
+    model.label(model.rows(0, order="typical", limit=2).assign(class_name="topic 2"))
+    page.go_back()
+    expect(page.locator("[data-row]:checked")).to_have_attribute("data-row", ticked)
+    for name, says in {"Topic-1": "There is “topic 1”", "-1": "-1 is no class"}.items():
+        page.get_by_label("Class for the selected rows").fill(name)
+        press(page, "Move the selected rows", says)
+    assert len(model.classes()) == 3
+    page.get_by_label("Class for the selected rows").fill("topic 1")
+    page.evaluate("scrollTo(0, 2000)")
+    notice, bar = (page.locator(each).bounding_box() for each in ("#message", ".bar"))
+    assert notice["y"] + notice["height"] <= bar["y"] + 1
+    press(page, "Move the selected rows", "Labelled 1 row")
+    assert model.rows().set_index("row_id").class_name[ticked] == "topic 1"
+
+
+def test_an_upload_is_previewed_with_other_options_and_leaves_other_tabs_alone(
+    page, client, model, tmp_path
+):
+    week = tickets(range(4), 2, 60).rename(columns={"text": "body", "Ticket": "key"})
+    week.loc[0, "body"] += " red" * 200 + " é end"
+    week.to_csv(tmp_path / "week.csv", index=False, encoding="cp1252")
+    page.goto(client.link)
+    visit(page, "Data")
+    page.get_by_label("File").set_input_files(tmp_path / "week.csv")
+    page.get_by_text("Columns, dates and encoding").click()
+    press(page, "Preview", "the field “Encoding”")
+    for label, value in {"Encoding": "cp1252", "of texts": "body", "of ids": "key"}.items():
+        page.get_by_label(label).fill(value)
+    page.get_by_text("How classes are found").click()
+    page.get_by_label("Granularity").fill("0.9")
+    page.get_by_role("button", name="Preview").click()
+    expect(page.locator("#preview")).to_contain_text("week.csv: 240 rows; classes: 1 new.")
+    assert (model.snapshot, model.status()["granularity"]) == (2, 1)
+    press(page, "Upload", "Took 240 rows")
+    assert model.status()["granularity"] == 0.9
+
+    page.goto(f"{client.base_url}/rows?search=end")
+    expect(page.locator(".rows small")).to_contain_text("w2-0")
+    visit(page, "Open")
+    expect(page.locator(".whole")).to_have_text(week.body[0])
+
+    states = [{"state": "done", "name": "a.csv", "result": {"rows": 1, "snapshot": 9}}]
+    page.route("**/api/upload", lambda route: route.fulfill(json=states[0]))
+    page.route("**/classes/0", lambda route: route.fulfill(**with_a_running_job(route)))
+    page.goto(f"{client.base_url}/classes/0")
+    expect(page.locator("#message")).to_contain_text("Took 1 row from a.csv")
+    assert page.url.endswith("/classes/0")
+
+
+def with_a_running_job(route):
+    response = route.fetch()
+    return {"response": response, "body": response.text().replace('"status" hidden>', '"status">')}
+
+
+def test_a_groups_address_never_shows_another_group(page, serve, tmp_path):
+    x, labels = blobs(range(4))
+    model = Model.create(tmp_path / "m", x, labels=labels, discoverer=Counting())
+    model.ingest(np.concatenate([blobs(range(4), seed=1)[0], blobs([5], 9)[0], blobs([6], 7)[0]]))
+    page.goto(serve(model.folder).link)
+    expect(page.locator("dd a").last).to_have_text("16")
+    visit(page, "Group 1")
+    expect(page.locator(".rows li")).to_have_count(9)
+    model.discard("emerging:1")
+    page.reload()
+    expect(page.get_by_text("This group is gone")).to_be_visible()
+    visit(page, "Go to the front page")
+    visit(page, "16")
+    expect(page.locator(".rows strong")).to_have_text(["discarded"] * 9)
+
+
+def test_try_shows_only_the_latest_answer_or_failure(page, client):
+    page.goto(client.link)
+    visit(page, "Data")
+    for text, answer, failure in [("red", "\\w", "^$"), (" ", "^$", "\\w"), ("red", "\\w", "^$")]:
+        page.get_by_label("A text").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.locator("#message")).to_have_text(re.compile(failure))
+        expect(page.locator("#answer")).to_have_text(re.compile(answer))

@@ -15,7 +15,7 @@ from neotaxa.live.record.queries import Record, distinct
 from neotaxa.live.record.schema import Recorded
 from neotaxa.live.snapshot import Snapshot
 from neotaxa.live.views.timeline import INPUT, Timeline
-from neotaxa.naming.phrases import phrases
+from neotaxa.naming.phrases import LOOSE_ENDS, phrases
 from neotaxa.naming.terms import WordCounts, words_in
 from neotaxa.storage.pointer import DamagedError
 
@@ -184,11 +184,11 @@ def _texts(rows: Sequence[Recorded]) -> list[str]:
 
 def _has_left(name: str, first: Sequence[str], now: Sequence[str]) -> bool:
     """Whether the texts have stopped using the name's words."""
-    words = words_in(name.replace("_", " "))
+    words = words_in(name.replace("_", " ")) - LOOSE_ENDS
     if not words or min(len(first), len(now)) < _LEAST_ROWS:
         return False
     then, still = (
-        sum(2 * len(words & words_in(text)) > len(words) for text in each) for each in (first, now)
+        sum(2 * len(words & words_in(text)) >= len(words) for text in each) for each in (first, now)
     )
     is_rare = still / len(now) < _NAME_KEPT * then / len(first)
     return is_rare and _fisher(then, still, len(first) - then, len(now) - still) < _BY_CHANCE

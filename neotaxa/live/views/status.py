@@ -31,6 +31,7 @@ def status(saved: Snapshot) -> dict[str, Any]:
         ],
         "snapshots": [
             {"snapshot": number, **origin.model_dump(), "undone": pointer.is_undone(number)}
+            | {"is_ahead": pointer.snapshot in pointer.line_of(number)[1:]}
             for number, origin in pointer.kept.items()
         ],
         "discoverer": saved.component("discoverer"),

@@ -1,7 +1,6 @@
 """The periods in which rows are counted. Without torch."""
 
 from collections.abc import Iterable
-from itertools import pairwise
 from pathlib import PurePath
 from typing import Any, get_args
 
@@ -44,7 +43,7 @@ class Timeline:
         self.periods: list[Any] = [*self._stages]
         if by == INPUT:
             self.by, self.periods = by, []
-            for last, entry in pairwise([None, *self.stages]):
+            for last, entry in zip([None, *self.stages], self.stages, strict=False):
                 goes_on = entry.period or entry.stage not in journal.inputs
                 if not (last and goes_on and last.period == entry.period):
                     self.periods.append(entry.stage)
@@ -114,8 +113,10 @@ def origin_of(entry: StageEntry) -> str:
     """What a person would call a stage: its period, or its file."""
     if entry.period and entry.staged_by:
         return _in_words(entry.period, entry.staged_by)
+    if entry.command == "split":
+        return f"a split of {entry.source}"
     name = PurePath(entry.source).name  # Only a file is recorded with its whole path.
-    return name if name != entry.source else f"The rows sent on {entry.time[:10]}"
+    return name if name != entry.source else f"Rows sent on {entry.time[:10]}"
 
 
 def _in_words(start: str, by: Period) -> str:
