@@ -117,7 +117,8 @@ def test_what_is_left_out_is_said_once_and_kept_with_an_engine(sentences, tmp_pa
     with pytest.warns(UserWarning, match="markup in 120 texts"):
         (engine := Engine(encoder=sentences)).learn(wrapped, labels)
     engine.save(tmp_path)
-    assert (engine := Engine.load(tmp_path)).discover(wrapped).items == tuple(wrapped)
+    engine = Engine.load(tmp_path)
+    assert engine.discover(wrapped).items == tuple(wrapped)
     np.testing.assert_allclose(engine.predict_proba(wrapped), engine.predict_proba(texts))
 
 
