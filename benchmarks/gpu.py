@@ -105,7 +105,7 @@ def _with_a_backbone(bench: Bench) -> Scenario:
     layers = nn.Conv2d(3, 16, 3, 2), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten(), nn.Linear(400, 64)
     network = Backbone(trained=nn.Sequential(*layers), augment=lambda x: x + torch.randn_like(x))
     data = TensorDataset(images, torch.from_numpy(labels))
-    return Scenario.load("folder", data, encoder=network, new_classes=[4])
+    return Scenario.load("folder", data, encoder=network, new_classes=[0.5])
 
 
 def _with_a_text_tower(bench: Bench, folder: Path) -> Scenario:
@@ -124,7 +124,7 @@ def _with_a_text_tower(bench: Bench, folder: Path) -> Scenario:
     texts = [f"{name} {name} {n}" for n, name in enumerate(names)]
     table = pd.DataFrame({"text": texts, "label": names})
     data = embed(table, folder, views=min(7, bench.most.repeats), cache=False)
-    return Scenario.load("folder", data, new_classes=[4])
+    return Scenario.load("folder", data, new_classes=[0.5])
 
 
 def _synthetic(bench: Bench, new: int, noise: float = 1.0) -> Scenario:

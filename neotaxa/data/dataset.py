@@ -16,13 +16,13 @@ from neotaxa.base.errors import InputError, unknown
 from neotaxa.data.arrays import ArrayFile, HeldArrays, no_position
 from neotaxa.data.embed import embed_source
 from neotaxa.data.embeddings import Embeddings
+from neotaxa.data.item_datasets import is_dataset
 from neotaxa.data.labels import composed, encode_labels, kept_apart, one_per_row, spellings
 from neotaxa.data.layouts import CIFAR_FOLDERS, read_cifar
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import read_source
 from neotaxa.data.source import Contents, Source, domain_key
 from neotaxa.data.tables import format_of, is_frame
-from neotaxa.data.torch_datasets import is_dataset
 from neotaxa.encoders.backbone import Network
 from neotaxa.encoders.cache import cache_folder
 from neotaxa.encoders.lookup import full_name, stands_for

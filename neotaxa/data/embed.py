@@ -16,10 +16,10 @@ from neotaxa.base.text import some_of
 from neotaxa.data.class_names import read_class_names
 from neotaxa.data.dates import read_days
 from neotaxa.data.embeddings import Embeddings
+from neotaxa.data.item_datasets import holds_arrays
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.rows import read_source
 from neotaxa.data.source import Contents, Row, Source, image_folder
-from neotaxa.data.torch_datasets import holds_arrays
 from neotaxa.encoders.backbone import Backbone, OwnEmbedder
 from neotaxa.encoders.contents import storable
 from neotaxa.encoders.embedder import Embedder

@@ -23,6 +23,7 @@ from neotaxa.data.folders import (
     read_domain_folders,
     read_image_folder,
 )
+from neotaxa.data.item_datasets import is_dataset, read_dataset, unpacked
 from neotaxa.data.labels import one_per_row, spellings
 from neotaxa.data.layouts import layout_of
 from neotaxa.data.options import EmbedOptions
@@ -38,7 +39,6 @@ from neotaxa.data.tables import (
     text_row,
 )
 from neotaxa.data.text_files import PACKED
-from neotaxa.data.torch_datasets import is_dataset, read_dataset, unpacked
 from neotaxa.encoders.contents import is_picture, storable
 from neotaxa.storage.encoder_version import Kind
 

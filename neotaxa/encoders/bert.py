@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from more_itertools import constrained_batches, flatten
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear, scaled_dot_product_attention
@@ -26,6 +27,11 @@ SETTINGS = (
 """What it reads beside its weights, `config.json` and `modules.json`."""
 _TOKENS = {"cpu": 1024, "cuda": 2**15}
 """At a time. On a CPU they then stay in the cache."""
+_TABLE = "embeddings.{}_embeddings.weight"
+_PARTS = (
+    *("attention.self.query", "attention.self.key", "attention.self.value", "intermediate.dense"),
+    *("attention.output.dense", "attention.output.LayerNorm", "output.dense", "output.LayerNorm"),
+)
 _POOLINGS = {"mean": "pooling_mode_mean_tokens", "cls": "pooling_mode_cls_token"}
 
 
@@ -44,7 +50,18 @@ def is_plain_bert(folder: Path) -> bool:
 
 def can_run(folder: Path) -> bool:
     has_files = all((folder / name).is_file() for name in (WEIGHTS, "tokenizer.json"))
-    return has_files and is_plain_bert(folder) and _pooling(folder) is not None
+    if not (has_files and is_plain_bert(folder) and _pooling(folder)):
+        return False
+    layers = range(settings_in(folder, "config.json")["num_hidden_layers"])
+    parts = ["embeddings.LayerNorm", *(f"encoder.layer.{n}.{e}" for n in layers for e in _PARTS)]
+    needed = {f"{part}.{each}" for part in parts for each in ("weight", "bias")}
+    needed |= {*map(_TABLE.format, ("word", "position", "token_type"))}
+    with safe_open(folder / WEIGHTS, "pt") as file:
+        return needed <= {*map(_plain, file.keys())}
+
+
+def _plain(name: str) -> str:
+    return name.removeprefix("bert.")
 
 
 class Bert:
@@ -59,7 +76,7 @@ class Bert:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._weights = {
-            name.removeprefix("bert."): nn.Parameter(each.to(device, torch.float32), False)
+            _plain(name): nn.Parameter(each.to(device, torch.float32), False)
             for name, each in load_file(folder / WEIGHTS).items()
         }
 
@@ -93,7 +110,7 @@ class Bert:
         shapes = [(len([*same]), length) for length, same in groupby(map(len, ids))]
         words = torch.tensor([*flatten(ids)], device=self._device)
         places = torch.tensor([*flatten(range(len(each)) for each in ids)], device=self._device)
-        table = "embeddings.{}_embeddings.weight".format
+        table = _TABLE.format
         x = self._weights[table("word")][words] + self._weights[table("token_type")][0]
         x = self._normed(x + self._weights[table("position")][places], "embeddings")
         for layer in (f"encoder.layer.{n}" for n in range(self._config["num_hidden_layers"])):

@@ -89,7 +89,8 @@ class Encoder(ABC):
             fixed = [self.prepare(self._fixed_inputs()[-1])]
             with self._in_eight_bits:
                 rounded = self._embedded(fixed, False)
-            if (rounded * self._embedded(fixed, False)).sum() > _LEAST_COSINE:
+            exact = self._embedded(fixed, False)  # The same, if it has no layer to round.
+            if (rounded * exact).sum() > _LEAST_COSINE and not torch.equal(rounded, exact):
                 return "int8"
         return "bfloat16" if self.is_mixed else "float32"
 
@@ -107,6 +108,7 @@ class Encoder(ABC):
             _refusing(f"load {self.name} as {self.role}", advice),
             torch.random.fork_rng([]),  # Layers start at random, which must not move the caller's.
             torch.inference_mode(False),
+            torch._C.DisableTorchFunction(),  # Nor may the caller's default device count.
             ignoring(),
         ):
             yield

@@ -58,6 +58,7 @@ class Sentences(TextTower):
 
     @cached_property
     def _bert(self) -> bert.Bert | None:
+        need("tokenizers", "texts")
         with self._loading():
             is_bert = self._folder and bert.can_run(self._folder)
             return bert.Bert(self._folder, self.device) if self._folder and is_bert else None

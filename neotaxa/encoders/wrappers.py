@@ -4,6 +4,8 @@ import html
 import re
 from collections.abc import Callable
 
+from more_itertools import unique_justseen
+
 _MARKUP = re.compile(
     r"</(?:p|div|span|html|body|td|li|font|a|b|i|u|em|strong|h\d)>|<br\s*/?>|<(?:p|div) \w+=",
     re.IGNORECASE,
@@ -57,7 +59,7 @@ def _without_mail(text: str) -> str:
         return text
     from mailparser_reply.parser import EmailMessage
 
-    lines = [*filter(None, map(str.strip, text.splitlines()))]
+    lines = [*unique_justseen(map(str.strip, text.strip().splitlines()))]
     lines[_MOST_LINES:] = [" ".join(lines[_MOST_LINES:])]
     long = {f"\0{n}\0": line for n, line in enumerate(lines) if len(line) > _LONGEST_LINE}
     short = [f"\0{n}\0" if f"\0{n}\0" in long else line for n, line in enumerate(lines)]
@@ -71,7 +73,7 @@ def _without_mail(text: str) -> str:
     whole = "\n".join(parts)
     unquoted = "\n".join(line for line in whole.splitlines() if not line.startswith("> "))
     left = unquoted if len(unquoted.split()) >= _FEWEST_WORDS else whole
-    return text if left.split() == text.split() else left
+    return text if left.split() == " ".join(lines).split() else left
 
 
 def _unsigned(body: str, signature: str) -> str:

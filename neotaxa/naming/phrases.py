@@ -87,7 +87,8 @@ def _candidates(text: str, weight: Callable[[str], float]) -> Iterator[str]:
         for at, first in enumerate(ends):
             for last in (each for each in ends[at : at + _LONGEST] if each < first + _LONGEST):
                 phrase = " ".join(words[first : last + 1])
-                if any(is_own[first : last + 1]) and len(phrase) <= _MOST_CHARACTERS:
+                is_plain = len({*words[first : last + 1]}) > last - first
+                if is_plain and any(is_own[first : last + 1]) and len(phrase) <= _MOST_CHARACTERS:
                     yield phrase
 
 

@@ -14,10 +14,10 @@ from neotaxa.base.errors import InputError, unknown
 from neotaxa.base.settings import as_json, descriptions, validated
 from neotaxa.data.dataset import Dataset, Wanted, load_dataset, subset_of
 from neotaxa.data.embeddings import Embeddings
+from neotaxa.data.item_datasets import is_dataset
 from neotaxa.data.labels import spellings
 from neotaxa.data.options import EmbedOptions
 from neotaxa.data.tables import is_frame
-from neotaxa.data.torch_datasets import is_dataset
 from neotaxa.scenarios.flaws import with_flaws
 from neotaxa.scenarios.presets import read_scenario_file
 from neotaxa.scenarios.protocols import (

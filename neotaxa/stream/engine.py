@@ -19,11 +19,11 @@ from neotaxa.base.errors import InputError
 from neotaxa.base.events import Dispatcher, E
 from neotaxa.base.settings import validated
 from neotaxa.classifiers.classifier import Classifier
+from neotaxa.data.item_datasets import holds_arrays, is_dataset, read_dataset, unpacked
 from neotaxa.data.labels import encode_labels, one_per_row, spellings
 from neotaxa.data.rows import holds_contents, read_items, read_list
 from neotaxa.data.source import Source
 from neotaxa.data.tables import refuse_frame
-from neotaxa.data.torch_datasets import holds_arrays, is_dataset, read_dataset, unpacked
 from neotaxa.discovery.discoverer import Discoverer
 from neotaxa.encoders.backbone import Backbone, Network, OwnEmbedder
 from neotaxa.encoders.blocks.activations import digests_of

@@ -24,7 +24,7 @@ class StandIn(Embedder, Trunk):
     """One block that starts near the identity. It is also its own `activations`."""
 
     def __init__(self, width: int, device: torch.device) -> None:
-        super().__init__(EncoderOptions(), "texts", n_blocks=1)
+        super().__init__(EncoderOptions(raw_text=True), "texts", n_blocks=1)
         self._width, self.device = width, device
         vars(self).update(activations=self, encoder=SimpleNamespace(version=Version()))
 

@@ -86,6 +86,6 @@ def test_a_run_says_what_happened_and_explains_its_terms(neotaxa, without_report
         "Frozen ids All, if",
         "Stream accuracy",
         "ECE calibration",
-        "initial_max_drop the",
+        "Forgetting the most",
     ):
         assert term in printed

@@ -1,5 +1,6 @@
 """The last blocks, and the cache of their input."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -118,7 +119,9 @@ def timm_resnet(tmp_path_factory):
 
     torch.manual_seed(0)
     model, folder = timm.create_model("test_resnet"), tmp_path_factory.mktemp("timm")
-    timm.models._hub.save_for_hf(model, folder, model_args={}, safe_serialization=True)
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"model_args": {}}))
     return folder
 
 
@@ -190,7 +193,8 @@ def test_too_many_blocks_and_other_architectures_are_refused(texts_encoder, tmp_
     with pytest.raises(InputError, match="has 3 blocks, so 4 cannot"):
         Cut(texts_encoder, 4)
     config = ConvNextConfig(num_stages=1, hidden_sizes=[8], depths=[1])
-    ConvNextModel(config).save_pretrained(tmp_path)
+    torch.nn.init.normal_((model := ConvNextModel(config)).layernorm.weight)
+    model.save_pretrained(tmp_path)
     BitImageProcessor().save_pretrained(tmp_path)
     with pytest.raises(InputError, match="cannot be trained; those of BERT"):
         Cut(encoder_for("images", tmp_path, CPU, None), 1)

@@ -206,7 +206,7 @@ def test_an_image_that_changes_while_it_is_read_is_not_cached_as_the_old_one(
 
 @pytest.mark.parametrize(
     ("module", "name", "extra"),
-    [("sentence_transformers", None, "texts"), ("open_clip", "ViT-B-16-quickgelu/openai", "clip")],
+    [("tokenizers", None, "texts"), ("open_clip", "ViT-B-16-quickgelu/openai", "clip")],
 )
 def test_a_missing_extra_gets_its_install_command(monkeypatch, module, name, extra):
     monkeypatch.setitem(sys.modules, module, None)

@@ -14,8 +14,8 @@ def warned(*arguments, **keys):
 
 @pytest.mark.parametrize(("family", "most"), [("sentences", 510), ("clip", 14)])
 def test_cut_texts_are_counted_also_when_they_come_from_the_cache(request, family, most):
-    encoder, opening = request.getfixturevalue(family), "red " * most
-    assert warned([opening, "cat"], encoder) == []
+    encoder, opening = request.getfixturevalue(family), "red " * 16 * most
+    assert warned(["red " * 2 * most, "cat"], encoder) == []
     (cut,) = warned([opening + "cat", "cat", opening + "cat"], encoder)
     assert cut.startswith("2 of 3 texts are longer than")
     for _ in range(2):

@@ -93,7 +93,9 @@ def test_a_gpu_share_without_a_gpu_is_refused_and_not_waited_for():
 def test_a_backbone_trains_on_a_worker_as_it_does_here():
     x, labels = map(torch.tensor, blobs(range(6), 40))
     backbone = Backbone(nn.Flatten(), nn.Linear(24, 24), augment=lambda x: x + torch.rand(24) / 9)
-    scenario = Scenario.load("folder", TensorDataset(x, labels), encoder=backbone, new_classes=[3])
+    scenario = Scenario.load(
+        "folder", TensorDataset(x, labels), encoder=backbone, new_classes=[0.5]
+    )
     options = {"settings": QUICK_HAPPY, "train_blocks": [0, 1], "device": "cpu"}
     plain, spread = (compare(scenario, ["happy"], [0], ray=e, **options) for e in (None, "local"))
     assert [runs[0].trained for runs in spread.summaries.values()] == ["nothing", "Linear"]

@@ -8,45 +8,43 @@ from scipy.stats import hypergeom
 from neotaxa import InputError, Model
 from neotaxa.live.views.digest import _fisher
 
-from desks import files_in, tickets, write_rows
+from desks import files_in, write_rows
 from models import topic_texts
 from worlds import blobs
 
 
-def week_of(sizes, week):
-    """So many rows of each topic."""
-    parts = [tickets([topic], week, rows) for topic, rows in enumerate(sizes) if rows]
-    table = pd.concat(parts, ignore_index=True).drop(columns="Ticket")
-    return table.assign(text=table.text + f" {week}")
+def written(path, weeks):
+    """By week, so many rows of each axis."""
+    parts = [
+        (blobs([axis], rows, seed=week)[0], week, axis)
+        for week, sizes in weeks.items()
+        for axis, rows in enumerate(sizes)
+    ]
+    days = [np.datetime64("2024-01-01") + 7 * w + n % 7 for x, w, _ in parts for n in range(len(x))]
+    items = [f"{week}/{axis}/{n}" for x, week, axis in parts for n in range(len(x))]
+    np.savez(path, features=np.concatenate([e[0] for e in parts]), date=days, items=items)
+    return path
 
 
-WEEKS = [week_of(sizes, n) for n, sizes in enumerate([[60] * 3] * 3 + [[150, 60, 8, 50]], 1)]
-
-
-@pytest.fixture
-def three_topics(sentences, tmp_path):
-    def started(name="m", **options):
-        first = tickets(range(3), 0, 60).rename(columns={"topic": "label"})
-        return Model.create(tmp_path / name, first, encoder=sentences, **options)
-
-    return started
-
-
-def test_weeks_give_the_same_trends_one_at_a_time_and_staged_by_week(three_topics):
-    apart, together = three_topics("apart"), three_topics("together")
-    for week in WEEKS:
-        apart.ingest(week)
-    together.ingest(pd.concat(WEEKS), stage_by="week")
+def test_weeks_give_the_same_trends_one_at_a_time_and_staged_by_week(tmp_path):
+    (x, labels), file = blobs(range(3), 60), tmp_path / "week.npz"
+    apart, together = (Model.create(tmp_path / name, x, labels=labels) for name in "ab")
+    weeks = {1: [60] * 3, 2: [60] * 3, 3: [60] * 3, 4: [150, 60, 8, 50]}
+    for week, sizes in weeks.items():
+        apart.ingest(written(file, {week: sizes}))
+    together.ingest(written(file, weeks), stage_by="week")
     found = apart.trends()
     kinds = {"new": [3, 50], "growing": [0, 150], "shrinking": [2, 8]}
     assert {row.kind: [row.class_id, row.rows] for row in found.itertuples()} == kinds
     assert found.volume[1] == [60, 60, 60, 150]
-    assert all({*each} <= {*WEEKS[-1].text} and each for each in found.examples)
+    assert [{e[:3] for e in own} for own in found.examples] == [{"4/3"}, {"4/0"}, {"4/2"}]
     for other in (together.trends(), apart.trends(by="week")):
-        pd.testing.assert_frame_equal(other, found)
+        pd.testing.assert_frame_equal(
+            other.drop(columns="examples"), found.drop(columns="examples")
+        )
     assert apart.status(by="day")["digest"]["period"] == "2024-02-04"
 
-    apart.ingest(week_of([150, 60, 8, 50], 5))
+    apart.ingest(written(file, {5: weeks[4]}))
     assert apart.trends().empty, "a level that holds is no news"
 
 

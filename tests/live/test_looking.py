@@ -88,7 +88,8 @@ def test_a_year_is_replayed_by_week_in_one_snapshot_and_its_trends_are_reported(
 
     year("report m")
     trends = [(row["Trend"], row["Class"]) for row in read_table("m/tables/trends.csv")]
-    assert trends == [("new", "new-4"), ("growing", "c0")]
+    assert trends[:2] == [("new", "new-4"), ("growing", "c0")]
+    assert sorted(trends[2:]) == [("shrinking", f"c{n}") for n in (1, 2, 3)]
     assert "2024-02-05" in Path("m/figures/volume.svg").read_text()
 
 

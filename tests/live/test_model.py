@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from neotaxa import InputError, Model, embed
-from neotaxa.encoders.text import Sentences
+from neotaxa.encoders.bert import Bert
 
 from desks import files_in, tickets
 from models import picture, write_pictures
@@ -54,8 +54,8 @@ def test_predictions_line_up_with_a_frame_whatever_it_has(support):
 
 
 def test_the_encoder_loads_once(sentences, tmp_path, monkeypatch):
-    loads, load = [], Sentences._load
-    monkeypatch.setattr(Sentences, "_load", lambda self: loads.append(1) or load(self))
+    loads, load = [], Bert.__init__
+    monkeypatch.setattr(Bert, "__init__", lambda *given: loads.append(1) or load(*given))
     model = Model.create(tmp_path, class_names=["red", "blue"], encoder=sentences)
     model.ingest(tickets(range(3), 0))
     model.label(["cat cat"], ["cats"])

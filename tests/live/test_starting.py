@@ -162,7 +162,8 @@ def test_blank_rows_are_left_out_unless_asked_for(desk):
 def test_blank_rows_make_the_stage_that_an_ingest_would(desk):
     truth = write_partly()
     said = desk(f"init m partly.npz --ingest-unlabelled {PEER}")
-    assert "Learned 3 classes from 90 rows.\nIngested 120 rows: 1 new class, 4 in all." in said
+    assert "Learned 3 classes from 90 rows.\npartly.npz: 120 rows; classes: 1 new." in said
+    assert "Ingested 120 rows: 1 new class, 4 in all." in said
     assert "left out" not in said
     desk(f"init apart labelled.npz {PEER}")
     desk("ingest apart week.npz")

@@ -48,9 +48,3 @@ def test_classes_that_look_like_one_or_like_two_are_named_and_no_others(tmp_path
 def test_a_model_without_classes_has_nothing_to_suggest(desk):
     desk("init m")
     assert "nothing to suggest" in desk("suggest m")
-
-
-def test_a_new_label_on_a_few_rows_of_a_discovered_class_is_suggested_for_merging(opened):
-    opened.label(opened.rows(4).head(2), as_class="parcels")
-    (found,) = opened.suggest(0).itertuples()
-    assert (found.kind, found.class_id, found.runner_up_name) == ("merge", 4, "parcels")

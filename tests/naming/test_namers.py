@@ -9,7 +9,13 @@ import pytest
 from neotaxa import InputError, Model
 from neotaxa.naming import namers
 
-from desks import files_in, tickets
+import desks
+from desks import files_in
+
+
+def tickets(topics, week):
+    return desks.tickets(topics, week).assign(text=lambda table: table.text + " is my")
+
 
 WEEK = tickets(range(4), 1)
 

@@ -145,11 +145,17 @@ def test_words_keep_their_marks():
     assert words_in("मेरा कार्ड, 'Isn't' a_b 42") == {"मेरा", "कार्ड", "isn't"}
 
 
-def test_a_name_reads_as_its_typical_texts_do():
-    from neotaxa.naming.terms import as_phrase
+def test_a_name_is_a_phrase_of_its_texts_that_its_neighbours_lack():
+    from neotaxa.naming.phrases import phrases
+    from neotaxa.naming.terms import WordCounts
 
-    typical = ["a debit", "Dispute this direct debit"]
-    assert as_phrase(["debit", "fee", "direct", "dispute"], typical) == "dispute direct debit fee"
+    frames = ["Why is the {} there", "I dispute this {}", "A {}, again", "Stop the {} for Ann Lee"]
+    own = [frame.format("pending card payment, a direct debit") for frame in frames]
+    nearby = [frame.format("pending card payment") for frame in frames]
+    found = phrases(own, nearby, WordCounts().plus([*own, *nearby, *["how is the app"] * 200]))
+    assert not any("Lee" in each for each in found)
+    assert all(any(each in text for text in own) for each in found)
+    assert found[0] == "direct debit"
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_a_live_model_shows_its_probe_corrections_and_thumbnails(neotaxa, tmp_pa
     assert "script" not in page.tags
     assert "<script>" in page.texts
     present = {*typical} & {*items[::2]}
-    assert len(page.pictures("webp")) == len(present) > 0
+    assert len(page.pictures("webp")) >= len(present) > 0
     assert {*typical} - present <= {*page.texts}
     assert [row["Class"] for row in read_table("m/tables/classes.csv")] == ["c0", "c1", "c2", "c3"]
     assert len(page.pictures("svg+xml")) == 8

@@ -152,4 +152,4 @@ def test_the_papers_protocol_keeps_none_and_another_says_what_it_keeps():
     keys = {"protocol": "weeks", "initial_classes": 6, "new_classes": [2, 0]}
     weeks = run(Scenario.from_arrays(*blobs(range(8), 100), **keys))
     assert len(weeks.engine.state.recent)
-    assert "1,200 rows of the latest stages" in results({"scout": [weeks.summary]}).caption
+    assert "2,400 rows of the latest stages" in results({"scout": [weeks.summary]}).caption
