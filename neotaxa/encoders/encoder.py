@@ -108,7 +108,6 @@ class Encoder(ABC):
             _refusing(f"load {self.name} as {self.role}", advice),
             torch.random.fork_rng([]),  # Layers start at random, which must not move the caller's.
             torch.inference_mode(False),
-            torch._C.DisableTorchFunction(),  # Nor may the caller's default device count.
             ignoring(),
         ):
             yield

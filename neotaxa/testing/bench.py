@@ -117,5 +117,6 @@ def bench_for(
     source = encoder.loaded()
     with AsOnGpu() if device.type == "cpu" and isinstance(source, TextTower) else nullcontext():
         names = encoder(_NAMES[:_CLASSES]).cpu().numpy()
+        getattr(source, "model", None)  # Only tuning needs that, so it is not loaded yet.
     # Similar names lie close together, so each class also gets an axis of its own.
     return Bench(role, make, device, names.shape[1], source, names + np.eye(*names.shape), trains)

@@ -155,7 +155,8 @@ def test_a_model_from_before_keeps_its_reading_of_a_hot_pixel_and_its_own_cache(
 def test_the_first_extraction_reads_as_it_did_and_warns_where_that_differs():
     first = encoder_for("images", None, torch.device("cpu"), None, Version(extraction=1))
     losses = Losses()
-    dark, full = (first.opened((GREY * times).astype(np.uint16), losses) for times in (64, 257))
+    images = (Image.fromarray((GREY * times).astype(np.uint16)) for times in (64, 257))
+    dark, full = (first.opened(each, losses) for each in images)
     assert_looks_like(dark, GREY / 4)
     assert_looks_like(full, GREY)
     with pytest.warns(UserWarning, match="^1 images of over 8 bits were read too dark"):

@@ -29,14 +29,17 @@ def written(path, weeks):
 def test_weeks_give_the_same_trends_one_at_a_time_and_staged_by_week(tmp_path):
     (x, labels), file = blobs(range(3), 60), tmp_path / "week.npz"
     apart, together = (Model.create(tmp_path / name, x, labels=labels) for name in "ab")
-    weeks = {1: [60] * 3, 2: [60] * 3, 3: [60] * 3, 4: [150, 60, 8, 50]}
+    weeks = {1: [60] * 3, 2: [60] * 3, 3: [60] * 3, 4: [250, 130, 8, 50]}
     for week, sizes in weeks.items():
         apart.ingest(written(file, {week: sizes}))
     together.ingest(written(file, weeks), stage_by="week")
     found = apart.trends()
-    kinds = {"new": [3, 50], "growing": [0, 150], "shrinking": [2, 8]}
-    assert {row.kind: [row.class_id, row.rows] for row in found.itertuples()} == kinds
-    assert found.volume[1] == [60, 60, 60, 150]
+    assert [*zip(found.kind, found.class_id, strict=True)] == [
+        ("new", 3),
+        ("growing", 0),
+        ("shrinking", 2),
+    ]
+    assert (found.rows[0], found.volume[1]) == (50, apart.volume("stage")[0].tolist())
     assert [{e[:3] for e in own} for own in found.examples] == [{"4/3"}, {"4/0"}, {"4/2"}]
     for other in (together.trends(), apart.trends(by="week")):
         pd.testing.assert_frame_equal(

@@ -105,8 +105,9 @@ def test_words_and_suggested_names_go_with_the_last_row_that_has_them(sentences,
     first, week = tickets(range(3), 0).rename(columns={"topic": "label"}), tickets(range(4), 1)
     for table in (first, week):
         table.text += " is my"
-    week.text = week.text.str.replace("cat", "cat-quaggleby")
-    model = Model.create("m", first, encoder=sentences, id_column="ticket")
+    week.loc[week.topic == "topic 3", "text"] += " quaggleby"
+    keys = {"id_column": "ticket", "namer": lambda texts, terms: " ".join(terms)}
+    model = Model.create("m", first, encoder=sentences, **keys)
     model.ingest(week, new=1)
     assert "quaggleby" in model.classes().name[3]
     model.merge(3, 0)

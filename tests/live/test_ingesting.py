@@ -103,7 +103,7 @@ def test_the_probe_is_scored_after_each_stage_and_never_learned(model):
     assert (second["known"], second["other"], second["forgetting"]) == (100, 50, 0)
     assert third["forgetting"] == pytest.approx(100 - third["known"])
     assert third["forgetting"] > 0
-    assert f"forgetting {third['forgetting']:.1f} points" in said
+    assert f"class drop {third['forgetting']:.1f} points" in said
     assert sum(each["count"] for each in model.status()["classes"]) <= 120 + 150 + 300
 
 

@@ -106,7 +106,7 @@ def test_a_weeks_review_of_images(page, serve, vision, tmp_path):
         part, name = ("week", [*colours][n % 4]) if n < 120 else ("first", [*colours][n % 3])
         (folder := tmp_path / part / name).mkdir(parents=True, exist_ok=True)
         picture(n, colours[name]).save(folder / f"{n}.png")
-    model = Model.create(tmp_path / "m", tmp_path / "first", encoder=vision, device="cpu")
+    model = Model.create(tmp_path / "m", tmp_path / "first", encoder=vision, discoverer="mixture")
     page.goto(serve(model.folder).link)
     visit(page, "Upload a file")
     page.get_by_label("File").set_input_files(tmp_path / "m/current.json")
