@@ -24,6 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--eval", choices=["test", "validation"], help="by default, that of the docs' table")
     add("--device", default="auto")
     add("--threads", type=int, default=1, help="the docs' figures use 1")
+    add("--seeds", type=int, metavar="N", help="at most so many, for a long table")
     add("--runs", type=Path, help="keep run folders here, and reuse them")
     add("--discoverers", default="", metavar="A,B", help="those to run on streams; by default all")
     add("--images", type=Path, help="CIFAR-100 as PNG files, in train/CLASS/ and test/CLASS/")
@@ -61,6 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         data=options.data.resolve(),
         device=options.device,
         threads=options.threads,
+        most_seeds=options.seeds,
         runs=options.runs,
         discoverers=tuple(filter(None, options.discoverers.split(","))),
         images=options.images and options.images.resolve(),

@@ -30,8 +30,8 @@ from neotaxa.strategies.happy import Happy
 HAPPY_COLUMNS = ["final All", "mean All", "mean New", "forgetting"]
 HEAD_PARTS = ("cluster_init", "group_entropy", "self_distillation", "replay", "hardness")
 ADAPTER_PARTS = ("adapter", "contrastive", "feature_distillation")
-BLOCK_EPOCHS = {"labelled_epochs": 15, "epochs": 10}
-RECIPE = {"recipe": "paper", "views": 2}
+BLOCK_EPOCHS = {"labelled_epochs": 15, "epochs": 10, "views": 1}
+RECIPE = {"recipe": "paper"}
 BLOCK_VARIANTS: dict[str, dict[str, Any]] = {
     "The recipe": RECIPE,
     "With `group_entropy=0`": RECIPE | {"group_entropy": 0},
@@ -173,7 +173,7 @@ def nscl_blocks(bench: Bench) -> Rows:
     """NSCL with an adapter, and with the last block of DINOv2-S."""
     scenario = bench.scenario("cifar100-novel", _fifth_of_cifar(bench), name="cifar100-novel-fifth")
     told = {"true_count": True, "true_unknown_share": True}
-    kept = {"labelled_rows": True, "augmentation": "shift"}
+    kept = {"labelled_rows": True, "augmentation": "shift", "views": 1}
     for label, strategy, blocks, settings in [
         ("An adapter on the frozen encoder", "nscl", 0, kept),
         ("The last block", "nscl", 1, kept),

@@ -32,7 +32,7 @@ DATED = (*SURVEY[:3], "tweets", "reuters", "news")
 IMAGES, EUROSAT, WEIGHTS, CUDA = "--images", "--eurosat", "--weights", "CUDA"
 
 MINILM, MPNET = "all-MiniLM-L6-v2", "all-mpnet-base-v2"
-E5, MINILM_12 = "intfloat/e5-small-v2", "all-MiniLM-L12-v2"
+E5 = "intfloat/e5-small-v2"
 DINOV2, CLIP = "facebook/dinov2-small", "ViT-B-32-quickgelu/openai"
 CLIP_16 = "ViT-B-16-quickgelu/openai"
 
@@ -71,6 +71,7 @@ class Bench:
     split: str = "test"
     device: str = "auto"
     threads: int = 1
+    most_seeds: int | None = None
     runs: Path | None = None
     discoverers: Sequence[str] = ()
     images: Path | None = None
@@ -94,7 +95,7 @@ class Bench:
         return torch.device(best if self.device == "auto" else self.device)
 
     def seeds(self, seeds: range = SEEDS) -> range:
-        return seeds[: self.most.repeats]
+        return seeds[: self.most.repeats][: self.most_seeds]
 
     def encoder(self, name: str) -> str:
         return self.encoders.get(name, name)

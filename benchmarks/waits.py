@@ -16,7 +16,6 @@ from benchmarks.bench import (
     E5,
     IMAGES,
     MINILM,
-    MINILM_12,
     WEIGHTS,
     Bench,
     survey_file,
@@ -115,7 +114,7 @@ def _images(bench: Bench, folder: Path) -> Row:
 )
 def text_encoders(bench: Bench) -> Rows:
     """Small text encoders on the survey's five datasets that come with their texts."""
-    for encoder in (MINILM, E5, MINILM_12):
+    for encoder in (MINILM, E5):
         with TemporaryDirectory() as folder:
             (Path(folder) / "survey").mkdir()
             own, seconds = replace(bench, data=Path(folder)), 0.0

@@ -211,7 +211,7 @@ def toy(tmp_path_factory, deep_sentences, sentences, deep_vision, clip):
         write_images(folder / name, rows)
     write_pictures(folder / "eurosat", [f"{e}/{n}.jpg" for e in EUROSAT_NAMES for n in range(2)])
     encoders = {data.MINILM: deep_sentences, data.MPNET: sentences}
-    encoders |= dict.fromkeys((data.E5, data.MINILM_12), sentences)
+    encoders |= {data.E5: sentences}
     encoders |= {data.DINOV2: deep_vision, data.CLIP: clip, data.CLIP_16: clip}
     return Bench(
         data=folder,

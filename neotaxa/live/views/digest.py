@@ -28,7 +28,7 @@ HEADINGS: dict[Kind, str] = {
 }
 
 _EARLIER_PERIODS, _DRAWN_PERIODS = 4, 12
-_LEAST_GROWTH = 1.5
+_LEAST_GROWTH, _LEAST_STEP = 1.5, 1.25
 _FALSE_ALARMS = 0.05
 """The chance that any class is listed as growing, or any as shrinking, if none is."""
 _EXAMINED = 60
@@ -128,9 +128,9 @@ def _digest(saved: Snapshot, record: Record, by: str | None) -> Digest:
         rest = now.sum() - now[n], earlier.sum() - earlier[n]
         if entry.discovered and timeline.is_new(entry.born, counts[n]):
             kind = "new"
-        elif shares[n] > max(_LEAST_GROWTH * before[n], last[n]):
+        elif shares[n] > max(_LEAST_GROWTH * before[n], _LEAST_STEP * last[n]):
             kind = "growing" if _fisher(now[n], earlier[n], *rest) < rare else None
-        elif shares[n] < min(before[n] / _LEAST_GROWTH, last[n]):
+        elif shares[n] < min(before[n] / _LEAST_GROWTH, last[n] / _LEAST_STEP):
             kind = "shrinking" if _fisher(earlier[n], now[n], *rest[::-1]) < rare else None
         is_tested = kind != "new" and n in largest and now[n] >= _LEAST_ROWS
         if not (kind or is_tested):
