@@ -25,6 +25,7 @@ from neotaxa.data.options import EmbedOptions
 from neotaxa.data.source import PARTS, Row
 from neotaxa.data.text_files import PACKED, text_file
 from neotaxa.encoders.contents import is_picture
+from neotaxa.encoders.wrappers import without_markup
 from neotaxa.storage.encoder_version import Kind
 
 _IMAGE_COLUMNS = ("image", "image_path", "path", "file", "filename", "file_name")
@@ -166,7 +167,9 @@ def text_row(text: str, where: str) -> Row:
     limits.TEXT.check(len(text), where)
     # A line break within a cell is the same break, whichever system saved the file.
     text = text.strip().replace("\r\n", "\n")
-    return Row(text[:_MOST_TEXT_IN_AN_ITEM], text, where=where)
+    # The start of a long page is its styles.
+    told = without_markup(text) if len(text) > _MOST_TEXT_IN_AN_ITEM else text
+    return Row((told or text)[:_MOST_TEXT_IN_AN_ITEM], text, where=where)
 
 
 def _content(options: EmbedOptions) -> dict[str, Kind]:

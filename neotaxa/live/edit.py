@@ -217,12 +217,19 @@ class Edit:
         """
         if not (texts := intake.texts(wanted)):
             return
-        recent = self.record.latest(_RECENT_TEXTS, False) if self.journal.stages else []
-        earlier = self.record.originals([row for row in recent if row.kind == "texts"])
-        self.learn_wrappers(texts, [*filter(None, earlier)])
-        if (is_taught or not len(self.engine.memory)) and (known := self._languages):
-            wording, more = self.journal.setup.wording, sorted(main_languages(texts, known))
-            self._remember(wording.model_copy(update={"languages": (*wording.languages, *more)}))
+        self.learn_wrappers(texts, self._recorded_texts(by_a_person=False))
+        wording, taught = self.journal.setup.wording, [texts] * is_taught
+        if wording.languages is None:
+            earlier = [*filter(None, map(self._recorded_texts, (True, False)))]
+            taught += earlier or [texts]
+        known = self._languages
+        more = {code for each in taught for code in main_languages(each, known)} if known else ()
+        languages = (*(wording.languages or ()), *sorted(more))
+        self._remember(wording.model_copy(update={"languages": languages}))
+
+    def _recorded_texts(self, by_a_person: bool) -> list[str]:
+        rows = self.record.latest(_RECENT_TEXTS, by_a_person) if self.journal.stages else []
+        return [*filter(None, self.record.originals([e for e in rows if e.kind == "texts"]))]
 
     def learn_wrappers(self, contents: Sequence[Any], recent: Sequence[str] = ()) -> None:
         if isinstance(contents[0], str):
@@ -242,7 +249,7 @@ class Edit:
     def _languages(self) -> frozenset[str] | None:
         tower = self._embedder_for("texts").encoder
         known = tower.languages if isinstance(tower, TextTower) else None
-        return known and known.union(self.journal.setup.wording.languages)
+        return known and known.union(self.journal.setup.wording.languages or ())
 
     def chunks(
         self, intake: Intake, wanted: Mask, size: int = _CHUNK_ROWS, is_cached: bool = True

@@ -272,6 +272,7 @@ class Model:
         *,
         as_class: Which | None = None,
         repeats: bool = False,
+        adopt: bool = True,
         **reading: Any,
     ) -> Outcome:
         """Learn labelled rows, or the edits in a table from `export`, `rows` or `suggest`.
@@ -279,6 +280,7 @@ class Model:
         labels: for a list or an array; a table has a column of them.
         as_class: the class of all rows. A new name creates one.
         repeats: whether an edit also holds for the model's other rows with the same content.
+        adopt: whether a new label may name the discovered class that its rows are a sample of.
         """
         from neotaxa.live.commands.label import label
 
@@ -286,7 +288,7 @@ class Model:
             raise InputError("pass labels or as_class, not both")
         given = self._input(rows, labels)
         with self._changing(reading, "label_column", "ignore_label_case") as edit:
-            return label(edit, given, as_class, repeats)
+            return label(edit, given, as_class, repeats, adopt)
 
     def rename(self, which: Which, name: str) -> Outcome:
         """Give a class a name, which is then also its label. `"emerging:N"` becomes a class."""

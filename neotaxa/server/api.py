@@ -187,7 +187,7 @@ def label(body: bodies.Labels, work: Work) -> Json:
             return Json({"snapshot": None, "rows": 0, "stale": stale})
         table = pd.DataFrame(rows, columns=["row_id", "class_name", "confirmed"], dtype=object)
         guarded = model.expecting(snapshot if body.snapshot is None else body.snapshot)
-        outcome = guarded.label(table, repeats=body.repeats)
+        outcome = guarded.label(table, repeats=body.repeats, adopt=body.adopt)
     return Json(bodies.change(outcome, heard) | {"stale": stale})
 
 

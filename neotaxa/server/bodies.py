@@ -112,6 +112,7 @@ class Labels(Correction):
 
     rows: list[Label] = Field(min_length=1)
     repeats: bool = Field(False, description="Also label the rows that have the same content.")
+    adopt: bool = Field(True, description="A new name may go to the class that its rows sample.")
 
 
 class Undo(Correction):

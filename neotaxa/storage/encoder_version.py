@@ -23,8 +23,8 @@ class Wording(BaseModel, frozen=True):
     """A hash of each run of words that is left out."""
     announced: tuple[str, ...] = ()
     """The kinds of wrapper that the user has been told are left out."""
-    languages: tuple[str, ...] = ()
-    """Those that it was taught in, which count as known whatever the encoder."""
+    languages: tuple[str, ...] | None = None
+    """Those that it was built on, which count as known. None until it has looked."""
 
     @field_serializer("shared")
     def _in_order(self, shared: frozenset[str]) -> list[str]:

@@ -62,6 +62,13 @@ def merged(state: State, class_id: Any, into: Any) -> State:
     return _aliased(state, source, target)
 
 
+def absorbed(state: State, class_id: int, into: int) -> State:
+    """As `merged`, but its name and labels are free again."""
+    labels = {label: id_ for label, id_ in state.labels.items() if state.resolve(id_) != class_id}
+    memory = updates.with_names(state.memory, {class_id: f"emptied-{class_id}"})
+    return merged(replace(state, memory=memory, labels=labels), class_id, into)
+
+
 def discarded(state: State, class_id: Any) -> State:
     """Its rows are reported as noise from now on, and its name and labels are free again."""
     if len(state.records()) < 2:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from neotaxa.classifiers.gaussian import Gaussian
 from neotaxa.encoders import contents
+from neotaxa.encoders.wrappers import own_words
 from neotaxa.memory import updates
 from neotaxa.memory.modes import Modes
 from neotaxa.memory.prototypes import PrototypeMemory
@@ -174,6 +175,8 @@ def _scrub_labelled(held: SavedContents, tensors: dict[str, Tensor], traces: Tra
 
 def _scrub_words(said: Description, items: Sequence[str], counted: Sequence[str]) -> set[str]:
     """Returns the words that no other text is known to have, which go from all terms."""
+    # Words were counted without a text's wrappers, or by an earlier release with them.
+    items, counted = ([f"{e} {own_words(e)[0]}" for e in each] for each in (items, counted))
     words, leaving = said.words, WordCounts().plus(counted)
     left = {word: n - leaving.words.get(word, 0) for word, n in words.words.items()}
     words.words = {word: n for word, n in left.items() if n > 0}

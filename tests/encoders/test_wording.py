@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from neotaxa import Engine, embed
+from neotaxa.data.tables import text_row
 from neotaxa.encoders.boilerplate import boilerplate, without
 from neotaxa.encoders.languages import foreign, main_languages
 from neotaxa.encoders.lookup import encoder_for
@@ -59,8 +60,20 @@ def test_a_text_without_one_stays_as_it_is(text):
     assert own_words(text)[0] == text or text.startswith("http")
 
 
-def test_a_forward_is_about_what_it_quotes():
-    assert SAID in own_words(f"FYI\n\nFrom: Ann\nSent: Monday\nSubject: Help\n\n{SAID}")[0]
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "FYI\n\nFrom: Ann\nSent: Monday\nSubject: Help\n\n{}",
+        "Can you take this one?\n---- Forwarded message ----\nFrom: Ann\nDate: 3 May\n\n{}",
+        'FYI<br><div class="gmail_quote">{}</div>',
+        "Hello support team,\n\nOn 3 May, Bob wrote:\n> Is it solved?\n\n{}",
+        "Hello support team,\nThank you,\n{}",
+        "Ticket opened by a customer\nFrom: Ann\nSubject: Help\n\n{}",
+        "Why a <script> tag? I tried </div> when i<n. {}",
+    ],
+)
+def test_the_message_stays_wherever_it_stands(frame):
+    assert SAID in own_words(frame.format(SAID))[0]
 
 
 def by_words(texts):
@@ -172,3 +185,9 @@ def test_eight_bits_are_near_float32_and_the_same_in_any_batch():
     assert torch.equal(together[:1], alone)
     assert not torch.equal(together, layer(x))
     assert torch.cosine_similarity(together, layer(x), dim=2).min() > 0.999
+
+
+def test_a_long_page_is_shown_by_its_text_and_not_by_its_styles():
+    page = f"<html><style>{'p { color: red }' * 50}</style><body><p>{SAID}</p></body></html>"
+    assert text_row(page, "")[:2] == (SAID, page)
+    assert text_row(f"<p>{SAID}</p>", "").item == f"<p>{SAID}</p>"

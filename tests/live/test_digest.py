@@ -131,11 +131,12 @@ def test_seed_labels_name_the_class_that_they_are_a_sample_of(opened):
     [
         (blobs([4], 1, seed=7)[0], ["one"]),
         (blobs([4], 8, seed=7)[0], ["two", "labels"] * 4),
+        (blobs([4], 5, seed=7)[0], ["most"] * 4 + ["new-4"]),
         (blobs([4], 5, seed=7)[0] + 0.5 * np.eye(24)[9], ["a part"] * 5),
     ],
 )
 def test_other_seed_labels_leave_a_discovered_class_its_name(opened, x, labels):
-    assert len(opened.label(x, labels).new_classes) == len({*labels})
+    assert len(opened.label(x, labels).new_classes) == len({*labels} - {"new-4"})
     assert opened.classes().name[4] == "new-4"
 
 
@@ -152,6 +153,7 @@ def test_a_class_that_a_typo_made_does_not_stay_behind_empty(opened):
         opened.label(row.assign(class_name=name))
     assert "c 1" not in {*opened.classes().name}
     assert opened.status()["snapshots"][-1]["action"] == "label 1 row"
+    assert opened.label(blobs([8], 5)[0], ["c 1"] * 5).new_classes
 
 
 def test_embeddings_are_exported_as_parquet(support):

@@ -1,8 +1,9 @@
 import shutil
 
+import pandas as pd
 import pytest
 
-from neotaxa import Model
+from neotaxa import Model, embed
 from neotaxa.encoders import lookup
 
 from models import topic_texts
@@ -47,4 +48,13 @@ def test_a_language_that_the_model_was_taught_in_does_not_wait(english, tmp_path
     model = Model.create(
         tmp_path / "m", texts + GERMAN, labels=[*labels, *[3] * 30], encoder=english
     )
+    assert {*model.ingest([f"{each} Bitte." for each in GERMAN]).rows().decided_by} == {"model"}
+
+
+def test_a_model_that_began_on_embeddings_knows_the_language_of_their_texts(english, tmp_path):
+    texts, labels = topic_texts(range(3))
+    first = embed(
+        pd.DataFrame({"text": texts + GERMAN * 5, "label": [*labels, *[3] * 150]}), english
+    )
+    model = Model.create(tmp_path / "m", first)
     assert {*model.ingest([f"{each} Bitte." for each in GERMAN]).rows().decided_by} == {"model"}

@@ -93,7 +93,8 @@ def test_a_server_is_remembered_and_its_key_is_not(start, server, monkeypatch):
     assert (path, key, body["model"]) == ("/v1/chat/completions", "Bearer sk-secret", "small")
     assert model.classes().name[3] == "Cat questions"
     assert not any(b"sk-secret" in content for content in files_in(model.folder).values())
-    model.ingest(tickets(range(5), 2), new=1, namer="none")
+    model.ingest(WEEK, namer="none")
+    model.ingest(tickets(range(5), 2), new=1)
     assert (len(server.heard), model.status()["namer"]) == (1, None)
 
 

@@ -35,8 +35,6 @@ from neotaxa.stream.corrections import with_decided
 from neotaxa.stream.options import Options
 from neotaxa.stream.results import Commit
 
-_NOT_STEERED = "the options are as before; to try others on the same rows, `rollback` first"
-
 
 @dataclass(frozen=True)
 class Staging:
@@ -66,6 +64,7 @@ def ingest(
 ) -> Outcome:
     """steering: options of the engine, which hold from now on."""
     engine, journal = edit.engine, edit.journal
+    settings = engine.options, journal.setup.namer
     engine.options = validated(Options, vars(engine.options) | {**steering}, "option")
     edit.remember_namer()
     with ExitStack() as files:
@@ -89,9 +88,8 @@ def ingest(
             journal.inputs[stages[0].stage] = intake.fingerprint()
             if named := edit.options.date_column:
                 journal.remember(date_column=named)
-        snapshot = edit.publish(f"ingest {given.path.name}") if stages else None
-        if steering and not stages:
-            warnings.warn(_NOT_STEERED, stacklevel=2)
+        is_changed = stages or settings != (engine.options, journal.setup.namer)
+        snapshot = edit.publish(f"ingest {given.path.name}") if is_changed else None
         skipped = int((intake.usable & ~fresh).sum())
         outcome = edit.outcome(stages, snapshot, skipped=skipped, same_as=same_as, filled=filled)
         try:

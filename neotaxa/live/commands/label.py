@@ -29,7 +29,7 @@ from neotaxa.live.overlap import forgotten, recognise
 from neotaxa.live.record.schema import BY_A_PERSON, Recorded, signed
 from neotaxa.live.stages import StageRows, record_stage
 from neotaxa.ops.rows import unit_inputs
-from neotaxa.stream.corrections import as_correction, recounted
+from neotaxa.stream.corrections import absorbed, as_correction, recounted
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class NewRows:
     labels: Sequence[str]
 
 
-def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> Outcome:
+def label(edit: Edit, given: Input, which: str | int | None, repeats: bool, adopt: bool) -> Outcome:
     """A labelled stage. With `which`, all rows go to that class, or create it."""
     one = None if which is None else _name_of(edit, which)
     edit.record.warn_of_lost()
@@ -70,7 +70,7 @@ def label(edit: Edit, given: Input, which: str | int | None, repeats: bool) -> O
     if not (again or new):
         return edit.outcome([], None, skipped=skipped, filled=filled)
     before, labels = edit.catalogue(), [*(new.labels if new else ()), *again.values()]
-    remarks = _adopted(edit, again, new, labels)
+    remarks = _adopted(edit, again, new, labels) if adopt else []
     entry = teach(edit, given.source, again, new)
     remarks += _founded(edit, entry, Counter(labels)) if before.classes else []
     _drop_emptied(edit, before, again)
@@ -111,7 +111,7 @@ def _drop_emptied(edit: Edit, before: Catalogue, again: Mapping[Recorded, str]) 
     for class_id in made & {*left}:
         if not (after := edit.catalogue()).classes[class_id].count:
             target = edit.engine.state.owners()[mode(left[class_id])]
-            edit.engine.merge(class_id, into=target)
+            edit.engine.correct(absorbed, class_id, target)
             edit.note(target, "merge", f"took all rows of {after.title(class_id)}")
 
 

@@ -24,7 +24,7 @@ def sampled_classes(edit: Edit, x: Any, views: Any, labels: Sequence[str]) -> di
     """
     engine, catalogue, owners = edit.engine, edit.catalogue(), edit.engine.state.owners()
     free = {id_ for id_, each in catalogue.classes.items() if each.discovered}
-    free -= edit.journal.renamed()
+    free -= edit.journal.renamed() | {owners[each] for each in labels if each in owners}
     if not (free and (new := {*labels} - {*owners})):
         return {}
     rows = unit_inputs(engine.embedded(x), None, None, engine.device)[0]

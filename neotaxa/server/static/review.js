@@ -90,6 +90,7 @@ function restoreDrafts() {
     const draft = drafts[field.dataset.draft], row = field.closest("[data-was]");
     if (!draft) continue;
     field[field.type === "checkbox" ? "checked" : "value"] = draft.value;
+    field.closest("details")?.setAttribute("open", "");
     const hasMoved = row && draft.was !== Number(row.dataset.was);
     if (row && (hasMoved || draft.id !== classIds.get(field.value.trim()))) row.closest("li").classList.add("stale");
   }
@@ -133,7 +134,7 @@ async function correct(form) {
   const { act, said, then } = form.dataset;
   let body = { snapshot: Number(document.body.dataset.snapshot) };
   if (act === "label") {
-    body = { rows: labelsOf(form), repeats: true };
+    body = { rows: labelsOf(form), repeats: true, adopt: "answers" in form.dataset };
     if (!body.rows.length) throw new Error("choose at least one row and its class first");
     if (asksAbout(form, body.rows)) return;
   } else {
@@ -233,7 +234,11 @@ async function upload(form, submitter) {
   await call(`/api/upload?${query}`, { method: "POST", body: file });
   hush();
   const job = await watched();
-  if (!query.has("dry_run")) return job && goOn(taken(job), "/");
+  if (!query.has("dry_run")) {
+    for (const field of all("[data-draft]", form)) delete drafts[field.dataset.draft];
+    storeDrafts();
+    return job && goOn(taken(job), "/");
+  }
   await load(one("#preview"), "/preview");
   one("#preview").scrollIntoView();
 }
