@@ -1,5 +1,7 @@
 """The command line. Commands import torch when they run, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -65,6 +67,7 @@ def _before_any_command(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 and one line for a user's mistake, 1 for a strategy's or the disk's."""
+    atexit.register(gc.freeze)  # Collecting torch's objects at exit takes half a second.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be in any script.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
