@@ -8,9 +8,10 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from neotaxa import Backbone, InputError, Scenario, compare, embed
+from neotaxa import Backbone, InputError, Model, Scenario, compare, embed
 from neotaxa.base.executor import on_ray
 
+from models import topic_texts
 from worlds import QUICK_HAPPY, blobs, small_scenario, without_costs
 
 pytestmark = [
@@ -79,6 +80,23 @@ def test_embedding_in_shards_gives_the_same_rows(tmp_path, vision, monkeypatch):
     assert (spread.items, spread.skipped) == (plain.items, ["5.png"])
     np.testing.assert_allclose(spread.views, plain.views, atol=1e-5)
     np.testing.assert_allclose(spread.features, plain.features, atol=1e-5)
+
+
+def test_a_live_model_gives_the_same_classes_on_ray(tmp_path, sentences, monkeypatch):
+    texts, labels = topic_texts(range(3))
+    week, later = (topic_texts(range(4), seed=seed)[0] for seed in (1, 2))
+    options = {"cache": False, "device": "cpu"}
+    here, there = (
+        Model.create(tmp_path / name, texts, labels=labels, encoder=sentences, **options)
+        for name in ("here", "there")
+    )
+    plain = here.ingest(week, **options).rows(), here.predict(later, **options)
+    monkeypatch.setattr("neotaxa.encoders.embedder.Embedder._encoded", None)
+    options["ray"] = "local"
+    spread = there.ingest(week, **options).rows(), there.predict(later, **options)
+    for ours, theirs in zip(spread, plain, strict=True):
+        assert ours.class_id.tolist() == theirs.class_id.tolist()
+        np.testing.assert_allclose(ours.confidence, theirs.confidence, atol=1e-4)
 
 
 def test_a_gpu_share_without_a_gpu_is_refused_and_not_waited_for():
