@@ -57,10 +57,11 @@ def own_ids(tickets):
     rows = Model.open("tickets").export().query("is_new")
     counts = pd.crosstab(rows.class_id, rows.text.str.strip().map(tickets))
     meant = re.findall(r"rename tickets (\d+) (\w+)", TEXTS)
-    best = linear_sum_assignment(counts[[intent for _, intent in meant]].T, maximize=True)[1]
+    fits = (counts**2).div(counts.sum(axis=1), axis=0)[[intent for _, intent in meant]]
+    best = linear_sum_assignment(fits.T, maximize=True)[1]
     ids = {shown: int(counts.index[n]) for (shown, _), n in zip(meant, best, strict=True)}
     other = int(counts.index.difference([*ids.values()])[-1])
-    return ids | {"39": other, "49": int(counts.index.max()) + 1}
+    return ids | {"42": ids["46"], "45": other, "46": int(counts.index.max()) + 1}
 
 
 @pytest.fixture
@@ -84,9 +85,9 @@ def test_tickets_end_near_the_simulation_with_names_that_fit(follow, desk, ticke
     status = desk.status("tickets")
     # Another thread count rounds differently, which moves the gap by up to two points.
     assert status["stages"][-1]["probe"]["all"] > simulated - 3 > 82
-    assert desk.names("tickets")[ids["45"]] == "pending_transfer"
+    assert desk.names("tickets")[ids["39"]] == "pending_transfer"
     assert status["snapshots"][-1]["action"].startswith("forget ")
-    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["49"]]]
+    assert [each["merged"] for each in status["classes"] if each["merged"]] == [[ids["42"]]]
 
     rows, fits, sizes = read_table("all-weeks.csv"), [], []
     for found in (each for each in status["classes"] if each["discovered"]):

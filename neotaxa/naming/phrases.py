@@ -23,9 +23,9 @@ a about after again against all also am an and another any anything are as at ba
 being between but by can can't cannot could did didn't do does doesn't don't down during for from
 get gets getting go going got had has hasn't have haven't having he her here his how i i'd i'm i've
 if in into is isn't it it's its just know like many me more much my near need no not now of off on
-one or other others our out over please said says she should so some something still than that the
-their them there these they this those to trying two under us use using very vs want was wasn't we
-were what what's when where which while who why will with won't would yet you your
+one or other others our out over per please said says she should so some something still than that
+the their them there these they this those to trying two under us use using very vs want was wasn't
+we were what what's when where which while who why will with won't would yet you your
 """
 LOOSE_ENDS = frozenset(_ENGLISH.split())
 """English words with which a name neither starts nor ends. Others go by length and counts."""
