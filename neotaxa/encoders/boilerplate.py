@@ -23,8 +23,8 @@ _PARTS = re.compile(
 _GREETING = re.compile(r"^(\s*(?:[^\s,]+\s+){0,3}[^\s,]+,)\s")
 Rows = NDArray[np.float32]
 _RUN = 6
-_LEAST_ROWS = 5
-"""Well under the rows that create a class."""
+_LEAST_ROWS, _BY_CHANCE, _A_CLASS = 5, 0.001, 12
+"""Among thousands of texts, a few share a sentence by chance. They are too few to be a class."""
 _LONG, _WHOLE = 8, 0.8
 _COMMON = 0.03
 """Less than a sentence must be in this share of the texts, which no usual phrase is."""
@@ -71,7 +71,8 @@ def boilerplate(texts: Sequence[str], encode: Callable[[list[str]], Rows]) -> li
     step = 1 + sum(each.count(" ") for each in distinct) // _MOST_WORDS
     by_runs = {tuple(flatten(e.runs for e in own)): own for own in map(_parts, distinct[::step])}
     counts = Counter(flatten(map(set, by_runs)))
-    common, rows = {run for run, n in counts.items() if n >= _LEAST_ROWS}, [*by_runs.values()]
+    least = min(max(_LEAST_ROWS, _BY_CHANCE * len(by_runs)), _A_CLASS)
+    common, rows = {run for run, n in counts.items() if n >= least}, [*by_runs.values()]
     if not (found := _candidates(rows, common)):
         return []
     shared = frozenset[str]().union(*(each.runs for each in found))

@@ -90,10 +90,9 @@ def test_a_live_model_gives_the_same_classes_on_ray(tmp_path, sentences, monkeyp
         Model.create(tmp_path / name, texts, labels=labels, encoder=sentences, **options)
         for name in ("here", "there")
     )
-    plain = here.ingest(week, **options).rows(), here.predict(later, **options)
-    monkeypatch.setattr("neotaxa.encoders.embedder.Embedder._encoded", None)
-    options["ray"] = "local"
-    spread = there.ingest(week, **options).rows(), there.predict(later, **options)
+    plain = here.ingest(week).rows(), here.predict(later)
+    monkeypatch.setattr("neotaxa.encoders.embedder._Pass._encoded", None)
+    spread = there.ingest(week, ray="local").rows(), there.predict(later, ray="local")
     for ours, theirs in zip(spread, plain, strict=True):
         assert ours.class_id.tolist() == theirs.class_id.tolist()
         np.testing.assert_allclose(ours.confidence, theirs.confidence, atol=1e-4)
