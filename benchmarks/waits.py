@@ -1,9 +1,11 @@
 """What a user waits for, as whole processes beside a peer's; and the choice of text encoder."""
 
+import timeit
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import process_time
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,6 @@ from benchmarks.bench import (
     Bench,
     survey_file,
 )
-from benchmarks.costs import timed
 from benchmarks.live import large_pages, page_seconds
 from benchmarks.speed import BESIDE_PEER, beside_peer, neighbours
 from benchmarks.survey import play
@@ -109,7 +110,7 @@ def _images(bench: Bench, folder: Path) -> Row:
 
 @table(
     "text-encoders",
-    ["Encoder", *(f"`{each}`" for each in PROTOCOLS), "Seconds"],
+    ["Encoder", *(f"`{each}`" for each in PROTOCOLS), "Seconds for 1,000 texts"],
     [*(f"survey/{each}.csv" for each in WITH_TEXTS), WEIGHTS],
 )
 def text_encoders(bench: Bench) -> Rows:
@@ -117,18 +118,25 @@ def text_encoders(bench: Bench) -> Rows:
     for encoder in (MINILM, E5):
         with TemporaryDirectory() as folder:
             (Path(folder) / "survey").mkdir()
-            own, seconds = replace(bench, data=Path(folder)), 0.0
+            own = replace(bench, data=Path(folder))
             for name in WITH_TEXTS:
                 rows = pd.read_csv(bench.data / f"survey/{name}.csv", keep_default_na=False)
-                took, found = timed(lambda r=rows, e=encoder: _embedded(bench, r, e))
-                found.save(own.data / survey_file(name))
-                seconds += took
+                _embedded(bench, rows, encoder).save(own.data / survey_file(name))
             accuracies = (
                 [play(own, name, each, "sieve", n) for name in WITH_TEXTS for n in bench.seeds()]
                 for each in PROTOCOLS
             )
             cells = [mean(run["accuracy"] for run in runs) for runs in accuracies]
-        yield [f"`{encoder}`", *cells, f"{seconds:.0f}"]
+        yield [f"`{encoder}`", *cells, f"{_seconds(bench, encoder):.1f}"]
+
+
+def _seconds(bench: Bench, encoder: str) -> float:
+    """Of the processor, and the better of two."""
+    rows = pd.read_csv(bench.data / "survey/wiki_events.csv", nrows=1000)
+    times = timeit.repeat(
+        lambda: _embedded(bench, rows, encoder), timer=process_time, repeat=2, number=1
+    )
+    return min(times)
 
 
 def _embedded(bench: Bench, rows: pd.DataFrame, encoder: str) -> Embeddings:
