@@ -96,7 +96,8 @@ def _adopted(
 
 
 def _founded(edit: Edit, entry: StageEntry, labelled: Mapping[str, int]) -> list[str]:
-    born = (edit.catalogue().classes[class_id] for class_id in entry.new_classes)
+    classes = edit.catalogue().classes
+    born = (classes[class_id] for class_id in entry.new_classes)
     return [
         f"{each.name} is a new class, which gathered "
         f"{counted(max(each.count - labelled[each.name], 0), 'waiting row')}."
