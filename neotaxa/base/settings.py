@@ -126,3 +126,9 @@ def _parse_yaml(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source}{line}: not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source}: not valid UTF-8 YAML: {str(error).splitlines()[0]}") from None
+
+
+def recipe_in(kind: type[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that the recipe named in these settings replaces."""
+    recipes: Recipes = getattr(kind, "RECIPES", {})
+    return recipes.get(str(settings.get("recipe")), {})

@@ -15,7 +15,7 @@ from neotaxa.encoders import contents
 from neotaxa.encoders.blocks.activations import Picker, Trunk, digests_of, readable
 from neotaxa.encoders.blocks.spill import Spill
 from neotaxa.encoders.cache import cache_folder
-from neotaxa.encoders.embedder import Embedded, Embedder, Weights
+from neotaxa.encoders.embedder import Embedded, Embedder, Weights, views_in
 from neotaxa.encoders.losses import Losses
 from neotaxa.encoders.options import EncoderOptions
 from neotaxa.encoders.views import View
@@ -207,8 +207,7 @@ class OwnEmbedder(Embedder):
         return self.network.name
 
     def embed(self, every: Sequence[Any], losses: Losses, is_cached: bool = True) -> Embedded:
-        blocks, options = self.blocks({}), self.options
-        drawn = (View(1 + n, options.augmentation) for n in range(options.views))
+        blocks, drawn = self.blocks({}), views_in(self.options)[1:]
         views = [self.network.through(blocks, every, False, view) for view in drawn]
         stacked = torch.stack(views, 1).cpu().numpy() if views else None
         return Embedded(self.rows(every, {}, keep=True).cpu().numpy(), stacked, {})

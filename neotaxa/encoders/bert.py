@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear, scaled_dot_product_attention
 
 from neotaxa.base.errors import need
+from neotaxa.encoders.blocks.layers import Shapes, by_length
 from neotaxa.encoders.losses import COMMON_HAN, Tokenized
 
 WEIGHTS = "model.safetensors"
@@ -117,13 +118,13 @@ class Bert:
             x = self._added(x, self._attended(x, layer, shapes), f"{layer}.attention.output")
             hidden = torch.ops.aten.gelu_(self._linear(x, f"{layer}.intermediate.dense"))
             x = self._added(x, hidden, f"{layer}.output")
-        parts = _by_length(x, shapes)
+        parts = by_length(x, shapes)
         return torch.cat([e.mean(1) if self._pooling == "mean" else e[:, 0] for e in parts])
 
-    def _attended(self, x: Tensor, layer: str, shapes: Sequence[tuple[int, int]]) -> Tensor:
+    def _attended(self, x: Tensor, layer: str, shapes: Shapes) -> Tensor:
         heads, mixed = (self._config["num_attention_heads"], -1), []
         three = (self._linear(x, f"{layer}.attention.self.{e}") for e in ("query", "key", "value"))
-        for same_length in zip(*(_by_length(each, shapes) for each in three), strict=True):
+        for same_length in zip(*(by_length(each, shapes) for each in three), strict=True):
             query, key, value = (each.unflatten(2, heads).transpose(1, 2) for each in same_length)
             attended = scaled_dot_product_attention(query, key, value)
             mixed.append(attended.transpose(1, 2).reshape(-1, x.shape[1]))
@@ -138,11 +139,6 @@ class Bert:
     def _normed(self, x: Tensor, name: str) -> Tensor:
         weight, bias = (self._weights[f"{name}.LayerNorm.{each}"] for each in ("weight", "bias"))
         return layer_norm(x, weight.shape, weight, bias, self._config["layer_norm_eps"])
-
-
-def _by_length(tokens: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Tensor]:
-    parts = tokens.split([rows * length for rows, length in shapes])
-    return [part.unflatten(0, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _pooling(folder: Path) -> str | None:

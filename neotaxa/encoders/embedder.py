@@ -152,7 +152,7 @@ class Embedder:
     def embed(self, every: Sequence[Any], losses: Losses, is_cached: bool = True) -> Embedded:
         """By the encoder as it came. losses: hears what that does not read of the contents."""
         with self._cache(is_cached) as cache, _shown(every):
-            through = self._pass(cache, _views(self.options), losses, self._cleans)
+            through = self._pass(cache, views_in(self.options), losses, self._cleans)
             if self.options.ray:
                 through.ready = self._from_ray(cache, every)
             listed = tracked(every, "Embedding") if len(every) > _SILENT_ROWS else every
@@ -217,7 +217,7 @@ class Embedder:
         options, encoder, ready = self.options, self.encoder, Entries({}, {})
         assert options.ray
         wording = self.wording if self._cleans else None
-        missing = _missing(cache, every, _views(options), self._batch_size, wording)
+        missing = _missing(cache, every, views_in(options), self._batch_size, wording)
         shards = peekable(chunked(missing, _BATCHES_IN_A_SHARD * self._batch_size))
         if not shards:
             return ready
@@ -345,7 +345,7 @@ class _Pass:
         return {key: e.astype("<f4").tobytes() for key, e in losses.items() if e is not None}
 
 
-def _views(options: EncoderOptions) -> list[View]:
+def views_in(options: EncoderOptions) -> list[View]:
     return [View(n, options.augmentation) for n in range(1 + options.views)]
 
 
@@ -442,6 +442,6 @@ def _on_a_worker(
                 shard[position] = Path(scratch, str(position))
                 shard[position].write_bytes(content)
         assert options.batch_size
-        through = _Pass(encoder, cache, options.batch_size, _views(options), Losses(), wording)
+        through = _Pass(encoder, cache, options.batch_size, views_in(options), Losses(), wording)
         through.run(shard, len(shard))
     return cache.entries

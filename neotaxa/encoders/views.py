@@ -68,10 +68,12 @@ def _simsiam(image: Any, random: Generator) -> Any:
 def _augmix(image: Any, random: Generator) -> Any:
     import torch
 
+    from neotaxa.ops.seeding import drawing
+
     # On torchvision's scale, 2 has the mean strength of the original's severity 1.
     mix = need("torchvision.transforms", "images").AugMix(severity=2, all_ops=False)
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(int(random.integers(2**31)))
+    with drawing(torch.device("cpu")) as seed:
+        seed(int(random.integers(2**31)))
         return mix(_some_area(image, random, 0.08))
 
 

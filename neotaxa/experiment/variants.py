@@ -15,7 +15,7 @@ import torch
 from more_itertools import duplicates_everseen
 
 from neotaxa.base.errors import InputError, unknown
-from neotaxa.base.settings import as_json, descriptions
+from neotaxa.base.settings import as_json, descriptions, recipe_in
 from neotaxa.classifiers.classifier import CLASSIFIERS
 from neotaxa.discovery.discoverer import DEFAULT_DISCOVERER
 from neotaxa.plugins.component import Component
@@ -206,8 +206,7 @@ def _named(parts: Components, choice: Choice, varied: list[str]) -> tuple[str, R
         hashes += identity(component)
         if component is choice.get(role):
             own = as_json(component.settings)
-            recipe = getattr(component.Settings, "RECIPES", {}).get(own.get("recipe"), {})
-            usual = as_json(component.Settings(**recipe))
+            usual = as_json(component.Settings(**recipe_in(component.Settings, own)))
             differing = [key for key in own if own[key] != usual[key]]
             plain = _own_attributes(component)
             final |= {prefix + key: value for key, value in plain.items()}

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
-from neotaxa.base.settings import validated
+from neotaxa.base.settings import recipe_in, validated
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Component(ABC):  # noqa: B024
     _serves_an_engine = False
 
     def __init__(self, **settings: Any) -> None:
-        recipe = getattr(self.Settings, "RECIPES", {}).get(str(settings.get("recipe")), {})
+        recipe = recipe_in(self.Settings, settings)
         self.settings = validated(self.Settings, recipe | settings, "setting")
         super().__init__()
 

@@ -47,7 +47,7 @@ class Block(nn.Module):
     def forward(self, tokens: Tensor, shapes: Shapes, bias: PositionBias) -> Tensor:
         """tokens: (n, w), the rows' one after another."""
         x = self.attention_norm(tokens) if self.norms_first else tokens
-        parts = (_by_length(each(x), shapes) for each in (self.query, self.key, self.value))
+        parts = (by_length(each(x), shapes) for each in (self.query, self.key, self.value))
         mixed = []
         for same_length in zip(*parts, strict=True):
             query, key, value = (
@@ -155,7 +155,7 @@ class Blocks(nn.Module):
             for layer in whole:
                 tokens = layer(tokens, [*shapes, (spare, 1)], self._position_bias)
             tokens = tokens[: len(tokens) - spare].float()
-        parts = _by_length(tokens, shapes)
+        parts = by_length(tokens, shapes)
         if not self.reads_first_token:
             return torch.cat([part.mean(1) for part in parts])
         return torch.cat([last.first_token(e, self._position_bias(e.shape[1])) for e in parts])
@@ -183,7 +183,7 @@ def _present(activations: Tensor) -> Tensor:
     return activations[:, :, :_TELLING].any(2)
 
 
-def _by_length(tokens: Tensor, shapes: Shapes) -> list[Tensor]:
+def by_length(tokens: Tensor, shapes: Shapes) -> list[Tensor]:
     parts = tokens.split([rows * length for rows, length in shapes])
     return [
         part.unflatten(0, shape) for part, shape in zip(parts, shapes, strict=True) if len(part)
